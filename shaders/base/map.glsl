@@ -1,0 +1,16 @@
+// The whole of a kernel that defines `float value(uvec4 at)`: stores it at every index of `dst`.
+#include "base/elements.glsl"
+
+void main() {
+    Share share = my_share();
+    // All loads come before the first store, which might alias them and so would make each wait for the last.
+    float values[ELEMENTS_PER_THREAD];
+    [[unroll]] for (uint i = 0; i < ELEMENTS_PER_THREAD; i++) {
+        uint column = share.first + i * share.step;
+        if (column < share.end) values[i] = value(uvec4(column, share.row));
+    }
+    [[unroll]] for (uint i = 0; i < ELEMENTS_PER_THREAD; i++) {
+        uint column = share.first + i * share.step;
+        if (column < share.end) store(dst, uvec4(column, share.row), values[i]);
+    }
+}

@@ -1,0 +1,54 @@
+// What every kernel starts with. The host defines WORKGROUP, SUBGROUP (0 where subgroups are not to be used), TUNED,
+// HAS_INT64, HAS_SMALL_STORAGE and the TYPE_ constants before this, and declares the arguments after it.
+
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#if HAS_INT64
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#else
+#extension GL_EXT_buffer_reference_uvec2 : require
+#endif
+#if HAS_SMALL_STORAGE
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#endif
+#if SUBGROUP
+#extension GL_KHR_shader_subgroup_arithmetic : require
+#extension GL_KHR_shader_subgroup_ballot : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_vote : require
+#endif
+#if TUNED
+#pragma use_vulkan_memory_model
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
+
+layout(local_size_x = WORKGROUP) in;
+
+#define INFINITY uintBitsToFloat(0x7f800000u)
+#define NAN uintBitsToFloat(0x7fc00000u)
+
+#include "base/memory.glsl"
+#include "base/tensor.glsl"
+
+#if SPILLS
+layout(push_constant) uniform Push { uint first_group; uint spill_low; uint spill_high; } push;
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Spill { uint words[ARGUMENT_WORDS]; };
+#define ARGUMENT(i) Spill(address(push.spill_low, push.spill_high)).words[i]
+#else
+layout(push_constant) uniform Push { uint first_group; uint words[ARGUMENT_WORDS]; } push;
+#define ARGUMENT(i) push.words[i]
+#endif
+#define ARGUMENT_UVEC4(i) uvec4(ARGUMENT(i), ARGUMENT(i + 1), ARGUMENT(i + 2), ARGUMENT(i + 3))
+#define ARGUMENT_ADDRESS(i) address(ARGUMENT(i), ARGUMENT(i + 1))
+#define ARGUMENT_TENSOR(i, type) Tensor(ARGUMENT_ADDRESS(i), ARGUMENT_UVEC4(i + 2), ARGUMENT_UVEC4(i + 6), type)
+
+// A grid may be launched in slices, so kernels use these and never gl_WorkGroupID or gl_NumWorkGroups.
+uint group = push.first_group + gl_WorkGroupID.x;
+uint thread = gl_LocalInvocationID.x;
+uint global_thread = group * WORKGROUP + thread;
+
+uint div_ceil(uint count, uint size) {
+    return count / size + uint(count % size != 0);
+}

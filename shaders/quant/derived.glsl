@@ -1,0 +1,33 @@
+// What kernels use of any decoder, float rows included:
+//
+//   Q(UNIT)                                        elements in a unit
+//   Q(IS_FLOAT)                                    float rows have no Q(decode), and may end inside a unit
+//   void Q(prepare)()                              every thread calls it once, before decoding
+//   Q(Unit) Q(fetch)(Addr row, uint unit, uint len)    as Q(fetch), with zeros past a row's `len` elements
+//   Floats Q(floats)(Q(Unit) bytes, uint unit, uint run)
+
+const uint Q(UNIT) = Q(RUNS) * RUN;
+
+#ifdef Q_PREPARES
+#undef Q_PREPARES
+#else
+void Q(prepare)() {}
+#endif
+
+#ifdef Q_IS_FLOAT
+#undef Q_IS_FLOAT
+const bool Q(IS_FLOAT) = true;
+#else
+const bool Q(IS_FLOAT) = false;
+
+Q(Unit) Q(fetch)(Addr row, uint unit, uint len) { return Q(fetch)(row, unit); }
+
+Floats Q(floats)(Q(Unit) bytes, uint unit, uint run) {
+    Run decoded = Q(decode)(bytes, unit, run);
+    Floats values;
+    [[unroll]] for (uint i = 0; i < RUN / 4; i++) {
+        values.quad[i] = decoded.scale * signed_bytes(decoded.q[i]) + decoded.bias;
+    }
+    return values;
+}
+#endif

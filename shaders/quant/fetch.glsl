@@ -1,0 +1,76 @@
+// Loads from blocks, whose fields are seldom aligned to their size.
+//
+// Each takes `alignment`, a constant power of two that divides the address. A misaligned load reads the aligned words
+// around its bytes, and `words` shifts them into place later, so that the load need not be waited for.
+// Buffers end with slack for the words past the last block.
+
+layout(buffer_reference, std430, buffer_reference_align = 4) readonly buffer Weights1 { uint bits; };
+layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Weights2 { uvec2 bits; };
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Weights4 { uvec4 bits; };
+
+// Bytes in each load of a misaligned piece: 4, 8 or 16. Wider loads are fewer, and need more registers and selects.
+#ifndef FETCH_WIDTH
+#define FETCH_WIDTH 4
+#endif
+
+// The alignment of a field `offset` bytes into blocks of `size` bytes, in the rows of the current decoder.
+#define FIELD_ALIGNMENT(size, offset) ((Q_ALIGN | (size) | (offset)) & (0u - (Q_ALIGN | (size) | (offset))))
+
+// The word that starts `skew` bytes into `low`, for a skew under 4.
+uint funnel(uint low, uint high, uint skew) {
+#if HAS_INT64
+    return uint(packUint2x32(uvec2(low, high)) >> (8 * skew));
+#else
+    return skew == 0 ? low : (low >> (8 * skew)) | (high << (32 - 8 * skew));
+#endif
+}
+
+struct Piece4 {
+    uint low, high, skew;
+};
+
+Piece4 fetch4(Addr p, uint alignment) {
+    if (alignment >= 4) return Piece4(Weights1(p).bits, 0, 0);
+    Addr base = align_down(p, 4);
+    return Piece4(Weights1(base).bits, Weights1(advance(base, 4)).bits, low_bits(p) & 3);
+}
+
+uint word(Piece4 piece) { return funnel(piece.low, piece.high, piece.skew); }
+
+struct Piece16 {
+    uvec4 low, high;
+    uint skew;
+};
+
+Piece16 fetch16(Addr p, uint alignment) {
+    if (alignment >= 16) return Piece16(Weights4(p).bits, uvec4(0), 0);
+    if (alignment >= 8) return Piece16(uvec4(Weights2(p).bits, Weights2(advance(p, 8)).bits), uvec4(0), 0);
+    uint skew = low_bits(p) & (FETCH_WIDTH - 1) & ~(alignment - 1);
+    Addr base = align_down(p, FETCH_WIDTH);
+#if FETCH_WIDTH == 16
+    return Piece16(Weights4(base).bits, Weights4(advance(base, 16)).bits, skew);
+#elif FETCH_WIDTH == 8
+    uvec4 low = uvec4(Weights2(base).bits, Weights2(advance(base, 8)).bits);
+    return Piece16(low, uvec4(Weights2(advance(base, 16)).bits, 0, 0), skew);
+#else
+    uvec4 low = uvec4(Weights1(base).bits, Weights1(advance(base, 4)).bits, Weights1(advance(base, 8)).bits,
+                      Weights1(advance(base, 12)).bits);
+    return Piece16(low, uvec4(alignment >= 4 ? 0 : Weights1(advance(base, 16)).bits, 0, 0, 0), skew);
+#endif
+}
+
+uvec4 words(Piece16 piece) {
+    uvec4 low = piece.low;
+    uvec2 high = piece.high.xy;
+    if (FETCH_WIDTH >= 16 && (piece.skew & 8) != 0) {
+        low = uvec4(low.zw, high);
+        high = piece.high.zw;
+    }
+    if (FETCH_WIDTH >= 8 && (piece.skew & 4) != 0) {
+        low = uvec4(low.yzw, high.x);
+        high.x = high.y;
+    }
+    uint skew = piece.skew & 3;
+    return uvec4(funnel(low.x, low.y, skew), funnel(low.y, low.z, skew), funnel(low.z, low.w, skew),
+                 funnel(low.w, high.x, skew));
+}

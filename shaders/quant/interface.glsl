@@ -1,0 +1,46 @@
+// What a block decoder provides, and what it may use. Block layouts and codebooks are ggml's.
+//
+// A row is read in units, and a unit decodes to runs of 16 neighbouring elements. One thread takes one unit, and
+// neighbouring threads take neighbouring units, so a unit is whatever makes their loads wide and close together.
+// A decoder's file is included with Q(name) adding a prefix, Q_TYPE its type, and Q_ALIGN a power of two up to 16
+// that divides the address of every row. It may be included twice under different prefixes. It defines:
+//
+//   const uint Q(RUNS)                           runs in a unit: 2 or 4, and never more than one block
+//   struct Q(Unit)                               the unit's bytes
+//   Q(Unit) Q(fetch)(Addr row, uint unit)        only loads: kernels call it early, and arithmetic would wait for them
+//   uint Q(run_index)(uint unit, uint run)       where a run lies in the row, counted in runs
+//   Run Q(decode)(Q(Unit) bytes, uint unit, uint run)      `run` is a constant after unrolling
+//   const bool Q(HAS_BIAS)                       whether any run's bias is other than zero
+//   void Q(prepare)()                            optional, with `#define Q_PREPARES`: fills tables in shared memory
+//
+// quant/derived.glsl builds the rest from these.
+#ifndef QUANT_INTERFACE_GLSL
+#define QUANT_INTERFACE_GLSL
+
+const uint RUN = 16;
+
+// Element i is scale * (signed byte i of q) + bias.
+struct Run {
+    uvec4 q;
+    float scale;
+    float bias;
+};
+
+// The same elements, multiplied out.
+struct Floats {
+    vec4 quad[RUN / 4];
+};
+
+vec4 signed_bytes(uint word) {
+    int bits = int(word);
+    return vec4(bitfieldExtract(bits, 0, 8), bitfieldExtract(bits, 8, 8), bitfieldExtract(bits, 16, 8), bits >> 24);
+}
+
+uint byte_of(uint word, uint index) { return (word >> (8 * index)) & 0xff; }
+
+// Four bits, as the lowest bit of each of four bytes.
+uint spread_bits(uint nibble) { return ((nibble & 0xf) * 0x00204081u) & 0x01010101u; }
+
+#include "quant/fetch.glsl"
+
+#endif

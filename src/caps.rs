@@ -1,0 +1,92 @@
+//! Plain facts about a device.
+
+use crate::feature::{Feature, Features};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceKind {
+    Discrete,
+    Integrated,
+    /// A software driver, such as lavapipe.
+    Cpu,
+    Other,
+}
+
+/// Who a device is.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// The position in Vulkan's own list, which `GGML_VK_VISIBLE_DEVICES` uses.
+    pub vulkan_index: usize,
+    pub name: String,
+    pub kind: DeviceKind,
+    pub vendor_id: u32,
+    pub device_id: u32,
+    /// A `VkDriverId`.
+    pub driver_id: i32,
+    /// The driver's name and version, in words.
+    pub driver: String,
+    /// Packed as the driver sees fit.
+    pub driver_version: u32,
+    /// Major and minor.
+    pub api_version: (u32, u32),
+    pub uuid: [u8; 16],
+    /// As `0000:01:00.0`.
+    pub pci_address: Option<String>,
+}
+
+/// What kernels may rely on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caps {
+    pub features: Features,
+    /// The subgroup width, if [`Feature::Subgroups`] is there.
+    pub subgroup: u64,
+    /// The side of the square f16 matrices that sum in f32, if [`Feature::Coopmat`] is there.
+    pub matrix_side: u64,
+    /// Multiprocessors or compute units; an estimate where the driver does not say.
+    pub cores: u64,
+    pub max_workgroup: u64,
+    pub max_shared_bytes: u64,
+    pub max_push_bytes: u64,
+    /// Workgroups in one dispatch.
+    pub max_groups: u64,
+}
+
+impl Caps {
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.has(feature)
+    }
+
+    #[must_use]
+    pub fn without(mut self, removed: Features) -> Self {
+        self.features = self.features.without(removed);
+        self
+    }
+
+    /// The least that Vulkan 1.2 promises.
+    pub fn floor() -> Self {
+        Self {
+            features: [Feature::Fusion, Feature::Replay].into_iter().collect(),
+            subgroup: 1,
+            matrix_side: 0,
+            cores: 1,
+            max_workgroup: 128,
+            max_shared_bytes: 16 << 10,
+            max_push_bytes: 128,
+            max_groups: 65_535,
+        }
+    }
+
+    /// A large discrete GPU, for planning without a device.
+    #[cfg(test)]
+    pub fn large() -> Self {
+        Self {
+            features: Feature::all().collect(),
+            subgroup: 32,
+            matrix_side: 16,
+            cores: 132,
+            max_workgroup: 1024,
+            max_shared_bytes: 48 << 10,
+            max_push_bytes: 256,
+            max_groups: (1 << 31) - 1,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The things that a device may lack and that `GEIST_VK_DISABLE` can turn off.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Feature {
+    /// 64-bit integers in shaders.
+    Int64,
+    /// 8-bit and 16-bit loads and stores.
+    SmallStorage,
+    /// Arithmetic, shuffles and votes in subgroups of a known width.
+    Subgroups,
+    /// Every kernel that is not a plain one. Needs the above, f16 arithmetic and the Vulkan memory model.
+    Tuned,
+    /// Accelerated dot products of four bytes.
+    IntDot,
+    /// KHR cooperative matrices.
+    Coopmat,
+    /// NV_cooperative_matrix2.
+    Coopmat2,
+    /// The tuned products with few columns.
+    MatVec,
+    /// The tuned products with many columns.
+    Gemm,
+    /// The tuned attention kernels.
+    Attention,
+    Fusion,
+    Replay,
+}
+
+use Feature::*;
+
+/// Name and prerequisites; a feature comes after all that it needs.
+const TABLE: &[(Feature, &str, &[Feature])] = &[
+    (Int64, "int64", &[]),
+    (SmallStorage, "small-storage", &[]),
+    (Subgroups, "subgroups", &[]),
+    (Tuned, "tuned", &[Int64, SmallStorage, Subgroups]),
+    (IntDot, "int-dot", &[Tuned]),
+    (Coopmat, "coopmat", &[Tuned]),
+    (Coopmat2, "coopmat2", &[Coopmat]),
+    (MatVec, "matvec", &[Tuned]),
+    (Gemm, "gemm", &[Coopmat]),
+    (Attention, "attention", &[Tuned]),
+    (Fusion, "fusion", &[]),
+    (Replay, "replay", &[]),
+];
+
+impl Feature {
+    pub fn all() -> impl Iterator<Item = Self> {
+        TABLE.iter().map(|row| row.0)
+    }
+
+    pub fn name(self) -> &'static str {
+        TABLE[self as usize].1
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::all().find(|feature| feature.name() == name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Features(u32);
+
+impl Features {
+    pub fn has(self, feature: Feature) -> bool {
+        self.0 & (1 << feature as u32) != 0
+    }
+
+    #[must_use]
+    pub fn with(self, feature: Feature) -> Self {
+        Self(self.0 | 1 << feature as u32)
+    }
+
+    #[must_use]
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    /// What is left without `removed` and everything that then misses a prerequisite.
+    #[must_use]
+    pub fn without(self, removed: Self) -> Self {
+        TABLE.iter().fold(Self::default(), |kept, &(feature, _, needs)| {
+            let usable = self.has(feature) && !removed.has(feature) && needs.iter().all(|&need| kept.has(need));
+            if usable { kept.with(feature) } else { kept }
+        })
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Feature> {
+        Feature::all().filter(move |&feature| self.has(feature))
+    }
+}
+
+impl FromIterator<Feature> for Features {
+    fn from_iter<I: IntoIterator<Item = Feature>>(features: I) -> Self {
+        features.into_iter().fold(Self::default(), Self::with)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_round_trip() {
+        for (feature, name, _) in TABLE {
+            assert_eq!(Feature::from_name(name), Some(*feature));
+        }
+    }
+
+    #[test]
+    fn dependants_go_with_their_prerequisite() {
+        let left = Feature::all().collect::<Features>().without(Features::default().with(Subgroups));
+        assert_eq!(left.iter().collect::<Vec<_>>(), [Int64, SmallStorage, Fusion, Replay]);
+    }
+}

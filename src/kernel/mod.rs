@@ -1,0 +1,90 @@
+//! A kernel variant, and a dispatch of it with the bytes that it reads and writes.
+
+mod launch;
+mod preamble;
+pub mod sources;
+
+pub use launch::Launch;
+
+use crate::feature::Feature;
+use crate::quant::Type;
+use crate::tensor::{Region, Span};
+
+/// The value of a preprocessor definition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    Number(u64),
+    Text(&'static str),
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<bool> for Value {
+    fn from(flag: bool) -> Self {
+        Self::Number(flag.into())
+    }
+}
+
+impl From<&'static str> for Value {
+    fn from(text: &'static str) -> Self {
+        Self::Text(text)
+    }
+}
+
+/// What a shader sees under an argument's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Argument {
+    Uint,
+    Int,
+    Float,
+    Uvec4,
+    Address,
+    Tensor(Type),
+}
+
+/// Everything that decides a pipeline's code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// The path under `shaders/`, without `.comp`.
+    pub shader: &'static str,
+    pub workgroup: u64,
+    /// The width that the pipeline must be pinned to, where the kernel may use subgroups.
+    pub subgroup: Option<u64>,
+    /// What to turn off if this kernel cannot be built. None for a plain kernel.
+    pub family: Option<Feature>,
+    /// Whether the arguments are too many for push constants, which then hold their address.
+    pub spills: bool,
+    defines: Vec<(&'static str, Value)>,
+    arguments: Vec<(&'static str, Argument)>,
+    /// Prefix, type and row alignment of each block decoder.
+    decoders: Vec<(&'static str, Type, u64)>,
+}
+
+/// Two argument words that hold an address once the plan is placed in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Pointer {
+    pub word: usize,
+    pub region: Region,
+    pub offset: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub kernel: Kernel,
+    pub words: Vec<u32>,
+    pub pointers: Vec<Pointer>,
+    /// Workgroups, numbered along one axis. They may be launched in several slices.
+    pub groups: u32,
+    pub reads: Vec<Span>,
+    pub writes: Vec<Span>,
+    /// Memory traffic and arithmetic, for the profile and for cutting submissions.
+    pub bytes: u64,
+    pub flops: u64,
+}
+
+/// Push constants before the arguments: the first workgroup of the slice.
+pub const PUSH_HEADER_WORDS: usize = 1;

@@ -1,0 +1,79 @@
+//! The GLSL that turns a kernel's definitions and arguments into a whole shader.
+
+use std::fmt::{Result, Write};
+
+use super::{Argument, Kernel, Value, sources};
+use crate::quant::Type;
+
+impl Argument {
+    fn words(self) -> usize {
+        match self {
+            Self::Uint | Self::Int | Self::Float => 1,
+            Self::Address => 2,
+            Self::Uvec4 => 4,
+            Self::Tensor(_) => 10,
+        }
+    }
+
+    fn declare(self, name: &str, at: usize, text: &mut String) -> Result {
+        match self {
+            Self::Uint => writeln!(text, "uint {name} = ARGUMENT({at});"),
+            Self::Int => writeln!(text, "int {name} = int(ARGUMENT({at}));"),
+            Self::Float => writeln!(text, "float {name} = uintBitsToFloat(ARGUMENT({at}));"),
+            Self::Uvec4 => writeln!(text, "uvec4 {name} = ARGUMENT_UVEC4({at});"),
+            Self::Address => writeln!(text, "Addr {name} = ARGUMENT_ADDRESS({at});"),
+            Self::Tensor(ty) => writeln!(text, "Tensor {name} = ARGUMENT_TENSOR({at}, {});", ty.shader_name()),
+        }
+    }
+}
+
+impl Kernel {
+    /// The top-level source. Everything else arrives through `#include`.
+    pub fn source(&self) -> String {
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        let _ = self.write_source(&mut text);
+        text
+    }
+
+    /// The shader and its weight types, for the profile and for messages.
+    pub fn label(&self) -> String {
+        let name = self.shader.rsplit('/').next().unwrap_or(self.shader);
+        self.decoders.first().map_or_else(|| name.to_owned(), |(_, ty, _)| format!("{name}.{ty}"))
+    }
+
+    fn write_source(&self, text: &mut String) -> Result {
+        writeln!(text, "#version 460\n#extension GL_GOOGLE_include_directive : require")?;
+        let words: usize = self.arguments.iter().map(|(_, kind)| kind.words()).sum();
+        let fixed = [
+            ("WORKGROUP", self.workgroup.into()),
+            ("SUBGROUP", self.subgroup.unwrap_or(0).into()),
+            ("TUNED", self.family.is_some().into()),
+            ("SPILLS", self.spills.into()),
+            ("ARGUMENT_WORDS", (words.max(1) as u64).into()),
+        ];
+        for (name, value) in fixed.iter().chain(&self.defines) {
+            match value {
+                Value::Number(number) => writeln!(text, "#define {name} {number}")?,
+                Value::Text(word) => writeln!(text, "#define {name} {word}")?,
+            }
+        }
+        for &ty in Type::ALL {
+            writeln!(text, "#define {} {}", ty.shader_name(), ty as u32)?;
+        }
+        writeln!(text, "#include \"base/prelude.glsl\"")?;
+
+        let mut at = 0;
+        for (name, kind) in &self.arguments {
+            kind.declare(name, at, text)?;
+            at += kind.words();
+        }
+        for (prefix, ty, alignment) in &self.decoders {
+            writeln!(text, "#define Q(name) {prefix}_##name")?;
+            writeln!(text, "#define Q_TYPE {}\n#define Q_ALIGN {alignment}", ty.shader_name())?;
+            writeln!(text, "#include \"quant/interface.glsl\"\n#include \"{}\"", sources::decoder_file(*ty))?;
+            writeln!(text, "#include \"quant/derived.glsl\"\n#undef Q\n#undef Q_TYPE\n#undef Q_ALIGN")?;
+        }
+        writeln!(text, "#include \"{}.comp\"", self.shader)
+    }
+}

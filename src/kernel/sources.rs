@@ -1,0 +1,50 @@
+//! The shader sources: built into the library, or read from `GEIST_VK_SHADER_DIR`.
+
+use std::borrow::Cow;
+use std::sync::OnceLock;
+
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::config;
+use crate::quant::Type;
+
+/// Path under `shaders/`, and text.
+const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shaders.rs"));
+
+pub fn read(name: &str) -> Option<Cow<'static, str>> {
+    let edited = config::get().shader_dir.as_ref().and_then(|folder| std::fs::read_to_string(folder.join(name)).ok());
+    edited.map(Cow::Owned).or_else(|| BUILT_IN.iter().find(|file| file.0 == name).map(|file| file.1.into()))
+}
+
+/// A hash of `top` and of every file that it may include, directly or not.
+pub fn fingerprint(top: &str) -> u128 {
+    fn visit(text: &str, seen: &mut Vec<String>, hash: &mut Xxh3) {
+        hash.update(text.as_bytes());
+        for line in text.lines().filter(|line| line.trim_start().starts_with("#include")) {
+            let name = line.split('"').nth(1).unwrap_or_default();
+            if !seen.iter().any(|known| known == name) {
+                seen.push(name.to_owned());
+                visit(&read(name).unwrap_or_default(), seen, hash);
+            }
+        }
+    }
+    let mut hash = Xxh3::new();
+    visit(top, &mut Vec::new(), &mut hash);
+    hash.digest128()
+}
+
+pub(super) fn decoder_file(ty: Type) -> String {
+    if ty.is_float() || ty == Type::F8_E4M3 {
+        "quant/float.glsl".to_owned()
+    } else {
+        format!("quant/{}.glsl", ty.name().to_lowercase())
+    }
+}
+
+/// Whether kernels can read rows of this type. Adding the decoder's file is all that it takes.
+pub fn has_decoder(ty: Type) -> bool {
+    static TYPES: OnceLock<Vec<Type>> = OnceLock::new();
+    TYPES
+        .get_or_init(|| Type::ALL.iter().copied().filter(|&ty| read(&decoder_file(ty)).is_some()).collect())
+        .contains(&ty)
+}

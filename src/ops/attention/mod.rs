@@ -1,0 +1,5 @@
+//! Flash attention.
+
+use super::Entry;
+
+pub const OPS: &[Entry] = &[];

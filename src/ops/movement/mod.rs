@@ -1,0 +1,5 @@
+//! Ops that copy, convert, gather and scatter.
+
+use super::Entry;
+
+pub const OPS: &[Entry] = &[];

@@ -1,0 +1,5 @@
+//! Matrix products.
+
+use super::Entry;
+
+pub const OPS: &[Entry] = &[];

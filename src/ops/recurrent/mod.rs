@@ -1,0 +1,5 @@
+//! Recurrent and hybrid layers.
+
+use super::Entry;
+
+pub const OPS: &[Entry] = &[];

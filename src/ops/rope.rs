@@ -1,0 +1,5 @@
+//! Rotary position embedding.
+
+use super::Entry;
+
+pub const OPS: &[Entry] = &[];

@@ -1,0 +1,5 @@
+//! Sorting and selection.
+
+use super::Entry;
+
+pub const OPS: &[Entry] = &[];

@@ -1,0 +1,5 @@
+//! Backward passes and optimisers.
+
+use super::Entry;
+
+pub const OPS: &[Entry] = &[];

@@ -1,0 +1,5 @@
+//! Audio and vision: convolutions, pooling, padding and resampling.
+
+use super::Entry;
+
+pub const OPS: &[Entry] = &[];
