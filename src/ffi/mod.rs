@@ -1,1 +1,3 @@
-//! The two C interfaces.
+//! The two front doors, and the panic guard that they share.
+
+mod guard;
