@@ -64,20 +64,24 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Tester:
+class OpRunner:
     folder: Path
     env: Mapping[str, str]
     device: str = "Vulkan0"
 
-    def _start(self, mode: str, options: Sequence[str], timeout: float, stderr: int) -> tuple[int | None, str, str]:
+    def start(self, mode: str, options: Sequence[str], timeout: float, stderr: int) -> tuple[int | None, str, str]:
         """The exit status (None after a timeout) and both streams, line-buffered so that a crash loses none."""
         command = ["stdbuf", "-oL", "./test-backend-ops", mode, "-b", self.device, *options]
-        # Strict mode accepts every op, to fail later with a reason.
-        env = {key: value for key, value in self.env.items() if key != "GEIST_VK_STRICT"}
         status: int | None
         try:
             done = subprocess.run(
-                command, cwd=self.folder, env=env, stdout=subprocess.PIPE, stderr=stderr, timeout=timeout, check=False
+                command,
+                cwd=self.folder,
+                env=self.env,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                timeout=timeout,
+                check=False,
             )
             status, out, err = done.returncode, done.stdout, done.stderr
         except subprocess.TimeoutExpired as late:
@@ -86,7 +90,7 @@ class Tester:
 
     def support(self, timeout: float = 300) -> list[tuple[Case, bool]]:
         """Every single-op case in running order, and whether the device accepts it."""
-        status, out, err = self._start("support", ["--output", "csv"], timeout, subprocess.PIPE)
+        status, out, err = self.start("support", ["--output", "csv"], timeout, subprocess.PIPE)
         if status != 0:
             raise RuntimeError(f"test-backend-ops support ended with status {status}:\n{err[-2000:]}")
         rows = csv.DictReader(line for line in out.splitlines() if line.startswith('"'))
@@ -95,7 +99,7 @@ class Tester:
     def test(self, names: Sequence[str], params: str | None, timeout: float) -> Outcome:
         """Runs the groups or whole cases in `names` whose parameters match the pattern `params`."""
         options = ["-o", ",".join(names), *(["-p", params] if params else [])]
-        status, out, _ = self._start("test", options, timeout, subprocess.STDOUT)
+        status, out, _ = self.start("test", options, timeout, subprocess.STDOUT)
         return read_outcome(COLOUR.sub("", out), status, self.device)
 
 

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from cases import GRAPH_GROUPS, Case, Outcome, Tester
+from cases import GRAPH_GROUPS, Case, OpRunner, Outcome
 
 HERE = Path(__file__).resolve().parent
 CASES_PER_PROCESS = 300
@@ -62,22 +62,23 @@ def plan(support: list[tuple[Case, bool]], ops: str, params: str | None) -> list
     return sorted(jobs, key=lambda job: (sum(odd << i for i, odd in enumerate(job.odd)), -len(job.known)))
 
 
-def make_tester(library: Path | None, args: argparse.Namespace) -> Tester:
+def make_runner(library: Path | None, args: argparse.Namespace) -> OpRunner:
     # The processes already fill the cores: the reference's own threads must sleep, not spin.
     env = {"OMP_WAIT_POLICY": "passive", "TEST_ARG_HARDWARE_CONCURRENCY": "4", **os.environ}
+    env.pop("GEIST_VK_STRICT", None)  # it accepts every op, to fail later with a reason
     if library:
         env["GGML_BACKEND_PATH"] = str(library.resolve())
-    return Tester(args.bin, env, args.device)
+    return OpRunner(args.bin, env, args.device)
 
 
-def run_all(jobs: list[Job], tester: Tester, args: argparse.Namespace) -> list[Outcome]:
+def run_all(jobs: list[Job], runner: OpRunner, args: argparse.Namespace) -> list[Outcome]:
     end = time.monotonic() + args.deadline
 
     def run(job: Job) -> Outcome:
         left = end - time.monotonic()
         if left <= 0:
             return Outcome("", trouble="not started before the deadline")
-        outcome = tester.test([job.group], job.pattern(args.params), min(args.timeout, left))
+        outcome = runner.test([job.group], job.pattern(args.params), min(args.timeout, left))
         (args.out / f"{job.name}.log").write_text(outcome.output)
         return outcome
 
@@ -120,7 +121,7 @@ def report_failures(results: list[tuple[Job, Outcome]], args: argparse.Namespace
 
 
 def report_peer(ours: list[tuple[Case, bool]], args: argparse.Namespace) -> None:
-    theirs = make_tester(args.peer, args).support()
+    theirs = make_runner(args.peer, args).support()
     accepted = {case for case, yes in ours if yes}
     missing = [case for case, yes in theirs if yes and case not in accepted and re.fullmatch(args.ops, case.op)]
     (args.out / "peer-only.txt").write_text("".join(f"{case}\n" for case in missing))
@@ -151,15 +152,15 @@ def main() -> int:
     args = parse_arguments()
     args.out.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()
-    tester = make_tester(args.library, args)
-    support = tester.support()
+    runner = make_runner(args.library, args)
+    support = runner.support()
     print(f"{args.device} accepts {sum(yes for _, yes in support)} of {len(support)} single-op cases", flush=True)
     if args.peer:
         report_peer(support, args)
     if args.support_only:
         return 0
     jobs = plan(support, args.ops, args.params)
-    results = list(zip(jobs, run_all(jobs, tester, args), strict=True))
+    results = list(zip(jobs, run_all(jobs, runner, args), strict=True))
     total = report_counts(results, args.brief)
     report_failures(results, args)
     troubled = sum(outcome.trouble is not None for _, outcome in results)

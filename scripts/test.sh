@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Runs the tests on your GPU, or on lavapipe where there is none. It installs what they need.
+#
+# usage: scripts/test.sh [--released] [--long] [GROUP...] [-- PYTEST_OPTION...]
+#   GROUP       rust (cargo test), c (the C API and its package), hosts (llama.cpp); all three by default
+#   --released  also test conda-forge's llama.cpp and whisper.cpp, which needs micromamba
+#   --long      the long form of the model tests
+set -euo pipefail
+# shellcheck source=scripts/setup.sh
+. "$(dirname "$0")/setup.sh"
+
+groups=() pytest_options=() released=
+while [ $# -gt 0 ]; do
+  case $1 in
+    rust | c | hosts) groups+=("$1") ;;
+    --released) released=1 ;;
+    --long) pytest_options+=(--long) ;;
+    --) pytest_options+=("${@:2}") && break ;;
+    -h | --help) usage && exit ;;
+    *) die "unknown argument $1: try --help" ;;
+  esac
+  shift
+done
+[ ${#groups[@]} -gt 0 ] || groups=(rust c hosts)
+
+test_rust() { cargo test --release --locked --no-fail-fast; }
+
+test_c() { [ ! -f CMakeLists.txt ] || scripts/test-c-api.sh; }
+
+test_hosts() {
+  need_python test
+  need_model q8_0 q4_k_m
+  if [ -n "$released" ]; then
+    conda_env llama-b9222 llama.cpp=9222
+    conda_env whisper-1.8.3 whisper.cpp=1.8.3
+    need_command espeak-ng espeak-ng
+    need_whisper_model
+    pytest_options+=(--released="$CACHE/conda")
+  else
+    say "The tests of conda-forge's hosts are left out: --released adds them"
+  fi
+  python -m pytest --library="$LIBRARY" --llama-bin="$LLAMA_BIN" --llama-package="$LLAMA_PACKAGE" \
+    --models="$MODELS" "${pytest_options[@]}"
+}
+
+cd "$ROOT"
+need_system
+has_validation_layer || apt_install vulkan-validationlayers
+need_library
+need_llama_source
+need_llama llama-completion llama-perplexity llama-quantize ggml-rpc-server test-backend-ops
+need_device
+export GEIST_VK_CACHE_DIR=${GEIST_VK_CACHE_DIR:-$CACHE/kernels}
+
+for group in "${groups[@]}"; do
+  say "Testing: $group"
+  started=$SECONDS
+  "test_$group"
+  say "Passed: $group, in $((SECONDS - started)) s"
+done
