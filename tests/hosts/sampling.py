@@ -1,0 +1,72 @@
+"""Picks a few small cases of an op that differ as much as they can. The same list gives the same pick."""
+
+import math
+import re
+from collections import defaultdict
+
+PARAMETER = re.compile(r"(\w+)=(\[[^\]]*\]|[^,]*)")
+# Whole numbers that say nothing about how long a case takes.
+NOT_A_SIZE = re.compile(
+    r"per|mode|n_ctx|n_dims|n_offs|max_period|offset|_v$|^v$|^hsv$|^n_mats$|^[spd]\d|stride|pad|dil"
+)
+# About a tenth of a second of work for a software driver.
+MAX_WORK = 2e7
+HANDY_WORK = 2e4
+
+
+def whole_numbers(value):
+    return [int(item) for item in value.strip("[]").split(",") if item.isdigit()]
+
+
+def work(case):
+    """Roughly the number of multiplications: the largest shape times every other size."""
+    sizes = {key: value for key, value in PARAMETER.findall(case.params) if not NOT_A_SIZE.search(key)}
+    products = {key: math.prod(number or 1 for number in whole_numbers(value)) for key, value in sizes.items()}
+    shapes = [product for key, product in products.items() if key.startswith("ne")]
+    others = [product for key, product in products.items() if not key.startswith("ne")]
+    return (math.prod(shapes) if "CONV_2D" in case.op else max(shapes, default=1)) * math.prod(others)
+
+
+def size_class(number):
+    return sum(number > limit for limit in (0, 1, 8, 32, 256)), number % 32 == 0
+
+
+def traits(case):
+    """Each trait with its worth: types count most, as each has its own decoder."""
+    found = {}
+    for key, value in PARAMETER.findall(case.params):
+        numbers = whole_numbers(value)
+        if numbers and not re.search("per|mode|dim$|_op|func", key):
+            found |= {(key, index, size_class(number)): 1 for index, number in enumerate(numbers)}
+        else:
+            found[key, value] = 16 if "type" in key else 2
+    return found
+
+
+def batch_class(case):
+    """Products and attention have a kernel for one token, for a few and for many."""
+    found = re.search(r"\bnb?=(\d+)", case.params) if re.match("MUL_MAT|FLASH", case.op) else None
+    return sum(int(found[1]) > limit for limit in (1, 8)) if found else 0
+
+
+def most_varied(cases, count):
+    """Each pick adds the most traits that those before it lack; of equals, the one nearest to a handy size."""
+    cheap = [case for case in cases if work(case) <= MAX_WORK] or [min(cases, key=work)]
+    left = {case: traits(case) for case in sorted(cheap, key=lambda case: abs(math.log(work(case) / HANDY_WORK)))}
+    picked = []
+    while left and len(picked) < count:
+        picked.append(max(left, key=lambda case: sum(left[case].values())))
+        covered = left.pop(picked[-1])
+        for remaining in left.values():
+            for trait in covered:
+                remaining.pop(trait, None)
+    return picked
+
+
+def sample(cases, count):
+    """About `count` cases, and at least one for each class of batch."""
+    classes = defaultdict(list)
+    for case in cases:
+        classes[batch_class(case)].append(case)
+    share = max(1, count // len(classes))
+    return [case for members in classes.values() for case in most_varied(members, share)]

@@ -1,0 +1,80 @@
+"""Two devices, a device behind RPC, and no device."""
+
+import re
+import socket
+import subprocess
+import time
+from dataclasses import replace
+
+import pytest
+
+from quality import ANSWER, SHORT
+
+# Splits change which ops are fused, and so the last bits.
+SAME = 1e-3
+
+
+def assert_matches(host, model, on_one_device):
+    answer, perplexity = on_one_device
+    assert host.answer(model, SHORT) == answer
+    assert host.perplexity(model, SHORT) == pytest.approx(perplexity, rel=SAME)
+
+
+def test_a_model_split_over_two_devices(cpu, library, env, model, on_one_device):
+    index = env.get("GGML_VK_VISIBLE_DEVICES", "0").split(",")[0]
+    switches = {"GGML_BACKEND_PATH": str(library), "GGML_VK_VISIBLE_DEVICES": f"{index},{index}"}
+    split = cpu.using("Vulkan0,Vulkan1", "--tensor-split", "1,1", **switches)
+    log = split.run_model("llama-completion", model, "--prompt", "a", "-n", "0", "-c", "256", "-no-cnv", "-v").stderr
+    assert set(re.findall(r"(Vulkan\d) model buffer size", log)) == {"Vulkan0", "Vulkan1"}
+    assert_matches(split, model, on_one_device)
+
+
+@pytest.fixture
+def rpc_endpoint(device, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    log = tmp_path / "server.log"
+    command = ["stdbuf", "-oL", "./ggml-rpc-server", "--device", "Vulkan0", "--host", "127.0.0.1", "--port", str(port)]
+    with log.open("w") as out:
+        server = subprocess.Popen(command, cwd=device.folder, env=device.env, stdout=out, stderr=out)
+    try:
+        deadline = time.monotonic() + 120
+        while not listens(port):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield f"127.0.0.1:{port}"
+        assert server.poll() is None, log.read_text()
+    finally:
+        server.kill()
+        server.wait()
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_a_model_served_through_rpc(cpu, rpc_endpoint, model, on_one_device):
+    assert_matches(cpu.using("RPC0", "--rpc", rpc_endpoint), model, on_one_device)
+
+
+@pytest.fixture(params=["loader", "driver"])
+def without_vulkan(request, tmp_path):
+    """What is missing, and the variables that take it away."""
+    if request.param == "driver":
+        return "driver", dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), str(tmp_path / "absent.json"))
+    # The system's loader cannot be removed, but an empty file in front of it stops the search.
+    for name in ("libvulkan.so.1", "libvulkan.so"):
+        (tmp_path / name).touch()
+    return "loader", {"LD_LIBRARY_PATH": str(tmp_path)}
+
+
+def test_without_vulkan_the_host_runs_on_its_cpu(cpu, library, env, model, without_vulkan):
+    missing, switches = without_vulkan
+    host = replace(cpu, env=env | switches | {"GGML_BACKEND_PATH": str(library)}, options=())
+    listing = host.run("llama-completion", "--list-devices")
+    assert "Vulkan0" not in listing.stdout
+    (line,) = [line for line in listing.stderr.splitlines() if "geist-vk:" in line]
+    assert missing in line and "install" in line.lower()
+    assert host.answer(model, SHORT).startswith(ANSWER)

@@ -1,0 +1,103 @@
+"""A sample of llama.cpp's test-backend-ops for every op that we accept, on every kernel path, under validation."""
+
+import re
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from cases import GRAPH_GROUPS, VERDICT, Case, OpRunner
+from sampling import sample
+
+LAYER = "VK_LAYER_KHRONOS_validation"
+COMPLAINT = re.compile(r"^.*(?:Validation (?:Error|Warning)|VUID-|SYNC-HAZARD|GEIST_VK_DISABLE).*$", re.MULTILINE)
+SECONDS_PER_RUN = 1800
+
+# Every op group belongs to the first family that matches its name.
+FAMILIES = {
+    "graphs": "|".join(f".*{group}" if group.startswith("_") else group for group in GRAPH_GROUPS),
+    "products": "MUL_MAT.*",
+    "attention": "FLASH_ATTN_EXT",
+    "rows": ".*NORM.*|SOFT_MAX.*|SUM.*|MEAN|ARG.*|TOP_K.*|CUMSUM|SSM_.*|GATED_.*|RWKV.*|CONV_[23]D",
+    "others": ".*",
+}
+# GEIST_VK_DISABLE, and the families whose kernels it changes.
+PATHS = {
+    "": tuple(FAMILIES),
+    "coopmat": ("products", "attention"),
+    "int-dot": ("products",),
+    "coopmat,int-dot": ("products",),
+    "subgroups": ("products", "attention", "rows"),
+    "tuned": ("products", "attention", "rows"),
+    "int64": ("products", "others"),
+    "fusion": ("graphs",),
+    "replay": ("graphs",),
+}
+# Cases for each op group, with everything enabled and on the other paths.
+COUNTS = {
+    "MUL_MAT": (84, 16),
+    "MUL_MAT_ID": (28, 4),
+    "FLASH_ATTN_EXT": (20, 6),
+    "GET_ROWS": (28, 2),
+    "SET_ROWS": (8, 1),
+    "CPY": (12, 2),
+    "ROPE": (8, 1),
+    "SOFT_MAX": (4, 2),
+    "MUL_MAT_FUSION": (8, 2),
+}
+USUAL_COUNTS = (2, 1)
+LONG_FORM_FACTOR = 8
+DENSE_MODEL_OPS = {"GET_ROWS", "RMS_NORM", "MUL", "MUL_MAT", "ADD", "ROPE", "SET_ROWS", "FLASH_ATTN_EXT", "SWIGLU"}
+
+
+def family_of(op):
+    return next(family for family, pattern in FAMILIES.items() if re.fullmatch(pattern, op))
+
+
+@pytest.fixture(scope="module")
+def accepted(llama_bin, library, env, tmp_path_factory):
+    """The cases of each op group that both the device and the CPU backend accept, given GEIST_VK_DISABLE."""
+    lister = tmp_path_factory.mktemp("ops") / "list_cases.so"
+    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("list_cases.c"), "-o", lister], check=True)
+
+    def list_accepted(disable):
+        switches = {"GGML_BACKEND_PATH": str(library), "LD_PRELOAD": str(lister), "GEIST_VK_DISABLE": disable}
+        status, out, err = OpRunner(llama_bin, env | switches).start("test", [], SECONDS_PER_RUN, subprocess.PIPE)
+        assert status == 1 and "0/0 tests passed" in out, err[-4000:]
+        groups = defaultdict(list)
+        for note, op, params, _ in VERDICT.findall(out):
+            if not note:
+                groups[op].append(Case(op, params))
+        return groups
+
+    return list_accepted
+
+
+def test_the_ops_of_dense_models_are_accepted(accepted):
+    assert DENSE_MODEL_OPS - set(accepted("")) == set()
+
+
+@pytest.mark.parametrize(("disable", "family"), [(path, family) for path in PATHS for family in PATHS[path]])
+def test_a_sample_matches_the_cpu(accepted, llama_bin, library, env, long_form, disable, family):
+    cases = []
+    for op, candidates in accepted(disable).items():
+        if family_of(op) == family:
+            count = COUNTS.get(op, USUAL_COUNTS)[bool(disable)]
+            cases += sample(candidates, count * LONG_FORM_FACTOR if long_form else count)
+    assert cases, "no case is accepted"
+
+    switches = {
+        "GGML_BACKEND_PATH": str(library),
+        "GEIST_VK_DISABLE": disable,
+        "GEIST_VK_STRICT": "1",  # or a plain kernel could stand in for a tuned one that does not build
+        "VK_INSTANCE_LAYERS": LAYER,
+        "VK_LOADER_DEBUG": "layer",
+    }
+    outcome = OpRunner(llama_bin, env | switches).test([str(case) for case in cases], None, SECONDS_PER_RUN)
+
+    assert re.search(f"Insert instance layer .?{LAYER}", outcome.output), "the validation layer did not load"
+    assert outcome.trouble is None, outcome.output[-4000:]
+    assert [f"{case} {note}" for case, note in outcome.failed] == [], outcome.output[-4000:]
+    assert COMPLAINT.findall(outcome.output) == []
+    assert set(outcome.passed) == set(cases)

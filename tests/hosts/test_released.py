@@ -1,0 +1,59 @@
+"""conda-forge's binaries, whose ggml is older and laid out differently."""
+
+import re
+import subprocess
+
+import pytest
+
+from quality import ANSWER, SHORT, TOLERANCE, Host
+
+pytestmark = pytest.mark.released
+
+SPEECH = "The quick brown fox is in the garden. Today the weather is very cold. Please open the window."
+
+
+@pytest.fixture(scope="module")
+def b9222(released, env):
+    """This build links to the upstream backend, which must stand aside."""
+    return Host(released / "llama-b9222" / "bin", env | {"GGML_DISABLE_VULKAN": "1"})
+
+
+def test_llama_b9222_gives_the_cpus_results(b9222, library, model, form):
+    device = b9222.using("Vulkan0", GGML_BACKEND_PATH=str(library))
+    assert device.answer(model, SHORT) == b9222.answer(model, SHORT)
+    assert device.perplexity(model, form) == pytest.approx(b9222.perplexity(model, form), rel=TOLERANCE)
+
+
+def test_preloading_replaces_the_backend_of_llama_b9222(released, env, library, model):
+    device = Host(released / "llama-b9222" / "bin", env).using("Vulkan0", LD_PRELOAD=str(library))
+    assert "ggml_vulkan:" not in device.run("llama-completion", "--list-devices", "-v").stderr
+    assert device.answer(model, SHORT).startswith(ANSWER)
+
+
+@pytest.fixture(scope="module")
+def transcribe(released, models, env, long_form, tmp_path_factory):
+    speech = tmp_path_factory.mktemp("whisper") / "speech.wav"
+    subprocess.run(["espeak-ng", "-v", "en-us", "-s", "150", "-w", speech, SPEECH], check=True)
+    # The encoder always works on 30 seconds unless it is told that 7.7 are enough.
+    options = ["--model", models / "whisper-tiny.bin", "--file", speech, "--audio-ctx", "0" if long_form else "384"]
+    options += ["--no-timestamps", "--no-fallback", "--beam-size", "1", "--best-of", "1", "--threads", "1"]
+
+    def run(processors, **switches):
+        host = Host(released / "whisper-1.8.3" / "bin", env | switches)
+        return host.run("whisper-cli", *options, "--processors", str(processors))
+
+    return run
+
+
+def test_whisper_lists_the_device(transcribe, library):
+    log = transcribe(1, GGML_BACKEND_PATH=str(library)).stderr
+    assert re.search(r"device \d: Vulkan0", log) and "using Vulkan0 backend" in log
+
+
+@pytest.mark.parametrize("processors", [1, 2, 4])
+def test_whisper_transcribes_as_the_cpu_does(transcribe, library, processors):
+    want = transcribe(processors).stdout
+    assert "quick brown" in want.lower()
+    got = transcribe(processors, GGML_BACKEND_PATH=str(library), GEIST_VK_STRICT="1")
+    assert "using Vulkan0 backend" in got.stderr
+    assert got.stdout == want
