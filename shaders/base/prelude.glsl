@@ -1,5 +1,5 @@
 // What every kernel starts with. The host defines WORKGROUP, SUBGROUP (0 where subgroups are not to be used), TUNED,
-// HAS_INT64, HAS_SMALL_STORAGE and the TYPE_ constants before this, and declares the arguments after it.
+// HAS_INT64, HAS_SMALL_STORAGE and the TYPE_ and OP_ constants before this, and the arguments after it.
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require

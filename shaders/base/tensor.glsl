@@ -30,6 +30,8 @@ Addr row_of(Tensor t, uvec3 row) {
 
 // The indexes along dimensions 1 to 3 of the n-th row of a shape.
 uvec3 nth_row(uvec4 ne, uint n) {
+    // Most shapes are matrices, and a division costs as much as the rest of a simple kernel.
+    if (n < ne.y) return uvec3(n, 0, 0);
     uint plane = n / ne.y;
     return uvec3(n - plane * ne.y, plane % ne.z, plane / ne.z);
 }

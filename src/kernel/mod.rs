@@ -7,6 +7,7 @@ pub mod sources;
 pub use launch::Launch;
 
 use crate::feature::Feature;
+use crate::op::Op;
 use crate::quant::Type;
 use crate::tensor::{Region, Span};
 
@@ -26,6 +27,13 @@ impl From<u64> for Value {
 impl From<bool> for Value {
     fn from(flag: bool) -> Self {
         Self::Number(flag.into())
+    }
+}
+
+impl From<Op> for Value {
+    /// Equal to the op's `OP_` constant in the shader.
+    fn from(op: Op) -> Self {
+        Self::Number(op as u64)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::{Result, Write};
 
 use super::{Argument, Kernel, Value, sources};
+use crate::op::Op;
 use crate::quant::Type;
 
 impl Argument {
@@ -60,6 +61,9 @@ impl Kernel {
         }
         for &ty in Type::ALL {
             writeln!(text, "#define {} {}", ty.shader_name(), ty as u32)?;
+        }
+        for &op in Op::ALL {
+            writeln!(text, "#define OP_{op} {}", op as u32)?;
         }
         writeln!(text, "#include \"base/prelude.glsl\"")?;
 

@@ -1,5 +1,6 @@
 //! ADD, SUB, MUL and DIV, with the second operand repeated to the shape of the first.
 
+use super::layout::{in_quads, merged};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::op::Op;
@@ -10,12 +11,19 @@ pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     require_floats([a, b, &node.dst])?;
     ensure_shape("the result", &node.dst, a.ne)?;
     ensure!(b.repeats_to(a.ne), "{b} does not repeat to the shape of {a}");
+    ensure!(node.op != Op::Add1 || b.elements() == 1, "{b} is not a single value");
     let operator = match node.op {
-        Op::Add => "+",
+        Op::Add | Op::Add1 => "+",
         Op::Sub => "-",
         Op::Mul => "*",
         _ => "/",
     };
-    let launch = out.launch("basic/binary").define("OPERATOR", operator).define("REPEATS", a.ne != b.ne);
-    out.push(launch.read("a", a).read("b", b).write("dst", &node.dst).elements(a.ne))
+    let [a, b, dst] = &merged([a, b, &node.dst]);
+    let repeats_in_row = a.ne[0] != b.ne[0];
+    let launch = out
+        .launch("basic/binary")
+        .define("OPERATOR", operator)
+        .define("REPEATS_IN_ROW", repeats_in_row)
+        .define("QUADS", in_quads([a, dst]) && (repeats_in_row || in_quads([b])));
+    out.push(launch.read("a", a).read("b", b).write("dst", dst).elements(a.ne))
 }

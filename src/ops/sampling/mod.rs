@@ -1,5 +1,8 @@
 //! Sorting and selection.
 
-use super::Entry;
+mod sort;
 
-pub const OPS: &[Entry] = &[];
+use super::Entry;
+use crate::op::Op;
+
+pub const OPS: &[Entry] = &[Entry::new(Op::Argsort, 1, 1, sort::lower)];

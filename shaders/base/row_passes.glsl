@@ -1,0 +1,91 @@
+// The whole of a kernel that summarises each row, in a fixed order. After `base/rows.glsl`, the kernel defines:
+//
+//   Item, Summary                      types; a Summary is a scalar or a vector
+//   NOTHING                            the summary of no columns
+//   Item fetch(Share)
+//   Summary summarise(Item, Share)     NOTHING for a share that is past the end
+//   Summary merge(Summary, Summary)    associative and commutative
+//
+// and, where the host sets REWRITES, `Summary conclude(Summary)` and `void emit(Item, Share, Summary concluded)`;
+// otherwise `void report(Summary)`, which one thread of each row calls.
+
+#if SUBGROUP
+shared Summary team_slots[WORKGROUP / SUBGROUP];
+
+Summary merge_neighbours(Summary mine, uint count) {
+    [[unroll]] for (uint gap = 1; gap < SUBGROUP; gap *= 2) {
+        if (gap < count) mine = merge(mine, subgroupShuffleXor(mine, gap));
+    }
+    return mine;
+}
+
+Summary merge_team(Summary mine) {
+    mine = merge_neighbours(mine, lanes);
+    if (lanes <= SUBGROUP) return mine;
+    if (gl_SubgroupInvocationID == 0) team_slots[gl_SubgroupID] = mine;
+    barrier();
+    uint count = lanes / SUBGROUP, first = gl_SubgroupID & ~(count - 1);
+    mine = team_slots[first + (gl_SubgroupInvocationID & (count - 1))];
+#if WORKGROUP > SUBGROUP * SUBGROUP
+    for (uint slot = gl_SubgroupInvocationID + SUBGROUP; slot < count; slot += SUBGROUP) {
+        mine = merge(mine, team_slots[first + slot]);
+    }
+#endif
+    return merge_neighbours(mine, count);
+}
+#else
+shared Summary team_slots[WORKGROUP];
+
+Summary merge_team(Summary mine) {
+    team_slots[seat] = mine;
+    barrier();
+    for (uint gap = lanes / 2; gap > 0; gap /= 2) {
+        if (lane < gap) team_slots[seat] = merge(team_slots[seat], team_slots[seat + gap]);
+        barrier();
+    }
+    return team_slots[seat - lane];
+}
+#endif
+
+layout(buffer_reference, std430, buffer_reference_align = 16) buffer Stored { Summary summary; };
+const uint STORED_BYTES = 16;
+
+Item held[HELD];
+
+// All loads of a round are in flight before the first is used.
+void fetch_round(uint round) {
+    [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = fetch(nth_share(round, i));
+}
+
+void main() {
+    Summary mine = NOTHING;
+#if PASS == PASS_WHOLE || PASS == PASS_MEASURE
+    [[dont_unroll]] for (uint round = 0; round < rounds; round++) {
+        fetch_round(round);
+        [[unroll]] for (uint i = 0; i < HELD; i++) mine = merge(mine, summarise(held[i], nth_share(round, i)));
+    }
+#else
+#if PASS == PASS_APPLY
+    fetch_round(rounds - 1);
+#endif
+    for (uint part = lane; has_row && part < parts; part += lanes) {
+        mine = merge(mine, Stored(advance(summaries_in, row_number * parts + part, STORED_BYTES)).summary);
+    }
+#endif
+    Summary whole = merge_team(mine);
+    if (!has_row) return;
+
+#if PASS == PASS_MEASURE || PASS == PASS_MERGE && REWRITES
+    if (lane == 0) Stored(advance(summaries_out, team, STORED_BYTES)).summary = whole;
+#elif REWRITES
+    whole = conclude(whole);
+    // Backwards: the last round is still in registers, and those before it are the likeliest to be in cache.
+    [[dont_unroll]] for (uint round = rounds - 1;; round--) {
+        [[unroll]] for (uint i = 0; i < HELD; i++) emit(held[i], nth_share(round, i), whole);
+        if (round == 0) break;
+        fetch_round(round - 1);
+    }
+#else
+    if (lane == 0) report(whole);
+#endif
+}

@@ -1,0 +1,11 @@
+// dst = the gated linear unit OP of `gate` and `up`.
+#include "base/activation.glsl"
+#include "base/elements.glsl"
+#include "base/quads.glsl"
+
+void main() {
+    Share share = my_share();
+    vec4 gates = load(gate, share), values = load(up, share);
+    [[unroll]] for (uint i = 0; i < 4; i++) values[i] = gated(OP, gates[i], values[i], alpha, limit);
+    store(dst, share, values);
+}

@@ -1,0 +1,18 @@
+// RMS_NORM and L2_NORM: scales each row by a function of its sum of squares.
+#include "base/rows.glsl"
+
+#define Item vec4
+#define Summary float
+#define NOTHING 0.0
+
+Item fetch(Share share) { return load(src, share); }
+Summary summarise(Item x, Share share) { return dot(x, x); }
+Summary merge(Summary a, Summary b) { return a + b; }
+
+Summary conclude(Summary squares) {
+    return OP == OP_L2_NORM ? 1.0 / max(sqrt(squares), epsilon) : inversesqrt(squares / float(shape.x) + epsilon);
+}
+
+void emit(Item x, Share share, Summary scale) { store(dst, share, x * scale); }
+
+#include "base/row_passes.glsl"

@@ -1,0 +1,42 @@
+// dst = softmax(src * scale + mask * slope). A sink joins its head's sum and has no column.
+#include "base/rows.glsl"
+#include "basic/exponentials.glsl"
+
+#define Item vec4
+#define Summary vec2
+#define NOTHING NO_EXPONENTIALS
+
+#if HAS_MASK
+// ALiBi: the first power of two of heads take a geometric series, and the rest fall between its terms.
+float head_slope(uint head) {
+    if (!(max_bias > 0.0)) return 1.0;
+    uint series = 1u << findMSB(shape.z);
+    float term = head < series ? float(head + 1) : float(head - series) + 0.5;
+    return exp2(-max_bias * term / float(series));
+}
+
+float slope = head_slope(my_row.y);
+uvec3 mask_row = repeated_row(mask, my_row);
+#endif
+
+Item fetch(Share share) {
+    vec4 x = load(src, share) * scale;
+#if HAS_MASK
+    x += slope * load(mask, in_row(share, mask_row));
+#endif
+    return x;
+}
+
+Summary summarise(Item x, Share share) { return exponentials(x, share); }
+Summary merge(Summary a, Summary b) { return merge_exponentials(a, b); }
+
+Summary conclude(Summary row) {
+#if HAS_SINKS
+    row = merge(row, vec2(load(sinks, uvec4(my_row.y, 0, 0, 0)), 1));
+#endif
+    return vec2(row.x, 1.0 / row.y);
+}
+
+void emit(Item x, Share share, Summary row) { store(dst, share, exp(x - row.x) * row.y); }
+
+#include "base/row_passes.glsl"

@@ -1,0 +1,27 @@
+// NORM and GROUP_NORM: gives each row a mean of 0 and a variance of 1.
+#include "base/rows.glsl"
+
+#define Item vec4
+// The mean, the squared distances from it, and the count. Sums of raw squares would cancel when the mean is large.
+#define Summary vec3
+#define NOTHING vec3(0)
+
+Item fetch(Share share) { return load(src, share); }
+
+Summary summarise(Item x, Share share) {
+    vec4 present = vec4(inside(share));
+    float count = sum_of(present), mean = x.x + dot(x - x.x, present) / max(count, 1.0);
+    vec4 distances = (x - mean) * present;
+    return vec3(mean, dot(distances, distances), count);
+}
+
+Summary merge(Summary a, Summary b) {
+    if (a.z == 0.0) return b;
+    float count = a.z + b.z, gap = b.x - a.x, shift = gap * (b.z / count);
+    return vec3(a.x + shift, a.y + b.y + gap * shift * a.z, count);
+}
+
+Summary conclude(Summary row) { return vec3(row.x, inversesqrt(row.y / float(shape.x) + epsilon), 0); }
+void emit(Item x, Share share, Summary row) { store(dst, share, (x - row.x) * row.y); }
+
+#include "base/row_passes.glsl"

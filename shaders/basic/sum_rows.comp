@@ -1,0 +1,13 @@
+// dst = the sum of each row, times `factor`.
+#include "base/rows.glsl"
+
+#define Item vec4
+#define Summary float
+#define NOTHING 0.0
+
+Item fetch(Share share) { return load(src, share); }
+Summary summarise(Item x, Share share) { return sum_of(x); }
+Summary merge(Summary a, Summary b) { return a + b; }
+void report(Summary sum) { store(dst, uvec4(0, my_row), sum * factor); }
+
+#include "base/row_passes.glsl"

@@ -1,0 +1,66 @@
+//! RMS_NORM, L2_NORM, NORM and GROUP_NORM.
+
+use super::layout::in_quads;
+use super::rows::{self, Outcome};
+use super::unary;
+use crate::error::Result;
+use crate::graph::Node;
+use crate::kernel::Launch;
+use crate::op::Op;
+use crate::ops::{Lowering, ensure_shape, require_floats};
+use crate::quant::Type;
+use crate::tensor::Tensor;
+
+pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+    let src = source(node)?;
+    let launch = match node.op {
+        Op::Norm => out.launch("basic/standardise"),
+        op => out.launch("basic/norm").define("OP", op),
+    };
+    push(launch, src, &node.dst, node.float(0), out)
+}
+
+/// A group of channels is one long row. The last group may be shorter than the rest, or missing.
+pub fn group(node: &Node, out: &mut Lowering) -> Result<()> {
+    let (mut src, mut dst) = (*source(node)?, node.dst);
+    let groups = node.count(0)?;
+    ensure!(groups > 0, "there must be at least one group");
+    let has_gaps = |tensor: &Tensor| !tensor.sliced(3, 0..1).is_packed();
+    if has_gaps(&src) {
+        src = out.scratch(Type::F32, src.ne);
+        unary::copy(node.src(0)?, &src, out)?;
+    }
+    if has_gaps(&dst) {
+        dst = out.scratch(Type::F32, dst.ne);
+    }
+
+    let channels = src.ne[2];
+    let per_group = channels.div_ceil(groups);
+    let whole = channels - channels % per_group;
+    for (part, size) in [(0..whole, per_group), (whole..channels, channels - whole)] {
+        if size == 0 {
+            continue;
+        }
+        let as_rows = |tensor: &Tensor| {
+            let [width, height, channels, images] = tensor.sliced(2, part.clone()).ne;
+            let mut view = tensor.sliced(2, part.clone()).reshaped([width * height * size, channels / size, 1, images]);
+            view.nb[3] = tensor.nb[3];
+            view
+        };
+        push(out.launch("basic/standardise"), &as_rows(&src), &as_rows(&dst), node.float(1), out)?;
+    }
+    if dst == node.dst { Ok(()) } else { unary::copy(&dst, &node.dst, out) }
+}
+
+fn source(node: &Node) -> Result<&Tensor> {
+    let src = node.src(0)?;
+    require_floats([src, &node.dst])?;
+    ensure_shape("the result", &node.dst, src.ne)?;
+    Ok(src)
+}
+
+fn push(launch: Launch, src: &Tensor, dst: &Tensor, epsilon: f32, out: &mut Lowering) -> Result<()> {
+    ensure!(epsilon >= 0.0, "epsilon is {epsilon}, and must be zero or more");
+    let launch = launch.define("QUADS", in_quads([src, dst])).read("src", src).write("dst", dst);
+    rows::push(out, launch.float("epsilon", epsilon), src.ne, Outcome::Rewrite)
+}
