@@ -98,6 +98,27 @@ impl Type {
         if natural < widest_field { natural } else { widest_field }
     }
 
+    /// Elements in a unit of the type's decoder: `Q(UNIT)` in `shaders/quant/derived.glsl`.
+    pub const fn unit_len(self) -> u64 {
+        match self {
+            Self::Q2_K | Self::Q3_K | Self::Q6_K | Self::TQ1_0 | Self::TQ2_0 | Self::Q1_0 | Self::Q2_0 => 64,
+            _ if self.is_quantised() => 32,
+            _ => 16,
+        }
+    }
+
+    /// The shared memory that the type's decoder fills with its codebook.
+    pub const fn table_bytes(self) -> u64 {
+        match self {
+            Self::IQ3_XXS => 1 << 10,
+            Self::IQ2_XXS | Self::IQ3_S => 2 << 10,
+            Self::IQ2_XS | Self::IQ2_S => 4 << 10,
+            Self::IQ1_S | Self::IQ1_M => 8 << 10,
+            Self::IQ4_NL | Self::IQ4_XS => 1 << 10,
+            _ => 0,
+        }
+    }
+
     /// Bytes in a row of `len` elements, which must be whole blocks.
     pub const fn row_bytes(self, len: u64) -> u64 {
         len / self.block_len() * self.block_bytes()

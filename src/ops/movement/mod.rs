@@ -1,5 +1,28 @@
 //! Ops that copy, convert, gather and scatter.
 
-use super::Entry;
+mod axes;
+mod blocks;
+mod chunk;
+mod copy;
+mod rows;
+#[cfg(test)]
+mod tests;
+mod tiling;
+mod window;
 
-pub const OPS: &[Entry] = &[];
+pub use copy::{copy, detached, staged};
+
+use super::Entry;
+use crate::op::Op;
+
+pub const OPS: &[Entry] = &[
+    Entry::new(Op::Cpy, 1, 0, copy::lower),
+    Entry::new(Op::Dup, 1, 0, copy::lower),
+    Entry::new(Op::Cont, 1, 0, copy::lower),
+    Entry::new(Op::GetRows, 2, 0, rows::get),
+    Entry::new(Op::SetRows, 2, 0, rows::set),
+    Entry::new(Op::Concat, 2, 1, tiling::concat),
+    Entry::new(Op::Repeat, 1, 0, tiling::repeat),
+    Entry::new(Op::Set, 2, 5, window::lower),
+    Entry::new(Op::Acc, 2, 5, window::lower),
+];

@@ -1,0 +1,5 @@
+// dst += piece.
+
+float value(uvec4 at) { return load(dst, at) + load(piece, at); }
+
+#include "base/map.glsl"

@@ -1,0 +1,194 @@
+// `encode` for each FORMAT: writes this thread's part of `block`. The files in quant/ describe the layouts.
+// Scales and roundings are those that ggml defines for each format, so that both sides write the same bytes.
+
+// Rounded correctly, which a GPU's own division is not: one step of error would tip elements that lie on a tie.
+float quotient(float a, float b) {
+    const uint HIDDEN_BIT = 1u << 23;
+    float rough = a / b;
+    uvec3 bits = floatBitsToUint(vec3(a, b, rough));
+    uvec3 exponents = (bits >> 23) & 0xffu;
+    if (any(lessThan(exponents, uvec3(2))) || any(greaterThan(exponents, uvec3(253)))) return rough;
+    uint top = (bits.x & (HIDDEN_BIT - 1)) | HIDDEN_BIT, bottom = (bits.y & (HIDDEN_BIT - 1)) | HIDDEN_BIT;
+    uint shift = top < bottom ? 24 : 23;
+    uint digits = uint(float(top) / float(bottom) * float(1u << shift));
+    // The remainder is small, so the low words of the products give it exactly.
+    int rest = int((top << shift) - digits * bottom);
+    int steps = int(floor(float(rest) / float(bottom)));
+    digits += steps + int(2 * (rest - steps * int(bottom)) > int(bottom));
+    return uintBitsToFloat((bits.z & 0x80000000u) | (((exponents.x - exponents.y + 149 - shift) << 23) + digits));
+}
+
+float inverse_or_zero(float scale) { return scale == 0.0 ? 0.0 : quotient(1.0, scale); }
+
+float largest(vec4 low, vec4 high) {
+    vec4 both = max(low, high);
+    return max(max(both.x, both.y), max(both.z, both.w));
+}
+
+float larger_in_size(float earlier, float later) { return abs(later) > abs(earlier) ? later : earlier; }
+
+float team_extreme(vec4 quad) {
+    float mine = larger_in_size(larger_in_size(quad.x, quad.y), larger_in_size(quad.z, quad.w));
+    [[unroll]] for (uint gap = 1; gap < TEAM; gap *= 2) {
+        float theirs = from_teammate(mine, gap);
+        mine = (team_lane & gap) == 0 ? larger_in_size(mine, theirs) : larger_in_size(theirs, mine);
+    }
+    return mine;
+}
+
+// The block's first element of the greatest size, with its sign.
+float block_extreme(vec4 low, vec4 high) { return larger_in_size(team_extreme(low), team_extreme(high)); }
+
+uint pack_fields(uvec4 fields, uint width) {
+    return fields.x | (fields.y << width) | (fields.z << (2 * width)) | (fields.w << (3 * width));
+}
+
+void put8(uint offset, uint bits) {
+    if (wanted) store_u8(advance(block, offset), bits);
+}
+
+void put16(uint offset, uint bits) {
+    if (FORMAT == TYPE_MXFP4) {
+        put8(offset, bits);
+        put8(offset + 1, bits >> 8);
+    } else if (wanted) {
+        store_u16(advance(block, offset), bits);
+    }
+}
+
+void put32(uint offset, uint bits) {
+    put16(offset, bits);
+    put16(offset + 2, bits >> 16);
+}
+
+void put_nibbles(uint offset, uvec4 low, uvec4 high) {
+    put32(offset + 4 * team_lane, pack_fields((low & 0xfu) | ((high & 0xfu) << 4), 8));
+}
+
+void put_half(uint offset, float value) {
+    if (team_lane == 0) put16(offset, to_f16(value));
+}
+
+#if FORMAT == TYPE_Q8_0
+void encode(vec4 low, vec4 high) {
+    const float LIMIT = 127.0;
+    float size = team_max(largest(abs(low), abs(high)));
+    float factor = size == 0.0 ? 0.0 : quotient(LIMIT, size);
+    put_half(0, quotient(size, LIMIT));
+    put32(2 + 8 * team_lane, pack_fields(uvec4(ivec4(roundEven(low * factor))) & 0xffu, 8));
+    put32(6 + 8 * team_lane, pack_fields(uvec4(ivec4(roundEven(high * factor))) & 0xffu, 8));
+}
+
+#elif FORMAT == TYPE_Q4_0 || FORMAT == TYPE_Q4_1 || FORMAT == TYPE_Q5_0 || FORMAT == TYPE_Q5_1
+const bool FIVE_BITS = FORMAT == TYPE_Q5_0 || FORMAT == TYPE_Q5_1;
+const float LEVELS = FIVE_BITS ? 32.0 : 16.0;
+
+uvec4 levels(vec4 values, float bias, float factor, float middle) {
+    precise vec4 level = (values - bias) * factor + (middle + 0.5);
+    return uvec4(clamp(level, 0.0, LEVELS - 1.0));
+}
+
+void encode(vec4 low, vec4 high) {
+#if FORMAT == TYPE_Q4_1 || FORMAT == TYPE_Q5_1
+    const uint HEAD = 4;
+    const float MIDDLE = 0.0;
+    float bias = -team_max(largest(-low, -high));
+    float scale = quotient(team_max(largest(low, high)) - bias, LEVELS - 1.0);
+    put_half(2, bias);
+#else
+    const uint HEAD = 2;
+    const float MIDDLE = LEVELS / 2.0;
+    float bias = 0.0, scale = block_extreme(low, high) * (-1.0 / MIDDLE);
+#endif
+    put_half(0, scale);
+    float factor = inverse_or_zero(scale);
+    uvec4 first = levels(low, bias, factor, MIDDLE), second = levels(high, bias, factor, MIDDLE);
+    put_nibbles(FIVE_BITS ? HEAD + 4 : HEAD, first, second);
+    if (FIVE_BITS) {
+        uint tops = team_or((pack_fields(first >> 4, 1) | (pack_fields(second >> 4, 1) << 16)) << (4 * team_lane));
+        if (team_lane == 0) put32(HEAD, tops);
+    }
+}
+
+#elif FORMAT == TYPE_IQ4_NL
+#include "quant/iq4_values.glsl"
+
+// The codes nearest to `values`, and what they stand for.
+uvec4 nearest(vec4 values, out vec4 meant) {
+    uvec4 codes = uvec4(0);
+    meant = vec4(IQ4_VALUES[0]);
+    [[unroll]] for (uint code = 1; code < 16; code++) {
+        bvec4 past = greaterThanEqual(values, vec4(0.5 * float(IQ4_VALUES[code - 1] + IQ4_VALUES[code])));
+        codes += uvec4(past);
+        meant = mix(meant, vec4(IQ4_VALUES[code]), past);
+    }
+    return codes;
+}
+
+// The extreme element gets the extreme code; the scale is then a least-squares fit, weighted by each element's square.
+void encode(vec4 low, vec4 high) {
+    const float NEGLIGIBLE = 1e-15;
+    float extreme = block_extreme(low, high);
+    bool blank = abs(extreme) < NEGLIGIBLE;
+    float factor = blank ? 0.0 : quotient(1.0, quotient(extreme, float(IQ4_VALUES[0])));
+    vec4 first, second;
+    uvec4 first_codes = nearest(low * factor, first), second_codes = nearest(high * factor, second);
+    put_nibbles(2, first_codes, second_codes);
+    float match = team_sum(dot(low * low * first, low) + dot(high * high * second, high));
+    float weight = team_sum(dot(low * low * first, first) + dot(high * high * second, second));
+    put_half(0, blank ? 0.0 : match / weight);
+}
+
+#elif FORMAT == TYPE_MXFP4 || FORMAT == TYPE_NVFP4
+#include "quant/fp4_values.glsl"
+
+// A tie goes to the smaller size, and zero has no sign.
+uvec4 nearest(vec4 values, float scale) {
+    uvec4 codes = uvec4(0);
+    [[unroll]] for (uint code = 1; code < 8; code++) {
+        codes += uvec4(greaterThan(abs(values), vec4(0.5 * float(FP4_VALUES[code - 1] + FP4_VALUES[code]) * scale)));
+    }
+    return scale == 0.0 ? uvec4(0) : codes | (uvec4(lessThan(values, vec4(0))) * min(codes, 1u) << 3);
+}
+
+void encode(vec4 low, vec4 high) {
+    float size = largest(abs(low), abs(high));
+#if FORMAT == TYPE_MXFP4
+    // The largest value, 6, has an exponent of 2.
+    uint code = max(floatBitsToUint(team_max(size)) >> 23, 2u) - 2;
+    if (team_lane == 0) put8(0, code);
+    put_nibbles(1, nearest(low, mxfp4_scale(code)), nearest(high, mxfp4_scale(code)));
+#else
+    // ggml rounds this scale's ties up, keeps subnormals from carrying, and jumps to the largest from the top exponent.
+    const uint TOP_EXPONENT = 15 << 3, LARGEST = 0x7e, BIAS_GAP = (127 - 7) << 3;
+    float ideal = quotient(max(size, from_teammate(size, 1)), 6.0);
+    uint code = ((floatBitsToUint(ideal) + (1u << 19)) >> 20) - BIAS_GAP;
+    code = ideal < 1.0 / 64.0 ? min(uint(ideal * 512.0 + 0.5), 7u) : code >= TOP_EXPONENT ? LARGEST : code;
+    if (team_lane % 2 == 0) put8(team_lane / 2, code);
+    put_nibbles(4, nearest(low, nvfp4_scale(code)), nearest(high, nvfp4_scale(code)));
+#endif
+}
+
+#elif FORMAT == TYPE_Q2_0
+uint pairs(vec4 scaled) {
+    return pack_fields(uvec4(greaterThan(scaled, vec4(-0.5))) + uvec4(greaterThanEqual(scaled, vec4(0.5))), 2);
+}
+
+void encode(vec4 low, vec4 high) {
+    float scale = team_max(largest(abs(low), abs(high))), factor = inverse_or_zero(scale);
+    put_half(0, scale);
+    put16(2 + 2 * team_lane, pairs(low * factor) | (pairs(high * factor) << 8));
+}
+
+#elif FORMAT == TYPE_Q1_0
+uint signs(vec4 values) { return pack_fields(uvec4(greaterThanEqual(values, vec4(0))), 1); }
+
+void encode(vec4 low, vec4 high) {
+    put8(2 + team_lane, signs(low) | (signs(high) << 4));
+    if (team_lane != 0) return;
+    // In order, because another order would now and then round to a neighbouring f16.
+    precise float total = 0.0;
+    for (uint column = 0; column < BLOCK_LEN; column++) total += abs(load(src, source, column));
+    put_half(0, total / float(BLOCK_LEN));
+}
+#endif

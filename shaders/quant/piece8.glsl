@@ -1,0 +1,22 @@
+// Eight bytes of a block, in the manner of quant/fetch.glsl.
+#ifndef PIECE8_GLSL
+#define PIECE8_GLSL
+
+struct Piece8 {
+    uvec3 around;
+    uint skew;
+};
+
+Piece8 fetch8(Addr p, uint alignment) {
+    if (alignment >= 8) return Piece8(uvec3(Weights2(p).bits, 0), 0);
+    if (alignment >= 4) return Piece8(uvec3(Weights1(p).bits, Weights1(advance(p, 4)).bits, 0), 0);
+    Addr base = align_down(p, 4);
+    uvec3 around = uvec3(Weights1(base).bits, Weights1(advance(base, 4)).bits, Weights1(advance(base, 8)).bits);
+    return Piece8(around, low_bits(p) & 3);
+}
+
+uvec2 words(Piece8 piece) {
+    return uvec2(funnel(piece.around.x, piece.around.y, piece.skew), funnel(piece.around.y, piece.around.z, piece.skew));
+}
+
+#endif
