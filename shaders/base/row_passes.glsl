@@ -48,7 +48,6 @@ Summary merge_team(Summary mine) {
 #endif
 
 layout(buffer_reference, std430, buffer_reference_align = 16) buffer Stored { Summary summary; };
-const uint STORED_BYTES = 16;
 
 Item held[HELD];
 

@@ -1,18 +1,13 @@
 // Where a thread stands in a grid made by `ops::basic::rows`. A team of threads takes a row, or one segment of a long
 // row, in rounds of HELD shares a thread. `base/row_passes.glsl` is the rest of such a kernel.
 #include "base/quads.glsl"
+#include "base/seat.glsl"
 
 #define PASS_WHOLE 0
 #define PASS_MEASURE 1
 #define PASS_MERGE 2
 #define PASS_APPLY 3
 
-#if SUBGROUP
-// Vulkan does not promise that subgroups are runs of `thread`.
-uint seat = gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
-#else
-uint seat = thread;
-#endif
 uint lanes = 1u << lane_bits;
 uint lane = seat & (lanes - 1);
 uint team = group * (uint(WORKGROUP) >> lane_bits) + (seat >> lane_bits);
@@ -26,8 +21,10 @@ const uint segment = 0;
 #endif
 uvec3 my_row = nth_row(shape, row_number);
 bool has_row = my_row.z < shape.w;
+uint row_end = has_row ? shape.x : 0;
 
-Share nth_share(uint round, uint i) {
-    uint start = ((segment * rounds + round) * HELD + i) * 4 * lanes;
-    return share_of(my_row, start, lane, lanes, has_row ? shape.x : 0);
-}
+// The distance between the summaries of segments in memory.
+const uint STORED_BYTES = 16;
+
+uint nth_start(uint round, uint i) { return ((segment * rounds + round) * HELD + i) * 4 * lanes; }
+Share nth_share(uint round, uint i) { return share_of(my_row, nth_start(round, i), lane, lanes, row_end); }

@@ -1,5 +1,6 @@
-// Sorts runs of 2^run_bits columns in shared memory, equal values in the order of their columns. Short rows share a tile.
+// Sorts runs of 2^run_bits columns in shared memory, equal values in the order of their columns.
 // Runs double in length: each element finds its place by a binary search of the neighbouring run.
+// Short rows share a tile.
 #include "sampling/keys.glsl"
 
 const uint HELD = TILE / WORKGROUP;
@@ -15,13 +16,18 @@ uvec4 position_of(uint place) {
     return uvec4(first + (place & ((1u << run_bits) - 1)), nth_row(src.ne, row));
 }
 
+// Row indexes sort in ascending order only, with the negative ones last.
+uint load_key(uvec4 at) {
+    return src.type == TYPE_I32 ? min(load_index(src, at), NAN_KEY) : key_of(load(src, at), descending != 0);
+}
+
 void main() {
     uvec4 at[HELD];
     [[unroll]] for (uint i = 0; i < HELD; i++) {
         uint place = i * WORKGROUP + thread;
         at[i] = position_of(place);
         bool present = at[i].x < src.ne.x && at[i].w < src.ne.w;
-        tile_keys[place] = present ? key_of(load(src, at[i]), descending != 0) : PADDING_KEY;
+        tile_keys[place] = present ? load_key(at[i]) : PADDING_KEY;
         tile_columns[place] = at[i].x;
     }
     barrier();
@@ -39,7 +45,9 @@ void main() {
         for (uint gap = run / 2; gap > 0; gap /= 2) {
             [[unroll]] for (uint i = 0; i < HELD; i++) found[i] += tile_keys[found[i] + gap - 1] < bound[i] ? gap : 0;
         }
-        [[unroll]] for (uint i = 0; i < HELD; i++) found[i] = (found[i] & (run - 1)) + uint(tile_keys[found[i]] < bound[i]);
+        [[unroll]] for (uint i = 0; i < HELD; i++) {
+            found[i] = (found[i] & (run - 1)) + uint(tile_keys[found[i]] < bound[i]);
+        }
         barrier();
         [[unroll]] for (uint i = 0; i < HELD; i++) {
             uint place = ((i * WORKGROUP + thread) & ~run) + found[i];

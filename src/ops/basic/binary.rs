@@ -1,10 +1,11 @@
-//! ADD, SUB, MUL and DIV, with the second operand repeated to the shape of the first.
+//! ADD, SUB, MUL and DIV, with the second operand repeated to the shape of the first; and ADD_ID.
 
 use super::layout::{in_quads, merged};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::op::Op;
-use crate::ops::{Lowering, ensure_shape, require_floats};
+use crate::ops::{Lowering, ensure_shape, require_floats, require_type};
+use crate::quant::Type;
 
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     let [a, b] = node.srcs()?;
@@ -26,4 +27,16 @@ pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
         .define("REPEATS_IN_ROW", repeats_in_row)
         .define("QUADS", in_quads([a, dst]) && (repeats_in_row || in_quads([b])));
     out.push(launch.read("a", a).read("b", b).write("dst", dst).elements(a.ne))
+}
+
+pub fn add_id(node: &Node, out: &mut Lowering) -> Result<()> {
+    let ([src, biases, ids], dst) = (node.srcs()?, &node.dst);
+    require_floats([src, biases, dst])?;
+    require_type(Type::I32, [ids])?;
+    ensure_shape("the result", dst, src.ne)?;
+    ensure_shape("the biases", biases, [src.ne[0], biases.ne[1], 1, 1])?;
+    ensure_shape("the ids", ids, [src.ne[1], src.ne[2], 1, 1])?;
+    let launch = out.launch("basic/add_id").define("QUADS", in_quads([src, biases, dst]));
+    let launch = launch.read("src", src).read("biases", biases).read("ids", ids).write("dst", dst);
+    out.push(launch.traffic(3 * dst.bytes()).elements(dst.ne))
 }

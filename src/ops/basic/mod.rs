@@ -2,10 +2,14 @@
 
 mod binary;
 pub mod layout;
+mod matrix;
 mod norm;
+pub mod pattern;
 pub mod rows;
 mod soft_max;
 pub mod sum;
+#[cfg(test)]
+mod tests;
 pub mod unary;
 
 use super::Entry;
@@ -62,4 +66,15 @@ pub const OPS: &[Entry] = &[
     Entry::new(Op::SumRows, 1, 0, sum::of_rows),
     Entry::new(Op::Mean, 1, 0, sum::of_rows),
     Entry::new(Op::Sum, 1, 0, sum::of_all),
+    Entry::new(Op::Cumsum, 1, 0, sum::running),
+    Entry::new(Op::CountEqual, 2, 0, sum::count_equal),
+    Entry::new(Op::AddId, 3, 0, binary::add_id),
+    Entry::new(Op::Fill, 1, 1, pattern::lower_fill),
+    Entry::new(Op::Arange, 0, 3, pattern::arange),
+    Entry::new(Op::Tri, 1, 1, pattern::triangle),
+    Entry::new(Op::Diag, 1, 0, pattern::diagonal),
+    Entry::new(Op::DiagMaskInf, 1, 1, pattern::causal_mask),
+    Entry::new(Op::DiagMaskZero, 1, 1, pattern::causal_mask),
+    Entry::new(Op::OutProd, 2, 0, matrix::outer_product),
+    Entry::new(Op::SolveTri, 2, 0, matrix::solve_triangle),
 ];

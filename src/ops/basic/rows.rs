@@ -31,6 +31,8 @@ pub enum Outcome {
     Report,
     /// Stores a result for each column.
     Rewrite,
+    /// Stores a result for each column from those before it, and so needs the summary of each segment.
+    Scan,
 }
 
 /// The `PASS_` constants.
@@ -107,7 +109,7 @@ pub fn push(out: &mut Lowering, launch: Launch, shape: [u64; DIMS], outcome: Out
         return out.push(merge);
     }
     // Each team merges its row's summaries for itself, unless that would take it a loop.
-    if grid.segments > grid.lanes {
+    if outcome == Outcome::Rewrite && grid.segments > grid.lanes {
         summaries = out.scratch(Type::I32, [SUMMARY_WORDS, 1, rows, 1]);
         out.push(merge.write_address("summaries_out", &summaries))?;
     }

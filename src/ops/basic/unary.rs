@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::graph::Node;
 use crate::op::Op;
 use crate::ops::{Lowering, ensure_shape, require_floats};
-use crate::tensor::Tensor;
+use crate::tensor::{Region, Tensor};
 
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     let first = usize::from(node.op == Op::Xielu);
@@ -43,6 +43,13 @@ pub fn glu_operands(node: &Node) -> Result<[Tensor; 2]> {
 
 pub fn glu(node: &Node, out: &mut Lowering) -> Result<()> {
     let [gate, up] = &glu_operands(node)?;
+    // A result that lies over its operands in another layout would replace values that other threads still need.
+    let collides = |operand: &Tensor| operand.overlaps(&node.dst) && !operand.is_same_view(&node.dst);
+    if node.dst.region != Region::Nowhere && (collides(gate) || collides(up)) {
+        let staged = out.scratch(node.dst.ty, node.dst.ne);
+        glu(&Node { dst: staged, ..node.clone() }, out)?;
+        return copy(&staged, &node.dst, out);
+    }
     let [gate, up, dst] = &merged([gate, up, &node.dst]);
     let launch = out.launch("basic/glu").define("OP", node.op).define("QUADS", in_quads([gate, up, dst]));
     let launch = launch.read("gate", gate).read("up", up).write("dst", dst);

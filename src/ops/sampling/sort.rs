@@ -17,6 +17,7 @@ const WAYS: u64 = 4;
 
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     let src = node.src(0)?;
+    require_indexable(src, &node.dst)?;
     ensure_shape("the result", &node.dst, src.ne)?;
     let order = node.count(0)?;
     ensure!(order <= 1, "the order is {order}, where 0 is ascending and 1 is descending");
@@ -33,7 +34,6 @@ pub fn require_indexable(src: &Tensor, dst: &Tensor) -> Result<()> {
 
 /// Stores the first columns of each row in sorted order: as many as `dst` has room for.
 pub fn push(src: &Tensor, dst: &Tensor, descending: bool, out: &mut Lowering) -> Result<()> {
-    require_indexable(src, dst)?;
     let (columns, rows) = (src.ne[0], src.rows());
     let tile = TILES.into_iter().find(|&tile| tile >= columns).unwrap_or(TILES[TILES.len() - 1]);
     let mut run = columns.next_power_of_two().min(tile);

@@ -1,0 +1,58 @@
+// Running sums, in a fixed order, over teams of `lanes` neighbouring seats: a power of two. Every thread must call it.
+// Include it once for each type, with `Scanned` defined as the type and SCAN_SLOTS as a name for its shared memory.
+#include "base/seat.glsl"
+
+#if SUBGROUP
+shared Scanned SCAN_SLOTS[WORKGROUP / SUBGROUP];
+
+Scanned scan_subgroup(Scanned mine, uint lanes, out Scanned total) {
+    uint id = gl_SubgroupInvocationID, lane = id & (lanes - 1);
+    [[unroll]] for (uint gap = 1; gap < SUBGROUP; gap *= 2) {
+        Scanned earlier = subgroupShuffle(mine, (id - gap) % SUBGROUP);
+        if (lane >= gap) mine += earlier;
+    }
+    total = subgroupShuffle(mine, id | (lanes - 1));
+    Scanned before = subgroupShuffle(mine, (id - 1) % SUBGROUP);
+    return lane > 0 ? before : Scanned(0);
+}
+
+// The sum over the team's earlier seats.
+Scanned scan_team(Scanned mine, uint lanes, out Scanned total) {
+    Scanned before = scan_subgroup(mine, min(lanes, SUBGROUP), total);
+    if (lanes <= SUBGROUP) return before;
+    if (gl_SubgroupInvocationID == 0) SCAN_SLOTS[gl_SubgroupID] = total;
+    barrier();
+    uint count = lanes / SUBGROUP, first = gl_SubgroupID & ~(count - 1);
+    total = Scanned(0);
+    for (uint start = first; start < first + count; start += SUBGROUP) {
+        uint slot = start + gl_SubgroupInvocationID;
+        Scanned part, offsets = scan_subgroup(slot < first + count ? SCAN_SLOTS[slot] : Scanned(0), SUBGROUP, part);
+        if (gl_SubgroupID - start < SUBGROUP) before += total + subgroupShuffle(offsets, gl_SubgroupID - start);
+        total += part;
+    }
+    // The next scan reuses the slots.
+    barrier();
+    return before;
+}
+#else
+shared Scanned SCAN_SLOTS[WORKGROUP];
+
+Scanned scan_team(Scanned mine, uint lanes, out Scanned total) {
+    uint lane = seat & (lanes - 1);
+    SCAN_SLOTS[seat] = mine;
+    barrier();
+    for (uint gap = 1; gap < lanes; gap *= 2) {
+        if (lane >= gap) mine += SCAN_SLOTS[seat - gap];
+        barrier();
+        SCAN_SLOTS[seat] = mine;
+        barrier();
+    }
+    total = SCAN_SLOTS[seat | (lanes - 1)];
+    Scanned before = lane > 0 ? SCAN_SLOTS[seat - 1] : Scanned(0);
+    barrier();
+    return before;
+}
+#endif
+
+#undef Scanned
+#undef SCAN_SLOTS

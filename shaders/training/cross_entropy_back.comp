@@ -1,0 +1,20 @@
+// dst = (softmax(logits) - labels) * gradient / rows.
+#include "base/rows.glsl"
+#include "basic/exponentials.glsl"
+
+#define Item vec4
+#define Summary vec2
+#define NOTHING NO_EXPONENTIALS
+
+float weight = load(gradient, uvec4(0)) / float(shape.y * shape.z * shape.w);
+
+Item fetch(Share share) { return load(logits, share); }
+Summary summarise(Item x, Share share) { return exponentials(x, share); }
+Summary merge(Summary a, Summary b) { return merge_exponentials(a, b); }
+Summary conclude(Summary row) { return vec2(row.x, 1.0 / row.y); }
+
+void emit(Item x, Share share, Summary row) {
+    store(dst, share, (exp(x - row.x) * row.y - load(labels, share)) * weight);
+}
+
+#include "base/row_passes.glsl"
