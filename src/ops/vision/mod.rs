@@ -1,5 +1,41 @@
 //! Audio and vision: convolutions, pooling, padding and resampling.
 
-use super::Entry;
+mod convolution;
+mod depthwise;
+mod im2col;
+mod pad;
+mod patches;
+mod pool;
+mod position;
+mod resample;
+#[cfg(test)]
+mod tests;
+mod tiling;
+mod window;
 
-pub const OPS: &[Entry] = &[];
+use super::Entry;
+use crate::op::Op;
+
+pub const OPS: &[Entry] = &[
+    Entry::new(Op::Im2col, 2, 7, im2col::lower),
+    Entry::new(Op::Im2col3d, 2, 10, im2col::lower_3d),
+    Entry::new(Op::Im2colBack, 2, 7, im2col::lower_back),
+    Entry::new(Op::Col2im1d, 1, 3, im2col::lower_col2im),
+    Entry::new(Op::Conv2d, 2, 6, convolution::lower_2d),
+    Entry::new(Op::Conv3d, 2, 12, convolution::lower_3d),
+    Entry::new(Op::ConvTranspose1d, 2, 3, convolution::lower_transposed_1d),
+    Entry::new(Op::ConvTranspose2d, 2, 1, convolution::lower_transposed_2d),
+    Entry::new(Op::Conv2dDw, 2, 6, depthwise::lower),
+    Entry::new(Op::Pool1d, 1, 4, pool::lower_1d),
+    Entry::new(Op::Pool2d, 1, 7, pool::lower_2d),
+    Entry::new(Op::Pool2dBack, 2, 7, pool::lower_back),
+    Entry::new(Op::Upscale, 1, 1, resample::lower),
+    Entry::new(Op::Pad, 1, 9, pad::lower),
+    Entry::new(Op::PadReflect1d, 1, 2, pad::lower_reflect),
+    Entry::new(Op::Roll, 1, 4, pad::lower_roll),
+    Entry::new(Op::WinPart, 1, 3, pad::lower_win_part),
+    Entry::new(Op::WinUnpart, 1, 1, pad::lower_win_unpart),
+    Entry::new(Op::TimestepEmbedding, 1, 2, position::lower_timestep),
+    Entry::new(Op::GetRelPos, 1, 0, position::lower_get_rel_pos),
+    Entry::new(Op::AddRelPos, 3, 1, position::lower_add_rel_pos),
+];

@@ -1,0 +1,256 @@
+// The convolution on cooperative matrices: f16 factors, f32 sums. While one step's taps are multiplied from shared
+// memory, the next step's are on their way into registers.
+//
+// Each line's largest value is noted on the way. If any is too large or too small for f16, the tile is done again
+// with such lines scaled by a power of two.
+#extension GL_KHR_cooperative_matrix : require
+#include "vision/convolution.glsl"
+
+#define Matrix(type, use) coopmat<type, gl_ScopeSubgroup, SIDE, SIDE, use>
+
+// A chunk is the eight f16 values of a uvec4. The spare chunk of a line spreads a column over the banks.
+const uint CHUNK = 8;
+const uint CHUNKS = STEP / CHUNK;
+const uint PITCH = CHUNKS + 1;
+// The weights' lines come first.
+const uint LINES = TILE_ROWS + TILE_PIXELS;
+// A subgroup makes half the rows at SUBGROUP pixels.
+const uint PART_ROWS = TILE_ROWS / 2;
+const uint DOWN = PART_ROWS / SIDE;
+const uint ACROSS = SUBGROUP / SIDE;
+const uint PATCH_LOADS = TILE_PIXELS * CHUNKS / WORKGROUP;
+const uint WEIGHT_LOADS = (TILE_ROWS * CHUNKS + WORKGROUP - 1) / WORKGROUP;
+const bool WEIGHTS_FIT = WEIGHT_TYPE == TYPE_F16;
+
+shared uvec4 tiles[2 * LINES * PITCH];
+// Two pages of WORKGROUP taps: one in use, and the next.
+const uint TABLE = 2 * WORKGROUP;
+shared uvec2 taps[TABLE];
+#if !WHOLE_CHUNKS
+shared uint weight_offsets[TABLE];
+#endif
+// The bits of each line's largest magnitude.
+shared uint peaks[LINES];
+shared bool out_of_range;
+
+struct Chunk {
+    uint bits[CHUNK];
+};
+
+// What a thread knows of a line that it loads.
+struct Range {
+    float scale;
+    float peak;
+};
+
+Matrix(float, gl_MatrixUseAccumulator) sums[DOWN][ACROSS];
+uint part_row = gl_SubgroupID / (TILE_PIXELS / SUBGROUP) * PART_ROWS;
+uint part_pixel = gl_SubgroupID % (TILE_PIXELS / SUBGROUP) * SUBGROUP;
+
+uint my_pixel = thread % TILE_PIXELS;
+Line my_patch = patch_line(first_pixel + my_pixel);
+Chunk patch_chunks[PATCH_LOADS];
+Range patch_range = Range(1, 0);
+uint patch_chunk(uint i) { return thread / TILE_PIXELS * PATCH_LOADS + i; }
+
+bool loads_weights = TILE_ROWS * CHUNKS >= WORKGROUP || thread < TILE_ROWS * CHUNKS;
+Chunk weight_chunks[WEIGHT_LOADS];
+Range weight_ranges[WEIGHT_LOADS];
+
+#if WHOLE_CHUNKS
+uint weight_row(uint i) { return thread / CHUNKS + i * (WORKGROUP / CHUNKS); }
+uint weight_chunk(uint i) { return thread % CHUNKS; }
+
+// f16 weights come in pairs, as they will be stored.
+Chunk fetch_weights(uint i, uint tap) {
+    uvec4 low = uvec4(0), high = uvec4(0);
+    if (tap < tap_count) {
+        uint row = min(first_row + weight_row(i), result_channels - 1);
+        Addr start = advance(weights, row * bytes_of(WEIGHT_TYPE), weight_batch_step);
+        Addr p = advance(start, first_tap + tap, bytes_of(WEIGHT_TYPE));
+        low = load_u32x4(p);
+        if (!WEIGHTS_FIT) high = load_u32x4(advance(p, 16));
+    }
+    return Chunk(uint[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w));
+}
+
+uint weight_pair(Chunk chunk, uint i) { return chunk.bits[i]; }
+#else
+uint weight_row(uint i) { return thread % TILE_ROWS; }
+uint weight_chunk(uint i) { return thread / TILE_ROWS * WEIGHT_LOADS + i; }
+Line my_weights = weight_line(first_row + weight_row(0));
+
+Chunk fetch_weights(uint i, uint tap) {
+    Chunk chunk;
+    [[unroll]] for (uint j = 0; j < CHUNK; j++) {
+        uint slot = tap % TABLE + j;
+        chunk.bits[j] = gather(my_weights, WEIGHT_TYPE, uvec2(weight_offsets[slot], taps[slot].y));
+    }
+    return chunk;
+}
+
+uint weight_pair(Chunk chunk, uint i) { return chunk.bits[2 * i] | chunk.bits[2 * i + 1] << 16; }
+#endif
+
+void list_taps(uint first) {
+    uvec4 tap = unravel(first_tap + first + thread, window.xyz);
+    taps[first % TABLE + thread] = patch_tap(tap);
+#if !WHOLE_CHUNKS
+    weight_offsets[first % TABLE + thread] = weight_offset(tap);
+#endif
+}
+
+void fetch(uint first) {
+    [[unroll]] for (uint i = 0; i < PATCH_LOADS; i++) {
+        uint slot = first % TABLE + patch_chunk(i) * CHUNK;
+        [[unroll]] for (uint j = 0; j < CHUNK; j++) {
+            patch_chunks[i].bits[j] = gather(my_patch, IMAGE_TYPE, taps[slot + j]);
+        }
+    }
+    if (!loads_weights) return;
+    [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
+        weight_chunks[i] = fetch_weights(i, first + weight_chunk(i) * CHUNK);
+    }
+}
+
+uvec4 narrowed(Chunk chunk, uint type, inout Range range) {
+    uvec4 pairs;
+    [[unroll]] for (uint i = 0; i < CHUNK / 2; i++) {
+        vec2 pair = vec2(value_of(type, chunk.bits[2 * i]), value_of(type, chunk.bits[2 * i + 1]));
+        range.peak = max(range.peak, max(abs(pair.x), abs(pair.y)));
+        pairs[i] = packFloat2x16(f16vec2(pair * range.scale));
+    }
+    return pairs;
+}
+
+uint tile_of(uint first) { return first / STEP % 2 * LINES * PITCH; }
+
+void stash(uint first) {
+    uint tile = tile_of(first);
+    [[unroll]] for (uint i = 0; i < PATCH_LOADS; i++) {
+        uvec4 pairs = narrowed(patch_chunks[i], IMAGE_TYPE, patch_range);
+        tiles[tile + (TILE_ROWS + my_pixel) * PITCH + patch_chunk(i)] = pairs;
+    }
+    if (!loads_weights) return;
+    [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
+        uvec4 pairs;
+        if (WEIGHTS_FIT) {
+            [[unroll]] for (uint j = 0; j < CHUNK / 2; j++) pairs[j] = weight_pair(weight_chunks[i], j);
+        } else {
+            pairs = narrowed(weight_chunks[i], WEIGHT_TYPE, weight_ranges[i]);
+        }
+        tiles[tile + weight_row(i) * PITCH + weight_chunk(i)] = pairs;
+    }
+}
+
+void multiply(uint first) {
+    [[unroll]] for (uint chunk = 0; chunk < CHUNKS; chunk += SIDE / CHUNK) {
+        uint corner = tile_of(first) + chunk;
+        Matrix(float16_t, gl_MatrixUseB) b[ACROSS];
+        [[unroll]] for (uint x = 0; x < ACROSS; x++) {
+            uint line = TILE_ROWS + part_pixel + x * SIDE;
+            coopMatLoad(b[x], tiles, corner + line * PITCH, PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+        }
+        [[unroll]] for (uint y = 0; y < DOWN; y++) {
+            Matrix(float16_t, gl_MatrixUseA) a;
+            coopMatLoad(a, tiles, corner + (part_row + y * SIDE) * PITCH, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+            [[unroll]] for (uint x = 0; x < ACROSS; x++) sums[y][x] = coopMatMulAdd(a, b[x], sums[y][x]);
+        }
+    }
+}
+
+void sum_taps() {
+    [[unroll]] for (uint y = 0; y < DOWN; y++) {
+        [[unroll]] for (uint x = 0; x < ACROSS; x++) sums[y][x] = Matrix(float, gl_MatrixUseAccumulator)(0.0);
+    }
+    list_taps(0);
+    barrier();
+    fetch(0);
+    stash(0);
+    barrier();
+    [[dont_unroll]] for (uint first = 0; first < tap_count; first += STEP) {
+        bool more = first + STEP < tap_count;
+        if (more) fetch(first + STEP);
+        if (first % WORKGROUP == 0 && first + WORKGROUP < tap_count) list_taps(first + WORKGROUP);
+        multiply(first);
+        if (more) stash(first + STEP);
+        barrier();
+    }
+}
+
+// The power of two that brings a line into f16's range: zero for most, and for one that is zero or not finite.
+int shift_of(uint line) {
+    const int BIAS = 127, LOWEST = -10, HIGHEST = 14;
+    int exponent = int(peaks[line] >> 23) - BIAS;
+    bool fine = peaks[line] == 0 || exponent > BIAS || (exponent >= LOWEST && exponent <= HIGHEST);
+    return fine ? 0 : min(HIGHEST - exponent, BIAS - 1);
+}
+
+float two_to(int power) { return intBitsToFloat((power + 127) << 23); }
+
+// Whether the tile must be done again, with the scales that this sets.
+bool rescale() {
+    atomicMax(peaks[TILE_ROWS + my_pixel], floatBitsToUint(patch_range.peak));
+    if (!WEIGHTS_FIT && loads_weights) {
+        [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
+            atomicMax(peaks[weight_row(i)], floatBitsToUint(weight_ranges[i].peak));
+        }
+    }
+    barrier();
+    for (uint line = thread; line < LINES; line += WORKGROUP) {
+        if (shift_of(line) != 0) out_of_range = true;
+    }
+    barrier();
+    if (!out_of_range) return false;
+    patch_range.scale = two_to(shift_of(TILE_ROWS + my_pixel));
+    if (loads_weights) {
+        [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) weight_ranges[i].scale = two_to(shift_of(weight_row(i)));
+    }
+    return true;
+}
+
+// The sums pass through shared memory, so that each thread gets one pixel and neighbours store side by side.
+void store_sums(bool scaled) {
+    const uint STAGE_PITCH = SUBGROUP / 4 + 1;
+    uint stage = gl_SubgroupID * SIDE * STAGE_PITCH;
+    uint lane = gl_SubgroupInvocationID;
+    Place place = place_of(first_pixel + part_pixel + lane);
+    uvec3 row = row_at(first_row + part_row);
+    [[unroll]] for (uint y = 0; y < DOWN; y++) {
+        [[unroll]] for (uint x = 0; x < ACROSS; x++) {
+            coopMatStore(sums[y][x], tiles, stage + x * SIDE / 4, STAGE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+        }
+        subgroupBarrier();
+        float values[SIDE];
+        [[unroll]] for (uint i = 0; i < SIDE; i++) {
+            values[i] = uintBitsToFloat(tiles[stage + i * STAGE_PITCH + lane / 4][lane % 4]);
+        }
+        subgroupBarrier();
+        if (scaled) {
+            [[unroll]] for (uint i = 0; i < SIDE; i++) {
+                // In two halves, since the whole power may be past f32's range where the value is not.
+                int power = -shift_of(TILE_ROWS + part_pixel + lane) - shift_of(part_row + y * SIDE + i);
+                precise float value = values[i] * two_to(power / 2) * two_to(power - power / 2);
+                values[i] = value;
+            }
+        }
+        [[unroll]] for (uint i = 0; i < SIDE; i++) {
+            put(place, row, values[i]);
+            row = row_after(row);
+        }
+    }
+}
+
+void main() {
+    for (uint line = thread; line < LINES; line += WORKGROUP) peaks[line] = 0;
+    if (thread == 0) out_of_range = false;
+    [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) weight_ranges[i] = Range(1, 0);
+
+    bool scaled = false;
+    [[dont_unroll]] while (true) {
+        sum_taps();
+        if (scaled || !rescale()) break;
+        scaled = true;
+    }
+    store_sums(scaled);
+}
