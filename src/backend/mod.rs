@@ -1,1 +1,15 @@
-//! The safe facade.
+//! The safe facade that both C interfaces use: devices, buffers and streams of graphs.
+
+mod buffer;
+mod device;
+pub mod fallback;
+mod profile;
+mod program;
+mod selection;
+mod stream;
+
+pub use buffer::{Buffer, Memory};
+pub use device::{Device, devices};
+pub use stream::{Options, Stream};
+
+pub use crate::gpu::{Adapter, Survey, Ticket, survey};

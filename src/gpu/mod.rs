@@ -1,1 +1,24 @@
-//! The only user of Vulkan.
+//! The only user of Vulkan. What it exports is safe to call from any thread.
+//!
+//! The instance and opened devices are never destroyed: drivers fault when that happens during exit or unload.
+
+mod adapter;
+mod compile;
+mod context;
+mod disk_cache;
+mod extensions;
+mod instance;
+mod memory;
+mod pipelines;
+mod queue;
+mod recording;
+mod transfer;
+
+pub use adapter::Adapter;
+pub use compile::compile;
+pub use context::Context;
+pub use instance::{Survey, survey};
+pub use memory::{Allocation, Placement};
+pub use pipelines::{Pipeline, Pipelines};
+pub use queue::{Queue, Ticket};
+pub use recording::{Recorder, Recording};

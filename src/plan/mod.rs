@@ -1,1 +1,56 @@
-//! Fusion, ordering and barriers.
+//! Compiles a graph to phases of dispatches, with one barrier between phases. Needs no GPU.
+
+mod placement;
+mod rename;
+mod schedule;
+
+use rustc_hash::FxHashMap;
+
+use crate::caps::Caps;
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::graph::Node;
+use crate::kernel::Dispatch;
+use crate::ops::{self, Lowering};
+use crate::tensor::Region;
+
+pub struct Plan {
+    /// The dispatches of a phase do not depend on each other.
+    pub phases: Vec<Vec<Dispatch>>,
+    pub scratch_bytes: u64,
+    pub counter_bytes: u64,
+    offsets: FxHashMap<Region, u64>,
+}
+
+impl Plan {
+    pub fn new(nodes: &[Node], caps: &Caps) -> Result<Self> {
+        for node in nodes {
+            ops::admit(node).map_err(|error| error.within(node))?;
+        }
+        let mut nodes = nodes.to_vec();
+        if caps.has(Feature::Fusion) {
+            rename::free_reused_memory(&mut nodes);
+        }
+        let mut out = Lowering::new(caps);
+        nodes.iter().try_for_each(|node| ops::lower(node, &mut out))?;
+
+        let phases = schedule::phases(out.dispatches);
+        let mut offsets = FxHashMap::default();
+        let scratch_bytes = placement::place(
+            &phases,
+            |region| matches!(region, Region::Temporary(_) | Region::Scratch(_)),
+            &mut offsets,
+        );
+        let counter_bytes = placement::place(&phases, |region| matches!(region, Region::Counters(_)), &mut offsets);
+        Ok(Self { phases, scratch_bytes, counter_bytes, offsets })
+    }
+
+    pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
+        self.phases.iter().flatten()
+    }
+
+    /// Where a temporary, scratch or counter region lies in the working memory of its kind.
+    pub fn offset_of(&self, region: Region) -> Option<u64> {
+        self.offsets.get(&region).copied()
+    }
+}

@@ -1,0 +1,144 @@
+//! Buffers, and transfers to and from them.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::Device;
+use super::fallback::{self, Site};
+use crate::config;
+use crate::error::{Error, Result};
+use crate::gpu::{Allocation, Placement, Queue};
+use crate::tensor::BufferId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Device,
+    /// Host memory that the device reads and writes directly.
+    Pinned,
+}
+
+/// Takes the buffer off its device's list. A field of its own, so that it runs after the allocation is let go.
+struct Listing {
+    device: Arc<Device>,
+    id: BufferId,
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.device.buffers.write().remove(&self.id);
+        self.device.collect();
+    }
+}
+
+pub(super) struct Shared {
+    pub allocation: Arc<Allocation>,
+    listing: Listing,
+    memory: Memory,
+}
+
+/// A shared handle. Queued work keeps the memory alive after the last handle is gone.
+#[derive(Clone)]
+pub struct Buffer(Arc<Shared>);
+
+impl Device {
+    /// A buffer of junk. A refusal leaves the device usable.
+    pub fn allocate(self: &Arc<Self>, size: u64, memory: Memory, strict: bool) -> Result<Buffer> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let allocation = match memory {
+            Memory::Pinned => self.reserve(size, Placement::Host)?,
+            Memory::Device => self.reserve_for_kernels(size, strict)?,
+        };
+        let id = BufferId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        let shared = Arc::new(Shared { allocation, listing: Listing { device: Arc::clone(self), id }, memory });
+        self.buffers.write().insert(id, Arc::downgrade(&shared));
+        Ok(Buffer(shared))
+    }
+
+    /// Video memory, or system memory where the user prefers or allows that.
+    pub(super) fn reserve_for_kernels(&self, size: u64, strict: bool) -> Result<Arc<Allocation>> {
+        let config = config::get();
+        if config.prefer_host_memory {
+            return self.reserve(size, Placement::Host).or_else(|_| self.reserve(size, Placement::Device));
+        }
+        match self.reserve(size, Placement::Device) {
+            Err(Error::OutOfMemory(_)) if config.allow_system_memory => {
+                let spilled = self.reserve(size, Placement::Host)?;
+                fallback::note(Site::SystemMemory, "video memory is full", size, strict)?;
+                Ok(spilled)
+            }
+            other => other,
+        }
+    }
+
+    fn reserve(&self, size: u64, placement: Placement) -> Result<Arc<Allocation>> {
+        let open = self.opened()?;
+        let allocation = match open.context.allocate(size, placement) {
+            // Queued work may hold buffers that their owners have freed.
+            Err(Error::OutOfMemory(_)) if size <= self.max_buffer_size() => {
+                open.queue.drain()?;
+                open.context.allocate(size, placement)
+            }
+            other => other,
+        };
+        allocation.map(Arc::new)
+    }
+
+    pub(super) fn find(&self, id: BufferId) -> Option<Arc<Allocation>> {
+        // Cloned first: dropping the last handle takes the lock.
+        let listed = self.buffers.read().get(&id)?.clone();
+        Some(Arc::clone(&listed.upgrade()?.allocation))
+    }
+
+    /// The pinned buffer that holds `len` host bytes from `address`, and their offset in it.
+    pub fn find_pinned(&self, address: usize, len: u64) -> Option<(Buffer, u64)> {
+        let listed: Vec<_> = self.buffers.read().values().cloned().collect();
+        listed.iter().filter_map(|shared| shared.upgrade().map(Buffer)).find_map(|buffer| {
+            let offset = address.checked_sub(buffer.host_pointer()?.addr().get())? as u64;
+            (offset.checked_add(len)? <= buffer.size()).then_some((buffer, offset))
+        })
+    }
+}
+
+impl Buffer {
+    pub fn id(&self) -> BufferId {
+        self.0.listing.id
+    }
+
+    pub fn size(&self) -> u64 {
+        self.0.allocation.size()
+    }
+
+    pub fn device(&self) -> &Arc<Device> {
+        &self.0.listing.device
+    }
+
+    /// A pinned buffer's memory. It shows the results of the work that has been waited for.
+    pub fn host_pointer(&self) -> Option<NonNull<u8>> {
+        self.0.allocation.mapped().filter(|_| self.0.memory == Memory::Pinned)
+    }
+
+    fn queue(&self) -> Result<&Queue> {
+        Ok(&self.device().opened()?.queue)
+    }
+
+    /// Takes the bytes at once. They arrive after all earlier work of the device, and before all later work.
+    pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        self.queue()?.upload(&self.0.allocation, offset, data)
+    }
+
+    /// Waits for all earlier work of the device.
+    pub fn read(&self, offset: u64, data: &mut [u8]) -> Result<()> {
+        self.queue()?.download(&self.0.allocation, offset, data)
+    }
+
+    pub fn fill(&self, offset: u64, len: u64, byte: u8) -> Result<()> {
+        self.queue()?.fill(&self.0.allocation, offset, len, byte)
+    }
+
+    /// Queues a copy, in order with the device's other work. The ranges may overlap.
+    pub fn copy_from(&self, offset: u64, source: &Self, source_offset: u64, len: u64) -> Result<()> {
+        ensure!(Arc::ptr_eq(self.device(), source.device()), "the two buffers belong to different devices");
+        self.queue()?.copy(&self.0.allocation, offset, &source.0.allocation, source_offset, len)
+    }
+}

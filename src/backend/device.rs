@@ -1,0 +1,142 @@
+//! A device: listed cheaply, opened at first use, and kept for the life of the process.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+
+use super::{Ticket, selection};
+use crate::caps::{Caps, Identity};
+use crate::error::{Error, Latch, Result};
+use crate::feature::{Feature, Features};
+use crate::gpu::{self, Adapter, Context, Pipelines, Queue};
+use crate::graph::Node;
+use crate::tensor::{BufferId, Region};
+use crate::{config, logging, ops};
+
+/// Past this many remembered answers about support, all are forgotten.
+const MAX_ANSWERS: usize = 4096;
+
+pub(super) struct Open {
+    pub context: &'static Context,
+    pub queue: Queue,
+    pub pipelines: Pipelines,
+}
+
+pub struct Device {
+    index: usize,
+    adapter: Adapter,
+    latch: &'static Latch,
+    open: OnceLock<Result<Open>>,
+    /// Kernel families that failed here.
+    broken: Mutex<Features>,
+    answers: Mutex<FxHashMap<Node, Result<()>>>,
+    pub(super) buffers: RwLock<FxHashMap<BufferId, Weak<super::buffer::Shared>>>,
+}
+
+/// The devices on offer. The error is one line, with the cause and the cure.
+pub fn devices() -> Result<&'static [Arc<Device>]> {
+    static DEVICES: OnceLock<Result<Vec<Arc<Device>>>> = OnceLock::new();
+    DEVICES.get_or_init(list).as_deref().map_err(Error::clone)
+}
+
+fn list() -> Result<Vec<Arc<Device>>> {
+    logging::init();
+    let wanted = config::get().visible_devices.clone().transpose().map_err(|text| {
+        Error::NoDevice(format!("GGML_VK_VISIBLE_DEVICES={text} is not a list of device numbers, such as 0,1"))
+    })?;
+    let adapters = gpu::survey()?.adapters;
+    let found: Vec<_> = adapters.iter().map(|adapter| (&adapter.identity, adapter.rejected.as_deref())).collect();
+    let chosen = selection::choose(&found, wanted.as_deref())?;
+    Ok(chosen.into_iter().enumerate().map(|(index, raw)| Arc::new(Device::new(index, adapters[raw].clone()))).collect())
+}
+
+impl Device {
+    fn new(index: usize, adapter: Adapter) -> Self {
+        let (open, broken, answers, buffers) = Default::default();
+        Self { index, adapter, latch: Box::leak(Box::default()), open, broken, answers, buffers }
+    }
+
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.adapter.identity
+    }
+
+    pub fn caps(&self) -> Caps {
+        self.adapter.caps.without(*self.broken.lock())
+    }
+
+    /// Free and total bytes.
+    pub fn memory(&self) -> (u64, u64) {
+        self.collect();
+        self.adapter.memory()
+    }
+
+    pub fn max_buffer_size(&self) -> u64 {
+        Context::max_buffer_size(&self.adapter)
+    }
+
+    /// Whether the node can be computed, and if not, why. Its tensors need no memory.
+    pub fn supports(&self, node: &Node) -> Result<()> {
+        // Hosts ask about every node of every graph, and layers repeat: the answer does not depend on the place.
+        let mut shape = Node { temporary: false, ..node.clone() };
+        shape.sources.iter_mut().flatten().for_each(|source| source.producer = None);
+        for tensor in shape.sources.iter_mut().flatten().map(|source| &mut source.tensor).chain([&mut shape.dst]) {
+            tensor.validate().map_err(|error| error.within(node))?;
+            (tensor.region, tensor.offset) = (Region::Nowhere, 0);
+        }
+        if let Some(answer) = self.answers.lock().get(&shape) {
+            return answer.clone();
+        }
+        let answer = ops::lower(&shape, &mut ops::Lowering::new(&self.adapter.caps));
+        let mut answers = self.answers.lock();
+        if answers.len() >= MAX_ANSWERS {
+            answers.clear();
+        }
+        answers.insert(shape, answer.clone());
+        answer
+    }
+
+    /// The sticky failure flag.
+    pub fn check(&self) -> Result<()> {
+        self.latch.check()
+    }
+
+    /// Sets the sticky failure flag, and returns the error that it holds.
+    pub fn fail(&self, cause: impl std::fmt::Display) -> Error {
+        self.latch.trip(cause)
+    }
+
+    pub fn wait(&self, ticket: Ticket) -> Result<()> {
+        self.opened()?.queue.wait(ticket)
+    }
+
+    /// Waits for everything queued so far. Pinned buffers then show its results.
+    pub fn wait_idle(&self) -> Result<()> {
+        self.opened()?.queue.drain()
+    }
+
+    pub(super) fn opened(&self) -> Result<&Open> {
+        self.check()?;
+        let open = || {
+            let context = Context::open(&self.adapter, self.latch)?;
+            Ok(Open { context, queue: Queue::new(context)?, pipelines: Pipelines::new(context) })
+        };
+        self.open.get_or_init(open).as_ref().map_err(Error::clone)
+    }
+
+    /// Frees memory that only finished work still holds.
+    pub(super) fn collect(&self) {
+        if let Some(Ok(open)) = self.open.get() {
+            open.queue.collect();
+        }
+    }
+
+    pub(super) fn give_up_on(&self, family: Feature) {
+        let mut broken = self.broken.lock();
+        *broken = broken.with(family);
+    }
+}

@@ -1,0 +1,212 @@
+//! A plan placed in memory and recorded, ready to run any number of times.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::profile::Phase;
+use super::{Device, Ticket};
+use crate::caps::DeviceKind;
+use crate::error::{Error, Result};
+use crate::gpu::{Allocation, Pipeline, Recorder, Recording};
+use crate::kernel::Dispatch;
+use crate::narrow;
+use crate::plan::Plan;
+use crate::tensor::{BufferId, Region};
+
+/// Small graphs never make the workspace grow.
+const MIN_SCRATCH_BYTES: u64 = 1 << 20;
+const MIN_COUNTER_BYTES: u64 = 64 << 10;
+/// Spilled arguments start at multiples of this many words.
+const SPILL_ALIGNMENT_WORDS: usize = 4;
+
+/// A submission ends once its estimated time passes this.
+const SUBMISSION_SECONDS: f64 = 0.25;
+
+/// Bytes and operations a second on a slow device of the kind.
+fn slow_rates(kind: DeviceKind) -> (f64, f64) {
+    if kind == DeviceKind::Discrete { (100e9, 2e12) } else { (20e9, 0.2e12) }
+}
+
+/// A stream's working memory, which all its plans share.
+#[derive(Clone, Default)]
+pub struct Workspace {
+    scratch: Option<Arc<Allocation>>,
+    counters: Option<Arc<Allocation>>,
+}
+
+impl Workspace {
+    /// Grows to hold the plan. Programs recorded before keep the memory that they had.
+    pub fn fit(&mut self, device: &Device, plan: &Plan, strict: bool) -> Result<()> {
+        let size = |memory: &Option<Arc<Allocation>>| memory.as_ref().map_or(0, |memory| memory.size());
+        if size(&self.scratch) < plan.scratch_bytes {
+            // Some room to spare, as attention's needs rise with every few hundred tokens.
+            let roomy = (plan.scratch_bytes + plan.scratch_bytes / 8).min(device.max_buffer_size());
+            self.scratch =
+                Some(device.reserve_for_kernels(roomy.max(plan.scratch_bytes).max(MIN_SCRATCH_BYTES), strict)?);
+        }
+        if size(&self.counters) < plan.counter_bytes {
+            let counters = device.reserve_for_kernels(plan.counter_bytes.max(MIN_COUNTER_BYTES), strict)?;
+            device.opened()?.queue.fill(&counters, 0, counters.size(), 0)?;
+            self.counters = Some(counters);
+        }
+        Ok(())
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.scratch.iter().chain(&self.counters)
+    }
+}
+
+/// The address of every region that a plan uses.
+struct Addresses<'a> {
+    plan: &'a Plan,
+    workspace: &'a Workspace,
+    buffers: FxHashMap<BufferId, Arc<Allocation>>,
+}
+
+fn find(device: &Device, id: BufferId) -> Result<Arc<Allocation>> {
+    device.find(id).ok_or_else(|| Error::Invalid("a tensor's buffer was freed, or belongs to another device".into()))
+}
+
+impl<'a> Addresses<'a> {
+    /// Checks every range against its buffer: nothing does on the GPU.
+    fn new(device: &Device, plan: &'a Plan, workspace: &'a Workspace) -> Result<Self> {
+        let mut buffers = FxHashMap::default();
+        for span in plan.dispatches().flat_map(|dispatch| dispatch.reads.iter().chain(&dispatch.writes)) {
+            ensure!(span.region != Region::Nowhere || span.bytes.is_empty(), "a tensor has no buffer");
+            if let (Region::Buffer(id), false) = (span.region, span.bytes.is_empty()) {
+                let buffer = match buffers.entry(id) {
+                    std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+                    std::collections::hash_map::Entry::Vacant(new) => new.insert(find(device, id)?),
+                };
+                narrow::range_within(span.bytes.start, span.bytes.end - span.bytes.start, buffer.size())?;
+            }
+        }
+        Ok(Self { plan, workspace, buffers })
+    }
+
+    /// Zero for the region of an empty tensor, which no kernel looks into.
+    fn of(&self, region: Region) -> u64 {
+        let within = |memory: &Option<Arc<Allocation>>| Some(memory.as_ref()?.address() + self.plan.offset_of(region)?);
+        match region {
+            Region::Buffer(id) => self.buffers.get(&id).map(|buffer| buffer.address()),
+            Region::Temporary(_) | Region::Scratch(_) => within(&self.workspace.scratch),
+            Region::Counters(_) => within(&self.workspace.counters),
+            Region::Nowhere => None,
+        }
+        .unwrap_or(0)
+    }
+
+    fn arguments(&self, dispatch: &Dispatch) -> Vec<u32> {
+        let mut words = dispatch.words.clone();
+        for pointer in &dispatch.pointers {
+            words[pointer.word..][..2].copy_from_slice(&halves(self.of(pointer.region) + pointer.offset));
+        }
+        words
+    }
+}
+
+fn halves(address: u64) -> [u32; 2] {
+    let [a, b, c, d, e, f, g, h] = address.to_le_bytes();
+    [u32::from_le_bytes([a, b, c, d]), u32::from_le_bytes([e, f, g, h])]
+}
+
+/// Moves the arguments that do not fit in push constants to a buffer, and leaves their address in their place.
+fn spill(device: &Device, plan: &Plan, arguments: &mut [Vec<u32>]) -> Result<Option<Arc<Allocation>>> {
+    let mut spilled: Vec<_> =
+        plan.dispatches().zip(arguments).filter(|pair| pair.0.kernel.spills).map(|pair| pair.1).collect();
+    if spilled.is_empty() {
+        return Ok(None);
+    }
+    spilled.iter_mut().for_each(|words| words.resize(words.len().next_multiple_of(SPILL_ALIGNMENT_WORDS), 0));
+    let bytes: Vec<u8> = spilled.iter().flat_map(|words| words.iter()).flat_map(|word| word.to_le_bytes()).collect();
+    let buffer = device.reserve_for_kernels(bytes.len() as u64, false)?;
+    device.opened()?.queue.upload(&buffer, 0, &bytes)?;
+    let mut address = buffer.address();
+    for words in spilled {
+        let own = std::mem::replace(words, halves(address).to_vec());
+        address += size_of_val(own.as_slice()) as u64;
+    }
+    Ok(Some(buffer))
+}
+
+pub struct Program {
+    recording: Arc<Recording>,
+    /// Held by name only, so that a kept plan keeps nobody's memory.
+    buffers: Vec<BufferId>,
+    workspace: Workspace,
+    spilled: Option<Arc<Allocation>>,
+    /// Empty unless profiled.
+    phases: Vec<Phase>,
+}
+
+impl Program {
+    /// `pipelines` are those of the plan's dispatches, in order.
+    pub fn record(
+        device: &Device,
+        plan: &Plan,
+        pipelines: &[Pipeline],
+        workspace: &Workspace,
+        profiled: bool,
+    ) -> Result<Self> {
+        let addresses = Addresses::new(device, plan, workspace)?;
+        let mut arguments: Vec<_> = plan.dispatches().map(|dispatch| addresses.arguments(dispatch)).collect();
+        let spilled = spill(device, plan, &mut arguments)?;
+
+        let max_groups = narrow::to_u32("the grid limit", device.caps().max_groups)?;
+        let (bandwidth, speed) = slow_rates(device.identity().kind);
+        let stamps = if profiled { plan.phases.len() as u64 + 1 } else { 0 };
+        let mut recorder = Recorder::new(device.opened()?.context, stamps)?;
+        let mut launches = pipelines.iter().zip(&arguments);
+        let mut seconds = 0.0;
+        recorder.stamp();
+        for (index, phase) in plan.phases.iter().enumerate() {
+            if seconds > SUBMISSION_SECONDS {
+                recorder.cut()?;
+                seconds = 0.0;
+            } else if index > 0 {
+                recorder.barrier();
+            }
+            for (dispatch, (&pipeline, arguments)) in phase.iter().zip(&mut launches) {
+                for first in (0..dispatch.groups).step_by(max_groups as usize) {
+                    recorder.dispatch(
+                        pipeline,
+                        &[&[first], arguments.as_slice()].concat(),
+                        max_groups.min(dispatch.groups - first),
+                    );
+                }
+                seconds += dispatch.bytes as f64 / bandwidth + dispatch.flops as f64 / speed;
+            }
+            recorder.stamp();
+        }
+        Ok(Self {
+            recording: Arc::new(recorder.finish()?),
+            buffers: addresses.buffers.into_keys().collect(),
+            workspace: workspace.clone(),
+            spilled,
+            phases: plan.phases.iter().filter(|_| profiled).map(|phase| Phase::of(phase)).collect(),
+        })
+    }
+
+    pub fn run(&self, device: &Device) -> Result<Ticket> {
+        let own = self.workspace.parts().chain(&self.spilled).cloned().map(Ok);
+        let held = self.buffers.iter().map(|&id| find(device, id)).chain(own).collect::<Result<_>>()?;
+        device.opened()?.queue.run(&self.recording, held)
+    }
+
+    /// Whether its buffers still exist, and it keeps no outgrown workspace alive.
+    pub fn is_current(&self, device: &Device, workspace: &Workspace) -> bool {
+        self.workspace.parts().all(|mine| workspace.parts().any(|current| Arc::ptr_eq(mine, current)))
+            && self.buffers.iter().all(|id| device.buffers.read().contains_key(id))
+    }
+
+    pub fn phases(&self) -> &[Phase] {
+        &self.phases
+    }
+
+    /// When the last run started and each of its phases ended, in nanoseconds.
+    pub fn timestamps(&self) -> Result<Vec<f64>> {
+        self.recording.timestamps()
+    }
+}

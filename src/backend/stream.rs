@@ -1,0 +1,166 @@
+//! A sequence of graphs on one device, with the plans that it has made.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use super::fallback::{self, Site};
+use super::profile::Profile;
+use super::program::{Program, Workspace};
+use super::{Buffer, Device, Ticket};
+use crate::config;
+use crate::error::{Error, Result};
+use crate::feature::{Feature, Features};
+use crate::gpu::Pipeline;
+use crate::graph::Node;
+use crate::plan::Plan;
+
+/// The cache's bounds. A model split between the CPU and the GPU has many small graphs for each token.
+const MAX_PLANS: usize = 256;
+const MAX_CACHED_NODES: usize = 1 << 15;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub strict: bool,
+    /// Turned off on top of what the environment turns off.
+    pub disabled: Features,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { strict: config::get().strict, disabled: Features::default() }
+    }
+}
+
+struct Cached {
+    nodes: Vec<Node>,
+    uid: Option<NonZeroU64>,
+    program: Program,
+}
+
+pub struct Stream {
+    device: Arc<Device>,
+    options: Options,
+    workspace: Workspace,
+    /// The least recently used comes first.
+    cache: Vec<Cached>,
+    last: Ticket,
+    profile: Option<Profile>,
+}
+
+impl Device {
+    pub fn stream(self: &Arc<Self>, options: Options) -> Result<Stream> {
+        self.opened()?;
+        let (workspace, cache, last) = Default::default();
+        Ok(Stream { device: Arc::clone(self), options, workspace, cache, last, profile: Profile::if_wanted() })
+    }
+}
+
+impl Stream {
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    pub fn options(&self) -> Options {
+        self.options
+    }
+
+    /// How many plans are kept for replay.
+    pub fn cached_plans(&self) -> usize {
+        self.cache.len()
+    }
+
+    /// Queues a graph. An error other than a failed device means that none of it runs.
+    /// A `uid` promises that [`Self::replay`] with it means the same nodes.
+    pub fn compute(&mut self, nodes: Vec<Node>, uid: Option<NonZeroU64>) -> Result<()> {
+        self.device.check()?;
+        self.cache.iter_mut().filter(|cached| cached.uid == uid).for_each(|cached| cached.uid = None);
+        if let Some(index) = self.cache.iter().rposition(|cached| cached.nodes == nodes) {
+            self.cache[index].uid = uid;
+            return self.run(index);
+        }
+        let program = self.prepare(&nodes)?;
+        self.cache.push(Cached { nodes, uid, program });
+        let outcome = self.run(self.cache.len() - 1);
+        self.trim();
+        outcome
+    }
+
+    /// Queues the graph that last had this `uid` again. None if it is not kept.
+    pub fn replay(&mut self, uid: NonZeroU64) -> Option<Result<()>> {
+        let index = self.cache.iter().rposition(|cached| cached.uid == Some(uid))?;
+        Some(self.run(index))
+    }
+
+    /// Starts a copy at once: for transfers to and from pinned memory.
+    pub fn copy(&mut self, to: &Buffer, offset: u64, from: &Buffer, from_offset: u64, len: u64) -> Result<()> {
+        ensure!(Arc::ptr_eq(to.device(), &self.device), "the buffer belongs to another device");
+        to.copy_from(offset, from, from_offset, len)?;
+        self.last = self.device.opened()?.queue.flush()?;
+        Ok(())
+    }
+
+    /// Done when this stream's work so far is.
+    pub fn ticket(&self) -> Ticket {
+        self.last
+    }
+
+    pub fn synchronize(&mut self) -> Result<()> {
+        self.device.wait(self.last)
+    }
+
+    fn run(&mut self, index: usize) -> Result<()> {
+        self.cache[index..].rotate_left(1);
+        let program = &self.cache[self.cache.len() - 1].program;
+        self.last = program.run(&self.device)?;
+        if let Some(profile) = &mut self.profile {
+            self.device.wait(self.last)?;
+            profile.add(program.phases(), &program.timestamps()?);
+        }
+        Ok(())
+    }
+
+    fn trim(&mut self) {
+        let replays = self.device.caps().without(self.options.disabled).has(Feature::Replay);
+        self.cache.retain(|cached| replays && cached.program.is_current(&self.device, &self.workspace));
+        let mut nodes: usize = self.cache.iter().map(|cached| cached.nodes.len()).sum();
+        while self.cache.len() > MAX_PLANS || self.cache.len() > 1 && nodes > MAX_CACHED_NODES {
+            nodes -= self.cache.remove(0).nodes.len();
+        }
+    }
+
+    fn prepare(&mut self, nodes: &[Node]) -> Result<Program> {
+        let (plan, pipelines) = self.plan(nodes)?;
+        self.workspace.fit(&self.device, &plan, self.options.strict)?;
+        Program::record(&self.device, &plan, &pipelines, &self.workspace, self.profile.is_some())
+    }
+
+    /// Plans with the best kernels that build. Each round that fails gives up a family, so it ends.
+    fn plan(&self, nodes: &[Node]) -> Result<(Plan, Vec<Pipeline>)> {
+        loop {
+            let caps = self.device.caps().without(self.options.disabled);
+            let plan = Plan::new(nodes, &caps)?;
+            let kernels: Vec<_> = plan.dispatches().map(|dispatch| &dispatch.kernel).collect();
+            let built = self.device.opened()?.pipelines.get(&kernels);
+            let failure =
+                kernels.iter().zip(&built).find_map(|(kernel, built)| Some((kernel.family, built.as_ref().err()?)));
+            match failure {
+                Some((Some(family), Error::Kernel(cause))) if caps.has(family) => {
+                    fallback::note(Site::PlainKernel, cause, 0, self.options.strict)?;
+                    self.device.give_up_on(family);
+                }
+                _ => return Ok((plan, built.into_iter().collect::<Result<_>>()?)),
+            }
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if let Some(profile) = &self.profile {
+            profile.report();
+        }
+        // So that the workspace is freed now. A failure is in the device's flag, where the next use finds it.
+        let _ = self.synchronize();
+        self.device.collect();
+    }
+}

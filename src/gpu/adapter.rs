@@ -1,0 +1,260 @@
+//! Turns what a physical device reports into plain facts, or into the reason why it cannot be used.
+
+use std::ffi::{CStr, CString};
+
+use ash::vk;
+
+use super::extensions::{COOPMAT2_NAME, Coopmat2Features};
+use super::instance::Instance;
+use crate::caps::{Caps, DeviceKind, Identity};
+use crate::config;
+use crate::feature::{Feature, Features};
+
+/// More would not be used, and some drivers offer kilobytes.
+const MAX_PUSH_BYTES: u32 = 256;
+/// Kernels that use subgroups are tuned for this width, so it is taken where there is a choice.
+const PREFERRED_SUBGROUP: u32 = 32;
+/// Guesses for drivers that do not count their cores.
+const DISCRETE_CORES: u32 = 32;
+const OTHER_CORES: u32 = 4;
+
+#[derive(Clone)]
+pub struct Adapter {
+    pub identity: Identity,
+    /// Without what the environment turns off.
+    pub caps: Caps,
+    pub rejected: Option<String>,
+    pub max_allocation: u64,
+    pub(super) instance: &'static Instance,
+    pub(super) raw: vk::PhysicalDevice,
+    pub(super) version: u32,
+    pub(super) queue_family: u32,
+    /// Nanoseconds in a timestamp's tick, if the queue has timestamps.
+    pub(super) tick: Option<f32>,
+    /// Whether pipelines can and must ask for their subgroup width.
+    pub(super) pins_subgroup: bool,
+    extensions: Vec<CString>,
+}
+
+fn text(name: Result<&CStr, std::ffi::FromBytesUntilNulError>) -> String {
+    name.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl Adapter {
+    pub(super) fn inspect(instance: &'static Instance, raw: vk::PhysicalDevice, vulkan_index: usize) -> Self {
+        // SAFETY: `raw` came from this instance.
+        let (properties, extensions) = unsafe {
+            let extensions = instance.raw.enumerate_device_extension_properties(raw).unwrap_or_default();
+            (instance.raw.get_physical_device_properties(raw), extensions)
+        };
+        let kind = match properties.device_type {
+            vk::PhysicalDeviceType::DISCRETE_GPU => DeviceKind::Discrete,
+            vk::PhysicalDeviceType::INTEGRATED_GPU => DeviceKind::Integrated,
+            vk::PhysicalDeviceType::CPU => DeviceKind::Cpu,
+            _ => DeviceKind::Other,
+        };
+        let api_version =
+            (vk::api_version_major(properties.api_version), vk::api_version_minor(properties.api_version));
+        let mut adapter = Self {
+            identity: Identity {
+                vulkan_index,
+                name: text(properties.device_name_as_c_str()),
+                kind,
+                vendor_id: properties.vendor_id,
+                device_id: properties.device_id,
+                driver_id: 0,
+                driver: String::new(),
+                driver_version: properties.driver_version,
+                api_version,
+                uuid: [0; 16],
+                pci_address: None,
+            },
+            caps: Caps::floor(),
+            rejected: None,
+            max_allocation: 0,
+            instance,
+            raw,
+            version: properties.api_version.min(instance.version),
+            queue_family: 0,
+            tick: None,
+            pins_subgroup: false,
+            extensions: extensions
+                .iter()
+                .filter_map(|found| Some(found.extension_name_as_c_str().ok()?.into()))
+                .collect(),
+        };
+        adapter.rejected = adapter.examine(&properties.limits).err();
+        adapter
+    }
+
+    pub(super) fn offers(&self, extension: &CStr) -> bool {
+        self.extensions.iter().any(|name| name.as_c_str() == extension)
+    }
+
+    fn examine(&mut self, limits: &vk::PhysicalDeviceLimits) -> Result<(), String> {
+        if self.version < vk::API_VERSION_1_2 {
+            let (major, minor) = self.identity.api_version;
+            return Err(format!("its driver has Vulkan {major}.{minor}, and 1.2 is needed: update the driver"));
+        }
+        self.choose_queue(limits.timestamp_period)?;
+        self.caps.max_workgroup =
+            limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]).into();
+        self.caps.max_shared_bytes = limits.max_compute_shared_memory_size.into();
+        self.caps.max_push_bytes = limits.max_push_constants_size.min(MAX_PUSH_BYTES).into();
+        self.caps.max_groups = limits.max_compute_work_group_count[0].into();
+        let lacking = self.read_properties().union(self.read_features()?);
+        self.caps.features = Feature::all().collect::<Features>().without(lacking.union(config::get().disabled));
+        Ok(())
+    }
+
+    /// Prefers a queue without graphics, which a desktop does not compete for.
+    fn choose_queue(&mut self, tick: f32) -> Result<(), String> {
+        // SAFETY: `raw` came from this instance.
+        let families = unsafe { self.instance.raw.get_physical_device_queue_family_properties(self.raw) };
+        let graphics = config::get().allow_graphics_queue;
+        let (index, family) = (0u32..)
+            .zip(families)
+            .filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
+            .min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS) != graphics)
+            .ok_or("it has no compute queue")?;
+        self.queue_family = index;
+        self.tick = (family.timestamp_valid_bits > 0).then_some(tick);
+        Ok(())
+    }
+
+    /// Fills in identity and limits, and returns the features that the properties rule out.
+    fn read_properties(&mut self) -> Features {
+        let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
+        let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
+        let mut v13 = vk::PhysicalDeviceVulkan13Properties::default();
+        let mut pci = vk::PhysicalDevicePCIBusInfoPropertiesEXT::default();
+        let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
+        let mut amd = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
+        let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12);
+        if self.version >= vk::API_VERSION_1_3 {
+            all = all.push_next(&mut v13);
+        }
+        let has_pci = self.offers(ash::ext::pci_bus_info::NAME);
+        if has_pci {
+            all = all.push_next(&mut pci);
+        }
+        if self.offers(ash::nv::shader_sm_builtins::NAME) {
+            all = all.push_next(&mut nvidia);
+        }
+        if self.offers(ash::amd::shader_core_properties2::NAME) {
+            all = all.push_next(&mut amd);
+        }
+        // SAFETY: the chain holds only structures that this device knows.
+        unsafe { self.instance.raw.get_physical_device_properties2(self.raw, &mut all) };
+
+        self.identity.driver_id = v12.driver_id.as_raw();
+        self.identity.driver = format!("{} {}", text(v12.driver_name_as_c_str()), text(v12.driver_info_as_c_str()));
+        self.identity.uuid = v11.device_uuid;
+        self.identity.pci_address = has_pci.then(|| {
+            format!("{:04x}:{:02x}:{:02x}.{:x}", pci.pci_domain, pci.pci_bus, pci.pci_device, pci.pci_function)
+        });
+        self.max_allocation = v11.max_memory_allocation_size;
+        let guess = if self.identity.kind == DeviceKind::Discrete { DISCRETE_CORES } else { OTHER_CORES };
+        let counted = nvidia.shader_sm_count.max(amd.active_compute_unit_count);
+        self.caps.cores = if counted > 0 { counted } else { guess }.into();
+
+        // A width is trusted only where it is the only one, or a pipeline can ask for it.
+        self.pins_subgroup = v13.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE);
+        let fixed = v13.min_subgroup_size == v13.max_subgroup_size && v13.min_subgroup_size > 0;
+        let width = PREFERRED_SUBGROUP.max(v13.min_subgroup_size).min(v13.max_subgroup_size.max(1));
+        self.caps.subgroup = width.into();
+        if self.pins_subgroup {
+            let widest = u64::from(v13.max_compute_workgroup_subgroups) * self.caps.subgroup;
+            self.caps.max_workgroup = self.caps.max_workgroup.min(widest.max(Caps::floor().max_workgroup));
+        }
+        let needed = vk::SubgroupFeatureFlags::ARITHMETIC
+            | vk::SubgroupFeatureFlags::BALLOT
+            | vk::SubgroupFeatureFlags::SHUFFLE
+            | vk::SubgroupFeatureFlags::VOTE;
+        let subgroups = (fixed || self.pins_subgroup) && v11.subgroup_supported_operations.contains(needed);
+        // A software driver accelerates nothing, and is where these kernels are tested.
+        let dot = v13.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE
+            || self.identity.kind == DeviceKind::Cpu;
+        lacking([(Feature::Subgroups, subgroups), (Feature::IntDot, dot)])
+    }
+
+    /// Returns the features that the device lacks, or why it is of no use.
+    fn read_features(&mut self) -> Result<Features, String> {
+        let mut v11 = vk::PhysicalDeviceVulkan11Features::default();
+        let mut v12 = vk::PhysicalDeviceVulkan12Features::default();
+        let mut v13 = vk::PhysicalDeviceVulkan13Features::default();
+        let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
+        let mut coopmat2 = Coopmat2Features::new(vk::FALSE);
+        let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11).push_next(&mut v12);
+        if self.version >= vk::API_VERSION_1_3 {
+            all = all.push_next(&mut v13);
+        }
+        if self.offers(ash::khr::cooperative_matrix::NAME) {
+            all = all.push_next(&mut coopmat);
+        }
+        if self.offers(COOPMAT2_NAME) {
+            all = all.push_next(&mut coopmat2);
+        }
+        // SAFETY: the chain holds only structures that this device knows.
+        unsafe { self.instance.raw.get_physical_device_features2(self.raw, &mut all) };
+        let int64 = all.features.shader_int64;
+
+        let on = |flags: &[vk::Bool32]| flags.iter().all(|&flag| flag == vk::TRUE);
+        if !on(&[v12.buffer_device_address, v12.timeline_semaphore]) {
+            return Err("its driver lacks buffer device addresses or timeline semaphores: update the driver".into());
+        }
+        if on(&[coopmat.cooperative_matrix]) {
+            self.caps.matrix_side = self.matrix_side().into();
+        }
+        Ok(lacking([
+            (Feature::Int64, on(&[int64])),
+            (Feature::SmallStorage, on(&[v11.storage_buffer16_bit_access, v12.storage_buffer8_bit_access])),
+            (Feature::Subgroups, on(&[v13.subgroup_size_control, v13.compute_full_subgroups])),
+            (Feature::Tuned, on(&[v12.shader_float16, v12.vulkan_memory_model, v12.vulkan_memory_model_device_scope])),
+            (Feature::IntDot, on(&[v13.shader_integer_dot_product])),
+            (Feature::Coopmat, self.caps.matrix_side > 0),
+            (Feature::Coopmat2, on(&coopmat2.flags)),
+        ]))
+    }
+
+    /// The side of the square f16 matrices that sum in f32, or zero.
+    fn matrix_side(&self) -> u32 {
+        let functions = ash::khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
+        // SAFETY: the device offers the extension.
+        let shapes =
+            unsafe { functions.get_physical_device_cooperative_matrix_properties(self.raw) }.unwrap_or_default();
+        let (half, float) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
+        let offered = |side: &u32| {
+            shapes.iter().any(|shape| {
+                [shape.m_size, shape.n_size, shape.k_size] == [*side; 3]
+                    && [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [half, half, float, float]
+                    && shape.scope == vk::ScopeKHR::SUBGROUP
+            })
+        };
+        [16, 8].into_iter().find(offered).unwrap_or(0)
+    }
+
+    /// Free and total bytes of the memory that buffers go to.
+    pub fn memory(&self) -> (u64, u64) {
+        let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
+        let mut all = vk::PhysicalDeviceMemoryProperties2::default();
+        let has_budget = self.offers(ash::ext::memory_budget::NAME);
+        if has_budget {
+            all = all.push_next(&mut budget);
+        }
+        // SAFETY: the chain holds only structures that this device knows.
+        unsafe { self.instance.raw.get_physical_device_memory_properties2(self.raw, &mut all) };
+        let properties = all.memory_properties;
+        let heaps = properties.memory_heaps_as_slice();
+        super::memory::main_heaps(heaps, self.identity.kind).into_iter().fold((0, 0), |(free, total), heap| {
+            let size = heaps[heap].size;
+            // Some drivers report a budget above the heap's size.
+            let left = budget.heap_budget[heap].min(size).saturating_sub(budget.heap_usage[heap]);
+            (free + if has_budget { left } else { size }, total + size)
+        })
+    }
+}
+
+fn lacking<const N: usize>(features: [(Feature, bool); N]) -> Features {
+    features.into_iter().filter(|(_, present)| !present).map(|(feature, _)| feature).collect()
+}

@@ -1,0 +1,122 @@
+//! An opened device, and the one place where a failed Vulkan call becomes an error.
+
+use std::ffi::CStr;
+
+use ash::vk;
+use parking_lot::Mutex;
+
+use super::Adapter;
+use super::extensions::{COOPMAT2_NAME, Coopmat2Features};
+use crate::error::{Error, Latch, Result};
+use crate::feature::Feature;
+use crate::narrow;
+
+pub struct Context {
+    pub adapter: Adapter,
+    pub(super) latch: &'static Latch,
+    pub(super) device: ash::Device,
+    pub(super) allocator: vk_mem::Allocator,
+    pub(super) memory: vk::PhysicalDeviceMemoryProperties,
+    /// Every kernel's layout: push constants, and no descriptors.
+    pub(super) layout: vk::PipelineLayout,
+    /// Reads register counts and the like, where the log would show them.
+    pub(super) statistics: Option<ash::khr::pipeline_executable_properties::Device>,
+    /// Command pools that finished recordings gave back.
+    pub(super) spare_pools: Mutex<Vec<vk::CommandPool>>,
+}
+
+/// Turns on what the caps promise, and no more.
+fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<ash::Device> {
+    let has = |feature| adapter.caps.has(feature);
+    let features = vk::PhysicalDeviceFeatures::default().shader_int64(has(Feature::Int64));
+    let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(has(Feature::SmallStorage));
+    let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
+        .buffer_device_address(true)
+        .timeline_semaphore(true)
+        .storage_buffer8_bit_access(has(Feature::SmallStorage))
+        .shader_float16(has(Feature::Tuned))
+        .vulkan_memory_model(has(Feature::Tuned))
+        .vulkan_memory_model_device_scope(has(Feature::Tuned));
+    let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
+        .subgroup_size_control(has(Feature::Subgroups))
+        .compute_full_subgroups(has(Feature::Subgroups))
+        .shader_integer_dot_product(has(Feature::IntDot));
+    let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+    let mut coopmat2 = Coopmat2Features::new(vk::TRUE);
+    let mut executables =
+        vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default().pipeline_executable_info(true);
+
+    let mut extensions: Vec<&CStr> = vec![ash::ext::memory_budget::NAME, ash::khr::portability_subset::NAME];
+    extensions.retain(|name| adapter.offers(name));
+    let mut info = vk::DeviceCreateInfo::default().enabled_features(&features).push_next(&mut v11).push_next(&mut v12);
+    if adapter.version >= vk::API_VERSION_1_3 {
+        info = info.push_next(&mut v13);
+    }
+    if has(Feature::Coopmat) {
+        extensions.push(ash::khr::cooperative_matrix::NAME);
+        info = info.push_next(&mut coopmat);
+    }
+    if has(Feature::Coopmat2) {
+        extensions.push(COOPMAT2_NAME);
+        info = info.push_next(&mut coopmat2);
+    }
+    if statistics {
+        extensions.push(ash::khr::pipeline_executable_properties::NAME);
+        info = info.push_next(&mut executables);
+    }
+    let names: Vec<_> = extensions.iter().map(|name| name.as_ptr()).collect();
+    let queues =
+        [vk::DeviceQueueCreateInfo::default().queue_family_index(adapter.queue_family).queue_priorities(&[1.0])];
+    let info = info.enabled_extension_names(&names).queue_create_infos(&queues);
+    // SAFETY: the adapter offers everything that is asked for, and all that `info` points to outlives the call.
+    unsafe { adapter.instance.raw.create_device(adapter.raw, &info, None) }
+}
+
+impl Context {
+    /// Opens the device for the life of the process. Its failures trip `latch`.
+    pub fn open(adapter: &Adapter, latch: &'static Latch) -> Result<&'static Self> {
+        let refused = |cause| Error::NoDevice(format!("{} could not be opened: {cause:?}", adapter.identity.name));
+        let instance = &adapter.instance.raw;
+        let statistics =
+            log::log_enabled!(log::Level::Debug) && adapter.offers(ash::khr::pipeline_executable_properties::NAME);
+        let device = create_device(adapter, statistics).map_err(refused)?;
+
+        let mut info = vk_mem::AllocatorCreateInfo::new(instance, &device, adapter.raw);
+        info.vulkan_api_version = vk::API_VERSION_1_2;
+        info.flags = vk_mem::AllocatorCreateFlags::BUFFER_DEVICE_ADDRESS;
+        info.preferred_large_heap_block_size = super::memory::BLOCK_BYTES;
+        if adapter.offers(ash::ext::memory_budget::NAME) {
+            info.flags |= vk_mem::AllocatorCreateFlags::EXT_MEMORY_BUDGET;
+        }
+        let push = [vk::PushConstantRange::default()
+            .stage_flags(vk::ShaderStageFlags::COMPUTE)
+            .size(narrow::to_u32("the push constant size", adapter.caps.max_push_bytes)?)];
+        let layout = vk::PipelineLayoutCreateInfo::default().push_constant_ranges(&push);
+        // SAFETY: neither the instance nor the device is ever destroyed.
+        let (allocator, layout, memory) = unsafe {
+            (
+                vk_mem::Allocator::new(info).map_err(refused)?,
+                device.create_pipeline_layout(&layout, None).map_err(refused)?,
+                instance.get_physical_device_memory_properties(adapter.raw),
+            )
+        };
+        let statistics = statistics.then(|| ash::khr::pipeline_executable_properties::Device::new(instance, &device));
+        let spare_pools = Mutex::default();
+        let context =
+            Self { adapter: adapter.clone(), latch, device, allocator, memory, layout, statistics, spare_pools };
+        Ok(Box::leak(Box::new(context)))
+    }
+
+    /// A call failed and work was lost: nothing on this device can be trusted again.
+    pub(super) fn lost(&self, call: &str, cause: impl std::fmt::Debug) -> Error {
+        self.latch.trip(format_args!("{call} failed on {}: {cause:?}", self.adapter.identity.name))
+    }
+
+    /// A call that creates something failed. Only a lost device outlasts the call.
+    pub(super) fn refused(&self, call: &str, cause: vk::Result) -> Error {
+        if cause == vk::Result::ERROR_DEVICE_LOST {
+            return self.lost(call, cause);
+        }
+        Error::OutOfMemory(format!("{call} failed on {}: {cause:?}", self.adapter.identity.name))
+    }
+}

@@ -1,0 +1,164 @@
+//! Builds each kernel's pipeline once, in parallel, from the disk cache where it can.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use ash::vk;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::{Context, compile, disk_cache};
+use crate::error::{Error, Result};
+use crate::kernel::{Kernel, sources};
+use crate::narrow;
+
+/// Drivers' compilers recurse deeply.
+const BUILDER_STACK_BYTES: usize = 16 << 20;
+
+/// Lives as long as its device.
+#[derive(Clone, Copy, Debug)]
+pub struct Pipeline(pub(super) vk::Pipeline);
+
+type Slot = Arc<OnceLock<Result<Pipeline>>>;
+
+pub struct Pipelines {
+    context: &'static Context,
+    slots: Mutex<FxHashMap<Kernel, Slot>>,
+}
+
+/// A cache file: the SPIR-V's length in words, the SPIR-V, and the driver's own data.
+fn pack(code: &[u32], driver_data: &[u8]) -> Vec<u8> {
+    let words = code.iter().flat_map(|word| word.to_le_bytes());
+    (code.len() as u64).to_le_bytes().into_iter().chain(words).chain(driver_data.iter().copied()).collect()
+}
+
+fn unpack(file: &[u8]) -> Option<(Vec<u32>, &[u8])> {
+    let (len, rest) = file.split_first_chunk()?;
+    let (code, driver_data) = rest.split_at_checked(usize::try_from(u64::from_le_bytes(*len)).ok()?.checked_mul(4)?)?;
+    Some((code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect(), driver_data))
+}
+
+impl Pipelines {
+    pub fn new(context: &'static Context) -> Self {
+        Self { context, slots: Mutex::default() }
+    }
+
+    /// The pipeline of each kernel, or why it could not be built. The next call tries a failed one again.
+    pub fn get(&self, kernels: &[&Kernel]) -> Vec<Result<Pipeline>> {
+        let mut missing = Vec::new();
+        let mut known = self.slots.lock();
+        let mut slot_of = |kernel| match known.get(kernel) {
+            Some(slot) if !matches!(slot.get(), Some(Err(_))) => Arc::clone(slot),
+            _ => {
+                let slot = Slot::default();
+                known.insert(Kernel::clone(kernel), Arc::clone(&slot));
+                missing.push((kernel, Arc::clone(&slot)));
+                slot
+            }
+        };
+        let slots: Vec<Slot> = kernels.iter().map(|&kernel| slot_of(kernel)).collect();
+        drop(known);
+
+        self.build_all(&missing);
+        // Waits for any that another thread is building.
+        kernels.iter().zip(slots).map(|(kernel, slot)| slot.get_or_init(|| self.build(kernel)).clone()).collect()
+    }
+
+    fn build_all(&self, missing: &[(&Kernel, Slot)]) {
+        if missing.is_empty() {
+            return;
+        }
+        let next = AtomicUsize::new(0);
+        let work = || {
+            while let Some((kernel, slot)) = missing.get(next.fetch_add(1, Ordering::Relaxed)) {
+                slot.get_or_init(|| self.build(kernel));
+            }
+        };
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(missing.len());
+        std::thread::scope(|scope| {
+            for _ in 0..threads {
+                // Without threads, the caller builds what is left.
+                let _ = std::thread::Builder::new().stack_size(BUILDER_STACK_BYTES).spawn_scoped(scope, work);
+            }
+        });
+    }
+
+    fn build(&self, kernel: &Kernel) -> Result<Pipeline> {
+        let start = std::time::Instant::now();
+        let identity = &self.context.adapter.identity;
+        let key = sources::fingerprint(&format!(
+            "{}\n{:?}",
+            kernel.source(),
+            (
+                env!("CARGO_PKG_VERSION"),
+                identity.vendor_id,
+                identity.device_id,
+                identity.driver_version,
+                &identity.driver
+            )
+        ));
+        let file = disk_cache::load(key);
+        let cached = file.as_deref().and_then(unpack);
+        let is_new = cached.is_none();
+        let (code, driver_data) = cached.map_or_else(|| compile(kernel).map(|code| (code, &[][..])), Ok)?;
+        let subgroup = kernel.subgroup.map(|width| narrow::to_u32("the subgroup width", width)).transpose()?;
+        let (pipeline, driver_data) = self.create(&code, driver_data, subgroup).map_err(|cause| match cause {
+            vk::Result::ERROR_DEVICE_LOST => self.context.lost("vkCreateComputePipelines", cause),
+            _ => Error::Kernel(format!("the driver refused kernel {}: {cause:?}", kernel.label())),
+        })?;
+        if is_new {
+            disk_cache::store(key, &pack(&code, &driver_data));
+        }
+        log::debug!("built {} in {:.0?}{}", kernel.label(), start.elapsed(), self.statistics(pipeline));
+        Ok(Pipeline(pipeline))
+    }
+
+    /// Returns the pipeline, and what the driver would keep of it.
+    fn create(
+        &self,
+        code: &[u32],
+        driver_data: &[u8],
+        subgroup: Option<u32>,
+    ) -> ash::prelude::VkResult<(vk::Pipeline, Vec<u8>)> {
+        let Context { device, layout, adapter, statistics, .. } = self.context;
+        let mut width = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
+            .required_subgroup_size(subgroup.unwrap_or(0));
+        let mut stage = vk::PipelineShaderStageCreateInfo::default().stage(vk::ShaderStageFlags::COMPUTE).name(c"main");
+        if subgroup.is_some() {
+            stage = stage.flags(vk::PipelineShaderStageCreateFlags::REQUIRE_FULL_SUBGROUPS);
+            if adapter.pins_subgroup {
+                stage = stage.push_next(&mut width);
+            }
+        }
+        let flags =
+            if statistics.is_some() { vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR } else { Default::default() };
+        // SAFETY: the code is the compiler's and the data is this driver's, each fresh or behind a checksum. The module
+        // and the cache are this call's own, and a null cache is allowed.
+        unsafe {
+            let module = device.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(code), None)?;
+            let cache_info = vk::PipelineCacheCreateInfo::default().initial_data(driver_data);
+            let cache = device.create_pipeline_cache(&cache_info, None).ok();
+            let info =
+                vk::ComputePipelineCreateInfo::default().flags(flags).stage(stage.module(module)).layout(*layout);
+            let created = device.create_compute_pipelines(cache.unwrap_or_default(), &[info], None);
+            let kept = cache.and_then(|cache| device.get_pipeline_cache_data(cache).ok()).unwrap_or_default();
+            device.destroy_pipeline_cache(cache.unwrap_or_default(), None);
+            device.destroy_shader_module(module, None);
+            created.map(|pipelines| (pipelines[0], kept)).map_err(|(_, cause)| cause)
+        }
+    }
+
+    /// Register counts and the like, in the driver's words.
+    fn statistics(&self, pipeline: vk::Pipeline) -> String {
+        let Some(functions) = &self.context.statistics else { return String::new() };
+        let info = vk::PipelineExecutableInfoKHR::default().pipeline(pipeline);
+        // SAFETY: the pipeline was made to keep statistics.
+        let all = unsafe { functions.get_pipeline_executable_statistics(&info) }.unwrap_or_default();
+        let counts = all.iter().filter(|figure| figure.format == vk::PipelineExecutableStatisticFormatKHR::UINT64);
+        counts
+            // SAFETY: the format says which member of the union is set.
+            .map(|figure| (figure.name_as_c_str().unwrap_or_default().to_string_lossy(), unsafe { figure.value.u64 }))
+            .map(|(name, value)| format!(", {name} {value}"))
+            .collect()
+    }
+}

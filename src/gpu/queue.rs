@@ -1,0 +1,199 @@
+//! A device's one queue. All work runs in the order of its submission, and one rising counter tells how far it is.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use ash::vk;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::transfer::Batch;
+use super::{Allocation, Context, Recording};
+use crate::caps::DeviceKind;
+use crate::error::Result;
+
+/// Waking from a blocked wait costs a few percent of a token, so the end of a wait polls for up to this long.
+const SPIN: Duration = Duration::from_millis(10);
+/// A wait gives the device up after this long without any submission finishing.
+const PATIENCE: Duration = Duration::from_secs(60);
+const SOFTWARE_PATIENCE: Duration = Duration::from_secs(1800);
+
+/// A point in the queue's work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// A submission, with what must outlive it.
+struct Flight {
+    ticket: Ticket,
+    batch: Option<Batch>,
+    _held: Option<(Arc<Recording>, Vec<Arc<Allocation>>)>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    submitted: Ticket,
+    flights: VecDeque<Flight>,
+    /// Transfers that go out with the next submission.
+    pub open: Option<Batch>,
+    pub idle: Vec<Batch>,
+    pub readbacks: Vec<Allocation>,
+}
+
+impl State {
+    /// The tickets of the batches in flight, oldest first.
+    pub fn busy_batches(&self) -> impl Iterator<Item = Ticket> {
+        self.flights.iter().filter(|flight| flight.batch.is_some()).map(|flight| flight.ticket)
+    }
+}
+
+pub struct Queue {
+    pub(super) context: &'static Context,
+    raw: vk::Queue,
+    timeline: vk::Semaphore,
+    /// Never held while waiting for the device.
+    pub(super) state: Mutex<State>,
+    /// The last counter value seen, which saves asking the driver.
+    finished: AtomicU64,
+    /// How long the last wait took, in microseconds: the next is likely to take as long.
+    last_wait: AtomicU64,
+}
+
+impl Queue {
+    pub fn new(context: &'static Context) -> Result<Self> {
+        let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        // SAFETY: the device is alive, and was created with one queue of this family.
+        let (raw, timeline) = unsafe {
+            let timeline =
+                context.device.create_semaphore(&vk::SemaphoreCreateInfo::default().push_next(&mut kind), None);
+            (context.device.get_device_queue(context.adapter.queue_family, 0), timeline)
+        };
+        let timeline = timeline.map_err(|cause| context.refused("vkCreateSemaphore", cause))?;
+        Ok(Self { context, raw, timeline, state: Mutex::default(), finished: 0.into(), last_wait: 0.into() })
+    }
+
+    /// Submits a recording, after the open transfers. `buffers` are those that it uses.
+    pub fn run(&self, recording: &Arc<Recording>, buffers: Vec<Arc<Allocation>>) -> Result<Ticket> {
+        let mut state = self.state.lock();
+        let mut ticket = state.submitted;
+        for &segment in &recording.segments {
+            ticket = self.submit(&mut state, Some((segment, Arc::clone(recording), buffers.clone())))?;
+        }
+        Ok(ticket)
+    }
+
+    /// Submits the open transfers. The ticket covers everything queued so far.
+    pub fn flush(&self) -> Result<Ticket> {
+        self.submit(&mut self.state.lock(), None)
+    }
+
+    pub(super) fn submit(
+        &self,
+        state: &mut MutexGuard<State>,
+        work: Option<(vk::CommandBuffer, Arc<Recording>, Vec<Arc<Allocation>>)>,
+    ) -> Result<Ticket> {
+        let batch = state.open.take();
+        self.context.latch.check()?;
+        let transfers = batch.as_ref().map(Batch::end).transpose()?;
+        let commands: Vec<_> = transfers.into_iter().chain(work.as_ref().map(|work| work.0)).collect();
+        if commands.is_empty() {
+            return Ok(state.submitted);
+        }
+        let ticket = Ticket(state.submitted.0 + 1);
+        let (values, semaphores) = ([ticket.0], [self.timeline]);
+        let mut signal = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
+        let info =
+            vk::SubmitInfo::default().command_buffers(&commands).signal_semaphores(&semaphores).push_next(&mut signal);
+        // SAFETY: the lock makes this the queue's only user, and the flight keeps all that the commands use.
+        unsafe { self.context.device.queue_submit(self.raw, &[info], vk::Fence::null()) }
+            .map_err(|cause| self.context.lost("vkQueueSubmit", cause))?;
+        state.submitted = ticket;
+        state.flights.push_back(Flight { ticket, batch, _held: work.map(|work| (work.1, work.2)) });
+        // Here the device is busy, so tidying up delays nothing.
+        self.retire(state);
+        Ok(ticket)
+    }
+
+    /// Asks the driver how far the work is. A lost device runs nothing, so then all of it counts as over.
+    fn poll(&self) -> u64 {
+        // SAFETY: the semaphore is never destroyed.
+        let value = match unsafe { self.context.device.get_semaphore_counter_value(self.timeline) } {
+            // Some drivers report a lost device as this value.
+            Ok(u64::MAX) | Err(vk::Result::ERROR_DEVICE_LOST) => {
+                self.context.lost("waiting", vk::Result::ERROR_DEVICE_LOST);
+                u64::MAX
+            }
+            Ok(value) => value,
+            Err(cause) => {
+                self.context.lost("waiting", cause);
+                0
+            }
+        };
+        self.finished.fetch_max(value, Ordering::AcqRel).max(value)
+    }
+
+    /// Lets go of what finished submissions held.
+    pub(super) fn retire(&self, state: &mut State) {
+        let finished = if state.flights.is_empty() { 0 } else { self.poll() };
+        while state.flights.front().is_some_and(|flight| flight.ticket.0 <= finished) {
+            state.idle.extend(state.flights.pop_front().and_then(|flight| flight.batch).map(Batch::cleared));
+        }
+    }
+
+    /// Frees what only finished work still holds. It works on a failed device too.
+    pub fn collect(&self) {
+        let mut state = self.state.lock();
+        if state.open.as_ref().is_some_and(Batch::holds_buffers) {
+            // A failure is in the latch, where the next use finds it.
+            let _ = self.submit(&mut state, None);
+        }
+        self.retire(&mut state);
+    }
+
+    pub fn wait(&self, ticket: Ticket) -> Result<()> {
+        if self.finished.load(Ordering::Acquire) < ticket.0 {
+            let start = Instant::now();
+            self.await_counter(ticket.0)?;
+            self.last_wait.store(start.elapsed().as_micros().try_into().unwrap_or(0), Ordering::Relaxed);
+        }
+        self.context.latch.check()
+    }
+
+    fn await_counter(&self, target: u64) -> Result<()> {
+        let software = self.context.adapter.identity.kind == DeviceKind::Cpu;
+        if !software {
+            let expected = Duration::from_micros(self.last_wait.load(Ordering::Relaxed)).min(PATIENCE);
+            self.block(target, expected.saturating_sub(SPIN / 2))?;
+            let start = Instant::now();
+            while self.poll() < target && start.elapsed() < SPIN {
+                self.context.latch.check()?;
+                std::hint::spin_loop();
+            }
+        }
+        let patience = if software { SOFTWARE_PATIENCE } else { PATIENCE };
+        let mut seen = self.poll();
+        while seen < target {
+            self.block(target, patience)?;
+            let before = std::mem::replace(&mut seen, self.poll());
+            if seen == before {
+                return Err(self.context.lost("waiting", format_args!("no progress in {patience:?}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sleeps until the counter reaches `target`, or `limit` has passed.
+    fn block(&self, target: u64, limit: Duration) -> Result<()> {
+        self.context.latch.check()?;
+        if limit.is_zero() {
+            return Ok(());
+        }
+        let (semaphores, values) = ([self.timeline], [target]);
+        let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
+        // SAFETY: the semaphore is never destroyed.
+        match unsafe { self.context.device.wait_semaphores(&info, limit.as_nanos().try_into().unwrap_or(0)) } {
+            Ok(()) | Err(vk::Result::TIMEOUT) => Ok(()),
+            Err(cause) => Err(self.context.lost("vkWaitSemaphores", cause)),
+        }
+    }
+}

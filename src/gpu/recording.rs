@@ -1,0 +1,209 @@
+//! Command buffers that are recorded once and submitted many times.
+
+use ash::vk;
+
+use super::{Context, Pipeline};
+use crate::error::Result;
+use crate::narrow;
+
+const MAX_SPARE_POOLS: usize = 16;
+
+/// One side of a global memory barrier.
+#[derive(Clone, Copy)]
+pub(super) struct Stage(vk::PipelineStageFlags, vk::AccessFlags);
+
+impl Stage {
+    const READ_WRITE: vk::AccessFlags =
+        vk::AccessFlags::from_raw(vk::AccessFlags::MEMORY_READ.as_raw() | vk::AccessFlags::MEMORY_WRITE.as_raw());
+    const COMPUTE: Self = Self(
+        vk::PipelineStageFlags::COMPUTE_SHADER,
+        vk::AccessFlags::from_raw(vk::AccessFlags::SHADER_READ.as_raw() | vk::AccessFlags::SHADER_WRITE.as_raw()),
+    );
+    pub const TRANSFER: Self = Self(vk::PipelineStageFlags::TRANSFER, Self::READ_WRITE);
+    pub const HOST: Self = Self(vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
+    /// Whatever earlier submissions did.
+    pub const ANY: Self =
+        Self(vk::PipelineStageFlags::from_raw(Self::COMPUTE.0.as_raw() | Self::TRANSFER.0.as_raw()), Self::READ_WRITE);
+}
+
+impl Context {
+    pub(super) fn begin(&self, commands: vk::CommandBuffer, usage: vk::CommandBufferUsageFlags) -> Result<()> {
+        // SAFETY: callers own the command buffer and its pool, and it is not pending.
+        unsafe { self.device.begin_command_buffer(commands, &vk::CommandBufferBeginInfo::default().flags(usage)) }
+            .map_err(|cause| self.refused("vkBeginCommandBuffer", cause))
+    }
+
+    pub(super) fn barrier(&self, commands: vk::CommandBuffer, from: Stage, to: Stage) {
+        let memory = [vk::MemoryBarrier::default().src_access_mask(from.1).dst_access_mask(to.1)];
+        // SAFETY: callers own the command buffer, and it is recording.
+        unsafe { self.device.cmd_pipeline_barrier(commands, from.0, to.0, Default::default(), &memory, &[], &[]) };
+    }
+}
+
+/// A command pool with one owner, who keeps it until its command buffers have run.
+pub(super) struct Pool {
+    context: &'static Context,
+    raw: vk::CommandPool,
+}
+
+impl Pool {
+    pub fn new(context: &'static Context) -> Result<Self> {
+        let spare = context.spare_pools.lock().pop();
+        let info = vk::CommandPoolCreateInfo::default().queue_family_index(context.adapter.queue_family);
+        // SAFETY: the device is alive.
+        let raw = spare.map_or_else(|| unsafe { context.device.create_command_pool(&info, None) }, Ok);
+        Ok(Self { context, raw: raw.map_err(|cause| context.refused("vkCreateCommandPool", cause))? })
+    }
+
+    pub fn command_buffer(&self) -> Result<vk::CommandBuffer> {
+        let info = vk::CommandBufferAllocateInfo::default().command_pool(self.raw).command_buffer_count(1);
+        // SAFETY: the pool has one owner.
+        let buffers = unsafe { self.context.device.allocate_command_buffers(&info) };
+        Ok(buffers.map_err(|cause| self.context.refused("vkAllocateCommandBuffers", cause))?[0])
+    }
+
+    pub fn reset(&self) -> Result<()> {
+        // SAFETY: the pool has one owner, who resets it only when nothing of it is pending.
+        unsafe { self.context.device.reset_command_pool(self.raw, Default::default()) }
+            .map_err(|cause| self.context.refused("vkResetCommandPool", cause))
+    }
+
+    /// Frees the pool's command buffers, and leaves the pool for the next recording.
+    fn recycle(&mut self, commands: &[vk::CommandBuffer]) {
+        if !commands.is_empty() {
+            // SAFETY: they are this pool's, and none is pending.
+            unsafe { self.context.device.free_command_buffers(self.raw, commands) };
+        }
+        let mut spare = self.context.spare_pools.lock();
+        if spare.len() < MAX_SPARE_POOLS {
+            spare.push(std::mem::take(&mut self.raw));
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // SAFETY: nothing of the pool is pending, and a null handle is ignored.
+        unsafe { self.context.device.destroy_command_pool(self.raw, None) };
+    }
+}
+
+pub struct Recording {
+    pool: Pool,
+    /// Each is a submission of its own, so that none runs into a driver's watchdog.
+    pub(super) segments: Vec<vk::CommandBuffer>,
+    queries: vk::QueryPool,
+    stamps: u32,
+}
+
+impl Recording {
+    /// The times of the stamps in the last run, in nanoseconds. The run must be over.
+    pub fn timestamps(&self) -> Result<Vec<f64>> {
+        let context = self.pool.context;
+        let mut ticks = vec![0u64; self.stamps as usize];
+        if !ticks.is_empty() {
+            // SAFETY: the pool has this many queries, and each result is one u64.
+            unsafe {
+                context.device.get_query_pool_results(self.queries, 0, &mut ticks, vk::QueryResultFlags::TYPE_64)
+            }
+            .map_err(|cause| context.refused("reading timestamps", cause))?;
+        }
+        let tick = f64::from(context.adapter.tick.unwrap_or(0.0));
+        Ok(ticks.iter().map(|&count| count.wrapping_sub(ticks[0]) as f64 * tick).collect())
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        self.pool.recycle(&self.segments);
+        // SAFETY: queued work holds the recording, so none uses the queries; a null handle is ignored.
+        unsafe { self.pool.context.device.destroy_query_pool(self.queries, None) };
+    }
+}
+
+pub struct Recorder {
+    context: &'static Context,
+    recording: Recording,
+    commands: vk::CommandBuffer,
+    bound: vk::Pipeline,
+    stamp_capacity: u32,
+}
+
+impl Recorder {
+    /// Starts a recording with room for `stamps` timestamps, where the device has them.
+    pub fn new(context: &'static Context, stamps: u64) -> Result<Self> {
+        let stamp_capacity =
+            if context.adapter.tick.is_some() { narrow::to_u32("the timestamp count", stamps)? } else { 0 };
+        let recording =
+            Recording { pool: Pool::new(context)?, segments: Vec::new(), queries: Default::default(), stamps: 0 };
+        let mut recorder =
+            Self { context, recording, commands: Default::default(), bound: Default::default(), stamp_capacity };
+        recorder.begin_segment()?;
+        if stamp_capacity > 0 {
+            let info =
+                vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(stamp_capacity);
+            // SAFETY: the device is alive, and the command buffer is recording.
+            unsafe {
+                let queries = context.device.create_query_pool(&info, None);
+                recorder.recording.queries = queries.map_err(|cause| context.refused("vkCreateQueryPool", cause))?;
+                context.device.cmd_reset_query_pool(recorder.commands, recorder.recording.queries, 0, stamp_capacity);
+            }
+        }
+        Ok(recorder)
+    }
+
+    fn begin_segment(&mut self) -> Result<()> {
+        self.commands = self.recording.pool.command_buffer()?;
+        self.recording.segments.push(self.commands);
+        self.bound = vk::Pipeline::null();
+        self.context.begin(self.commands, vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
+        self.context.barrier(self.commands, Stage::ANY, Stage::COMPUTE);
+        Ok(())
+    }
+
+    fn end_segment(&mut self) -> Result<()> {
+        // SAFETY: the command buffer is recording.
+        unsafe { self.context.device.end_command_buffer(self.commands) }
+            .map_err(|cause| self.context.refused("vkEndCommandBuffer", cause))
+    }
+
+    /// Starts a new submission, which is also a barrier.
+    pub fn cut(&mut self) -> Result<()> {
+        self.end_segment()?;
+        self.begin_segment()
+    }
+
+    pub fn barrier(&mut self) {
+        self.context.barrier(self.commands, Stage::COMPUTE, Stage::COMPUTE);
+    }
+
+    /// Launches `groups` workgroups. The caller has checked every address in `push` against its buffer.
+    pub fn dispatch(&mut self, pipeline: Pipeline, push: &[u32], groups: u32) {
+        let bytes: Vec<u8> = push.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        let (device, commands) = (&self.context.device, self.commands);
+        // SAFETY: the command buffer is recording, pipelines are never destroyed, and all share this layout.
+        unsafe {
+            if std::mem::replace(&mut self.bound, pipeline.0) != pipeline.0 {
+                device.cmd_bind_pipeline(commands, vk::PipelineBindPoint::COMPUTE, pipeline.0);
+            }
+            device.cmd_push_constants(commands, self.context.layout, vk::ShaderStageFlags::COMPUTE, 0, &bytes);
+            device.cmd_dispatch(commands, groups, 1, 1);
+        }
+    }
+
+    /// Notes when everything before it has finished, while there is room.
+    pub fn stamp(&mut self) {
+        let Recording { queries, stamps, .. } = &mut self.recording;
+        if *stamps < self.stamp_capacity {
+            let stage = vk::PipelineStageFlags::BOTTOM_OF_PIPE;
+            // SAFETY: the command buffer is recording, and the query exists and was reset.
+            unsafe { self.context.device.cmd_write_timestamp(self.commands, stage, *queries, *stamps) };
+            *stamps += 1;
+        }
+    }
+
+    pub fn finish(mut self) -> Result<Recording> {
+        self.end_segment()?;
+        Ok(self.recording)
+    }
+}
