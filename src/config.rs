@@ -19,6 +19,8 @@ pub enum Profile {
 pub struct Config {
     pub strict: bool,
     pub verbose: bool,
+    /// Whether to serve a ggml of a later major version, if its structures measure as known ones.
+    pub trust_ggml: bool,
     pub profile: Profile,
     pub disabled: Features,
     /// None where the user has no cache folder.
@@ -128,6 +130,7 @@ impl<F: Fn(&str) -> Option<String>> Reader<F> {
         Config {
             strict: self.flag("GEIST_VK_STRICT"),
             verbose: self.flag("GEIST_VK_VERBOSE"),
+            trust_ggml: self.flag("GEIST_VK_TRUST_GGML"),
             profile: self.profile(),
             disabled: self.disabled(),
             cache_dir: self.cache_dir(),
