@@ -110,11 +110,11 @@ impl Type {
     /// The shared memory that the type's decoder fills with its codebook.
     pub const fn table_bytes(self) -> u64 {
         match self {
+            Self::IQ4_NL | Self::IQ4_XS => 256,
             Self::IQ3_XXS => 1 << 10,
             Self::IQ2_XXS | Self::IQ3_S => 2 << 10,
-            Self::IQ2_XS | Self::IQ2_S => 4 << 10,
-            Self::IQ1_S | Self::IQ1_M => 8 << 10,
-            Self::IQ4_NL | Self::IQ4_XS => 1 << 10,
+            Self::IQ1_S | Self::IQ1_M | Self::IQ2_XS => 4 << 10,
+            Self::IQ2_S => 8 << 10,
             _ => 0,
         }
     }
