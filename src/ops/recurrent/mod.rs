@@ -1,5 +1,25 @@
 //! Recurrent and hybrid layers.
 
-use super::Entry;
+mod conv;
+mod indexer;
+mod recurrence;
+mod scans;
+mod streams;
+#[cfg(test)]
+mod tests;
 
-pub const OPS: &[Entry] = &[];
+use super::Entry;
+use crate::op::Op;
+
+pub const OPS: &[Entry] = &[
+    Entry::new(Op::SsmConv, 2, 0, conv::lower),
+    Entry::new(Op::SsmScan, 7, 1, scans::ssm),
+    Entry::new(Op::GatedDeltaNet, 6, 1, scans::delta_net),
+    Entry::new(Op::RwkvWkv6, 6, 0, scans::wkv6),
+    Entry::new(Op::RwkvWkv7, 7, 0, scans::wkv7),
+    Entry::new(Op::GatedLinearAttn, 5, 1, scans::gated_linear),
+    Entry::new(Op::LightningIndexer, 4, 0, indexer::lower),
+    Entry::new(Op::Dsv4HcComb, 3, 2, streams::comb),
+    Entry::new(Op::Dsv4HcPre, 2, 2, streams::pre),
+    Entry::new(Op::Dsv4HcPost, 4, 0, streams::post),
+];

@@ -1,0 +1,147 @@
+// The whole of a linear recurrence. A head's state is rows of LEN numbers, and a token turns each row into the next
+// and into one result. A team keeps ROWS rows in registers from the first token to the last. Tokens reach it through
+// shared memory, STRETCH at a time, while the next stretch is already on its way from memory.
+//
+// After recurrent/rows.glsl, a kernel defines:
+//
+//   vec4 start(uint held, uint row, uint part)             a quad of the initial state; `held` counts the team's rows
+//   vec4 vector_quad(uint which, uint token, uint column)  loads from one of the VECTORS that a head's rows share
+//   vec4 row_numbers(uint token, uint row)                 loads what only this row needs
+//   vec4 ready_vector(uint which, vec4 loaded), vec4 ready_numbers(vec4 loaded)      arithmetic on those, done once
+//   float take(inout Parts state, uint held, Parts vectors[VECTORS], vec4 numbers)   this thread's part of the result
+//   float result_scale
+
+const uint VECTOR_QUAD_COUNT = TEAM * PARTS;
+const uint VECTOR_LOADS = (STRETCH * VECTOR_QUAD_COUNT + WORKGROUP - 1) / WORKGROUP;
+const uint NUMBER_LOADS = (STRETCH * GROUP_ROWS + WORKGROUP - 1) / WORKGROUP;
+
+shared vec4 staged_vectors[VECTORS][STRETCH * VECTOR_QUAD_COUNT];
+shared vec4 staged_numbers[STRETCH * GROUP_ROWS];
+
+vec4 coming_vectors[VECTORS][VECTOR_LOADS];
+vec4 coming_numbers[NUMBER_LOADS];
+Parts state[ROWS];
+
+// Tokens and rows past the end repeat the last, and their results are dropped.
+void fetch_stretch(uint first) {
+    [[unroll]] for (uint i = 0; i < VECTOR_LOADS; i++) {
+        uint slot = i * WORKGROUP + thread, token = min(first + slot / VECTOR_QUAD_COUNT, shape.z - 1);
+        [[unroll]] for (uint which = 0; which < VECTORS; which++) {
+            coming_vectors[which][i] = vector_quad(which, token, 4 * (slot % VECTOR_QUAD_COUNT));
+        }
+    }
+    [[unroll]] for (uint i = 0; i < NUMBER_LOADS; i++) {
+        uint slot = i * WORKGROUP + thread, token = min(first + slot / GROUP_ROWS, shape.z - 1);
+        coming_numbers[i] = row_numbers(token, min(group_row + slot % GROUP_ROWS, shape.x - 1));
+    }
+}
+
+void stage_stretch() {
+    [[unroll]] for (uint i = 0; i < VECTOR_LOADS; i++) {
+        uint slot = i * WORKGROUP + thread;
+        [[unroll]] for (uint which = 0; which < VECTORS; which++) {
+            if (slot < STRETCH * VECTOR_QUAD_COUNT) {
+                staged_vectors[which][slot] = ready_vector(which, coming_vectors[which][i]);
+            }
+        }
+    }
+    [[unroll]] for (uint i = 0; i < NUMBER_LOADS; i++) {
+        uint slot = i * WORKGROUP + thread;
+        if (slot < STRETCH * GROUP_ROWS) staged_numbers[slot] = ready_numbers(coming_numbers[i]);
+    }
+}
+
+void take_token(uint nth, out float partial[ROWS]) {
+    Parts vectors[VECTORS];
+    [[unroll]] for (uint which = 0; which < VECTORS; which++) {
+        [[unroll]] for (uint part = 0; part < PARTS; part++) {
+            vectors[which].quad[part] = staged_vectors[which][nth * VECTOR_QUAD_COUNT + part * TEAM + team_lane];
+        }
+    }
+    [[unroll]] for (uint held = 0; held < ROWS; held++) {
+        partial[held] = take(state[held], held, vectors, staged_numbers[nth * GROUP_ROWS + team_row + held]);
+    }
+}
+
+void store_result(uint token, uint held, float sum) {
+    uint row = group_row + team_row + held;
+    if (row < shape.x) store(VIEW(results), uvec4(row, head, token, sequence), sum * result_scale);
+}
+
+void store_state(uint age) {
+    [[unroll]] for (uint held = 0; held < ROWS; held++) {
+        uint row = group_row + team_row + held;
+        Addr to = row_of(VIEW(states), uvec3(row, head, age * shape.w + sequence));
+        [[unroll]] for (uint part = 0; part < PARTS; part++) {
+            uint column = part_column(part);
+#if STATE_QUADS
+            if (row < shape.x && column < LEN) store_f32x4(advance(to, 4 * column), state[held].quad[part]);
+#else
+            [[unroll]] for (uint i = 0; i < 4; i++) {
+                if (row < shape.x && column + i < LEN) store(VIEW(states), to, column + i, state[held].quad[part][i]);
+            }
+#endif
+        }
+    }
+}
+
+// No token waits for a result, so a whole stretch's are summed together: in each round a thread hands over half of
+// its sums and finishes the other half, which takes one exchange for each result.
+void take_stretch(uint first) {
+    const uint RESULTS = STRETCH * ROWS;
+    float sums[RESULTS + 1];
+    [[unroll]] for (uint nth = 0; nth < STRETCH; nth++) {
+        float partial[ROWS];
+        take_token(nth, partial);
+        [[unroll]] for (uint held = 0; held < ROWS; held++) sums[nth * ROWS + held] = partial[held];
+    }
+    [[unroll]] for (uint gap = 1; gap < TEAM; gap *= 2) {
+        bool odd = (team_lane & gap) != 0;
+        if (gap >= RESULTS) sums[0] += from_teammate(sums[0], gap);
+        [[unroll]] for (uint i = 0; i < RESULTS / 2; i++) {
+            if (2 * i * gap >= RESULTS || gap >= RESULTS) continue;
+            float kept = odd ? sums[2 * i + 1] : sums[2 * i], given = odd ? sums[2 * i] : sums[2 * i + 1];
+            sums[i] = kept + from_teammate(given, gap);
+        }
+    }
+    [[unroll]] for (uint i = 0; i < (RESULTS + TEAM - 1) / TEAM; i++) {
+        uint result = i * TEAM + team_lane;
+        if (result < RESULTS) store_result(first + result / ROWS, result % ROWS, sums[i]);
+    }
+}
+
+// A stretch that is short, or that has states to keep.
+void take_singly(uint first) {
+    uint count = min(shape.z - first, uint(STRETCH));
+    [[dont_unroll]] for (uint nth = 0; nth < count; nth++) {
+        float partial[ROWS];
+        take_token(nth, partial);
+        [[unroll]] for (uint held = 0; held < ROWS; held++) {
+            float sum = team_sum(partial[held]);
+            if (team_lane == 0) store_result(first + nth, held, sum);
+        }
+        uint age = shape.z - 1 - (first + nth);
+        if (age > 0 && age < snapshots) store_state(age);
+    }
+}
+
+void main() {
+    if (shape.z > 0) fetch_stretch(0);
+    [[unroll]] for (uint held = 0; held < ROWS; held++) {
+        uint row = min(group_row + team_row + held, shape.x - 1);
+        [[unroll]] for (uint part = 0; part < PARTS; part++) state[held].quad[part] = start(held, row, part);
+    }
+    for (uint first = 0; first < shape.z; first += STRETCH) {
+        uint left = shape.z - first;
+        stage_stretch();
+        barrier();
+        if (left > STRETCH) fetch_stretch(first + STRETCH);
+        if (left >= STRETCH && (snapshots == 1 || left - STRETCH >= snapshots)) {
+            take_stretch(first);
+        } else {
+            take_singly(first);
+        }
+        if (left > STRETCH) barrier();
+    }
+    store_state(0);
+}

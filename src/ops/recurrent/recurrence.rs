@@ -1,0 +1,148 @@
+//! The host's side of `recurrent/recurrence.glsl`, which runs every linear recurrence.
+
+use crate::caps::Caps;
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::kernel::Launch;
+use crate::ops::movement::{copy, detached};
+use crate::ops::{Lowering, require_type};
+use crate::quant::Type;
+use crate::tensor::{DIMS, Tensor};
+
+const WORKGROUP: u64 = 128;
+const QUAD: u64 = 4;
+const QUAD_BYTES: u64 = 16;
+/// Quads of state that a thread may hold, and quads of the next tokens that it may load ahead.
+const MAX_HELD_QUADS: u64 = 8;
+const MAX_AHEAD_QUADS: u64 = 10;
+/// Enough threads on a core to hide one token's chain of dependent steps.
+const BUSY_THREADS: u64 = 192;
+
+/// An argument: the names of its address and of its strides in the shader, and the tensor.
+pub type Operand<'a> = (&'static str, &'static str, &'a Tensor);
+
+/// An [`Operand`] that the shader knows by the name of this variable.
+macro_rules! operand {
+    ($tensor:ident) => {
+        (stringify!($tensor), concat!(stringify!($tensor), "_strides"), &$tensor)
+    };
+}
+pub(super) use operand;
+
+/// Every head of every sequence has a state of `rows` by `len`, and each token gives one result for each row.
+pub struct Recurrence<'a> {
+    pub len: u64,
+    /// Rows, heads, tokens and sequences: the shape of the results, which the states follow in the node's result.
+    pub shape: [u64; DIMS],
+    /// How many of the latest states are kept.
+    pub snapshots: u64,
+    /// Whether states are stored with neighbouring rows side by side.
+    pub transposed: bool,
+    pub initial: Tensor,
+    /// What a token gives for each element of a row, and all rows of a head share.
+    pub vectors: &'a [Operand<'a>],
+    pub others: &'a [Operand<'a>],
+}
+
+/// How threads divide a state: a team holds `rows` rows, and each member `parts` quads of each.
+struct Division {
+    team: u64,
+    parts: u64,
+    rows: u64,
+    /// Tokens that pass through shared memory at a time.
+    stretch: u64,
+}
+
+fn in_quads(tensor: &Tensor) -> bool {
+    tensor.ne[0].is_multiple_of(QUAD) && tensor.has_packed_rows() && tensor.row_alignment() >= QUAD_BYTES
+}
+
+/// Strides as the shader takes them: a dimension of one element repeats.
+fn strides(tensor: &Tensor) -> [u64; DIMS] {
+    std::array::from_fn(|dim| if tensor.ne[dim] > 1 { tensor.nb[dim] } else { 0 })
+}
+
+impl Recurrence<'_> {
+    fn division(&self, caps: &Caps) -> Result<Division> {
+        let quads = self.len.div_ceil(QUAD);
+        let widest = if caps.has(Feature::Subgroups) { caps.subgroup.min(32) } else { 8 };
+        let team = (1 << (quads / 2).max(4).ilog2()).min(widest).max(quads.div_ceil(MAX_HELD_QUADS).next_power_of_two());
+        let parts = quads.div_ceil(team);
+
+        // Rows of one thread share its reads of shared memory, but leave fewer threads.
+        let all_rows = self.shape[0] * self.shape[1] * self.shape[3];
+        let suits = |rows: &u64| {
+            rows * parts <= MAX_HELD_QUADS
+                && rows * WORKGROUP / team <= self.shape[0]
+                && all_rows / rows * team >= caps.cores * BUSY_THREADS
+        };
+        let rows = [4, 2].into_iter().find(suits).unwrap_or(1);
+
+        let token_quads = self.vectors.len() as u64 * team * parts + rows * WORKGROUP / team;
+        let room = (caps.max_shared_bytes / QUAD_BYTES - WORKGROUP / QUAD).min(MAX_AHEAD_QUADS * WORKGROUP);
+        require!(team <= WORKGROUP && token_quads <= room, "a state with rows of {} is too large", self.len);
+        let longest = if self.shape[2] == 1 { 1 } else { 16 };
+        Ok(Division { team, parts, rows, stretch: (1 << (room / token_quads).ilog2()).min(longest) })
+    }
+
+    pub fn lower(&self, out: &mut Lowering, launch: Launch, dst: &Tensor) -> Result<()> {
+        let [rows, heads, tokens, sequences] = self.shape;
+        let operands = || self.vectors.iter().chain(self.others);
+        require_type(Type::F32, self.vectors.iter().map(|operand| operand.2).chain([&self.initial, dst]))?;
+        let steps = self.snapshots.checked_mul(self.len).and_then(|steps| steps.checked_add(tokens));
+        ensure!(self.snapshots > 0, "at least one state must be kept");
+        ensure!(
+            self.len > 0 && steps.and_then(|steps| steps.checked_mul(rows * heads * sequences)) == Some(dst.elements()),
+            "{dst} is not the size of results {:?} and {} states",
+            self.shape,
+            self.snapshots
+        );
+        if !dst.is_packed() {
+            // Snapshots from before the first token stay as they were.
+            let packed = out.scratch(dst.ty, dst.ne);
+            copy(out, dst, &packed)?;
+            self.lower(out, launch, &packed)?;
+            return copy(out, &packed, dst);
+        }
+
+        let results = dst.reshaped(self.shape);
+        let all_states = [self.len, rows, heads, sequences * self.snapshots];
+        let mut states = Tensor { offset: dst.offset + results.bytes(), ..*dst }.reshaped(all_states);
+        if self.transposed {
+            states = states.permuted([1, 0, 2, 3]);
+        }
+        let initial = detached(out, &self.initial, dst)?;
+        let mut launch = launch.workgroup(WORKGROUP);
+        let mut quads = true;
+        for (index, (name, strides_name, tensor)) in operands().enumerate() {
+            let tensor = detached(out, tensor, dst)?;
+            quads &= index >= self.vectors.len() || in_quads(&tensor);
+            launch = launch.read_address(name, &tensor).uvec4(strides_name, strides(&tensor));
+        }
+
+        let division = self.division(&out.caps)?;
+        // The shader counts a little past the last of each.
+        crate::narrow::to_u32("the number of tokens or rows", tokens.max(rows) + (1 << 16))?;
+        crate::narrow::to_u32("the number of states", all_states[3])?;
+        let launch = launch
+            .define("LEN", self.len)
+            .define("VECTORS", self.vectors.len() as u64)
+            .define("TEAM", division.team)
+            .define("PARTS", division.parts)
+            .define("ROWS", division.rows)
+            .define("STRETCH", division.stretch)
+            .define("VECTOR_QUADS", quads)
+            .define("STATE_QUADS", in_quads(&initial) && in_quads(&states))
+            .read_address("initial", &initial)
+            .uvec4("initial_strides", strides(&initial))
+            .write_address("results", &results)
+            .uvec4("results_strides", strides(&results))
+            .write_address("states", &states)
+            .uvec4("states_strides", strides(&states))
+            .uvec4("shape", self.shape)
+            .uint("snapshots", self.snapshots)
+            .groups(rows.div_ceil(division.rows * WORKGROUP / division.team) * heads * sequences);
+        let traffic = 2 * dst.bytes() + self.vectors.iter().map(|operand| operand.2.bytes()).sum::<u64>();
+        out.push(launch.flops(results.elements().saturating_mul(8 * self.len)).traffic(traffic))
+    }
+}

@@ -1,0 +1,135 @@
+//! SSM_SCAN, GATED_DELTA_NET, RWKV_WKV6, RWKV_WKV7 and GATED_LINEAR_ATTN, each as a [`Recurrence`].
+
+use super::recurrence::{Recurrence, operand};
+use crate::error::Result;
+use crate::graph::Node;
+use crate::ops::movement::copy;
+use crate::ops::{Lowering, ensure_shape, require_type};
+use crate::quant::Type;
+use crate::tensor::{DIMS, Tensor};
+
+/// The heads of a group share their vectors, so the recurrence sees a group as one head with the rows of them all.
+pub fn ssm(node: &Node, out: &mut Lowering) -> Result<()> {
+    let [initial, x, dt, a, b, c, ids] = node.srcs()?;
+    require_type(Type::F32, [x, dt, a])?;
+    require_type(Type::I32, [ids])?;
+    let [head_rows, heads, tokens, sequences] = x.ne;
+    let [len, groups, ..] = b.ne;
+    ensure!(groups > 0 && heads.is_multiple_of(groups), "{heads} heads do not divide into {groups} groups");
+    ensure_shape("the state", initial, [len, head_rows, heads, initial.ne[3]])?;
+    ensure_shape("dt", dt, [heads, tokens, sequences, 1])?;
+    ensure_shape("A", a, [if a.ne[0] == 1 { 1 } else { len }, heads, 1, 1])?;
+    ensure_shape("B", b, [len, groups, tokens, sequences])?;
+    ensure_shape("C", c, b.ne)?;
+    ensure_shape("the list of states", ids, [sequences, 1, 1, 1])?;
+    crate::narrow::to_u32("the number of rows", head_rows * heads)?;
+    let launch = out
+        .launch("recurrent/ssm_scan")
+        .define("DECAY_VARIES", a.ne[0] != 1)
+        .uint("head_rows", head_rows)
+        .uint("initial_count", initial.ne[3]);
+    let recurrence = Recurrence {
+        len,
+        shape: [head_rows * heads / groups, groups, tokens, sequences],
+        snapshots: node.count(0)?,
+        transposed: false,
+        initial: *initial,
+        vectors: &[operand!(b), operand!(c)],
+        others: &[operand!(x), operand!(dt), operand!(a), operand!(ids)],
+    };
+    recurrence.lower(out, launch, &node.dst)
+}
+
+pub fn delta_net(node: &Node, out: &mut Lowering) -> Result<()> {
+    let [q, k, v, g, beta, initial] = node.srcs()?;
+    require_type(Type::F32, [v, g, beta])?;
+    let [len, heads, tokens, sequences] = v.ne;
+    for shared in [q, k] {
+        ensure!(
+            shared.ne[0] == len && shared.ne[2] == tokens && shared.ne[1] > 0 && sequences.is_multiple_of(shared.ne[3]),
+            "{shared} does not repeat to the shape of {v}"
+        );
+    }
+    let varies = g.ne[0] != 1;
+    ensure_shape("the gate", g, [if varies { len } else { 1 }, heads, tokens, sequences])?;
+    ensure_shape("beta", beta, [1, heads, tokens, sequences])?;
+    ensure_shape("the state", initial, [len, len, heads, sequences])?;
+    let launch = out
+        .launch("recurrent/delta_net")
+        .define("DECAY_VARIES", varies)
+        .uvec4("sharing", [q.ne[1], sequences / q.ne[3].max(1), k.ne[1], sequences / k.ne[3].max(1)]);
+    let operands = [operand!(q), operand!(k), operand!(g), operand!(v), operand!(beta)];
+    let (vectors, others) = operands.split_at(if varies { 3 } else { 2 });
+    let snapshots = node.count(0)?;
+    Recurrence { len, shape: v.ne, snapshots, transposed: false, initial: *initial, vectors, others }
+        .lower(out, launch, &node.dst)
+}
+
+/// The same elements under another shape.
+fn reshaped(out: &mut Lowering, what: &str, tensor: &Tensor, ne: [u64; DIMS]) -> Result<Tensor> {
+    let count = ne.iter().try_fold(1u64, |count, &len| count.checked_mul(len));
+    ensure!(count == Some(tensor.elements()), "{what} has shape {:?}, which does not hold {ne:?}", tensor.ne);
+    if tensor.is_packed() {
+        return Ok(tensor.reshaped(ne));
+    }
+    let packed = out.scratch(tensor.ty, ne);
+    copy(out, tensor, &packed)?;
+    Ok(packed)
+}
+
+/// RWKV's ops lay the tokens of all sequences end to end, and flatten each sequence's state. This undoes both.
+fn by_sequence<const N: usize>(
+    out: &mut Lowering,
+    inputs: [&Tensor; N],
+    state: &Tensor,
+) -> Result<([Tensor; N], Tensor)> {
+    require_type(Type::F32, inputs)?;
+    let [len, heads, all_tokens, _] = inputs[0].ne;
+    let sequences = state.ne[1];
+    ensure!(
+        sequences > 0 && all_tokens.is_multiple_of(sequences),
+        "{all_tokens} tokens do not divide into {sequences} sequences"
+    );
+    for input in inputs {
+        ensure_shape("an input", input, [len, heads, all_tokens, 1])?;
+    }
+    let tokens = all_tokens / sequences;
+    let views = inputs.map(|input| {
+        let mut nb = input.nb;
+        nb[3] = nb[2].saturating_mul(tokens);
+        Tensor { ne: [len, heads, tokens, sequences], nb, ..*input }
+    });
+    Ok((views, reshaped(out, "the state", state, [len, len, heads, sequences])?))
+}
+
+/// A square state that is kept once, in the order that `state` is stored in.
+fn square<'a>(v: &Tensor, state: &Tensor, transposed: bool) -> Recurrence<'a> {
+    let initial = if transposed { state.permuted([1, 0, 2, 3]) } else { *state };
+    Recurrence { len: v.ne[0], shape: v.ne, snapshots: 1, transposed, initial, vectors: &[], others: &[] }
+}
+
+pub fn wkv6(node: &Node, out: &mut Lowering) -> Result<()> {
+    let [k, v, r, bonus, w, state] = node.srcs()?;
+    require_type(Type::F32, [bonus])?;
+    let ([k, v, r, w], state) = by_sequence(out, [k, v, r, w], state)?;
+    let bonus = reshaped(out, "the bonus of the current token", bonus, [v.ne[0], v.ne[1], 1, 1])?;
+    let launch = out.launch("recurrent/linear_attention").define("BONUS", true).float("scale", 1.0);
+    let (vectors, others) = (&[operand!(k), operand!(r), operand!(w)], &[operand!(v), operand!(bonus)]);
+    Recurrence { vectors, others, ..square(&v, &state, true) }.lower(out, launch, &node.dst)
+}
+
+pub fn gated_linear(node: &Node, out: &mut Lowering) -> Result<()> {
+    let [k, v, q, g, state] = node.srcs()?;
+    let ([k, v, r, w], state) = by_sequence(out, [k, v, q, g], state)?;
+    let launch = out.launch("recurrent/linear_attention").define("BONUS", false).float("scale", node.float(0));
+    let (vectors, others) = (&[operand!(k), operand!(r), operand!(w)], &[operand!(v)]);
+    Recurrence { vectors, others, ..square(&v, &state, true) }.lower(out, launch, &node.dst)
+}
+
+pub fn wkv7(node: &Node, out: &mut Lowering) -> Result<()> {
+    let [r, w, k, v, a, b, state] = node.srcs()?;
+    let ([r, w, k, v, a, b], state) = by_sequence(out, [r, w, k, v, a, b], state)?;
+    let launch = out.launch("recurrent/wkv7");
+    let (vectors, others) = (&[operand!(r), operand!(w), operand!(k), operand!(a), operand!(b)], &[operand!(v)]);
+    Recurrence { vectors, others, ..square(&v, &state, false) }.lower(out, launch, &node.dst)
+}

@@ -1,0 +1,1 @@
+//! Refusals and kernel choices, without a GPU.
