@@ -4,7 +4,8 @@
 
 // A byte of nibbles holds elements half a span apart, so a thread takes four from each half.
 const uint BLOCK_LEN = 8 * TEAM;
-const uint SPAN = FORMAT == TYPE_Q1_0 || FORMAT == TYPE_Q2_0 || FORMAT == TYPE_Q8_0 ? 8 : FORMAT == TYPE_NVFP4 ? 16 : 32;
+const bool IN_ORDER = FORMAT == TYPE_Q1_0 || FORMAT == TYPE_Q2_0 || FORMAT == TYPE_Q8_0;
+const uint SPAN = IN_ORDER ? 8 : FORMAT == TYPE_NVFP4 ? 16 : 32;
 
 // The first element of the team's block, and the block that it becomes.
 Addr source, block;

@@ -21,7 +21,9 @@ void main() {
         bool inside = lane < left.y && line + i * LINES_AT_ONCE < left.x;
         held[i] = inside ? load_chunk(advance(from, i * LINES_AT_ONCE, src_strides.x)).x : 0;
     }
-    [[unroll]] for (uint i = 0; i < PASSES; i++) tile[line + i * LINES_AT_ONCE][lane] = converted(uvec4(held[i], 0, 0, 0)).x;
+    [[unroll]] for (uint i = 0; i < PASSES; i++) {
+        tile[line + i * LINES_AT_ONCE][lane] = converted(uvec4(held[i], 0, 0, 0)).x;
+    }
     barrier();
 
     Addr to = chunk_at(dst, dst_strides, corner + uvec4(lane, line, 0, 0));

@@ -30,7 +30,8 @@ uint Q(run_index)(uint unit, uint run) { return 2 * unit + run; }
 
 Run Q(decode)(Q(Unit) bytes, uint unit, uint run) {
     uvec2 nth = 2 * run + uvec2(0, 1);
-    uvec2 entries = ((uvec2(word(bytes.entries)) >> (8 * nth)) & 0xffu) | ((uvec2(bytes.tops) << (8 - 2 * nth)) & 0x300u);
+    uvec2 entries = (uvec2(word(bytes.entries)) >> (8 * nth)) & 0xffu;
+    entries |= (uvec2(bytes.tops) << (8 - 2 * nth)) & 0x300u;
     uint signs = word(bytes.signs) >> (16 * run);
     uvec4 q = with_signs(uvec4(Q(table)[entries.x], Q(table)[entries.y]), signs, signs >> 8);
     return Run(q, from_f16(bytes.factor) * 0.125 * odd_scale(bytes.scales >> (4 * run)), 0.0);

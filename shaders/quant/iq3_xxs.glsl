@@ -24,7 +24,8 @@ Q(Unit) Q(fetch)(Addr row, uint unit) {
     const uint SIGNS = 66;
     Addr block = advance(row, unit / Q(BLOCK_UNITS), Q(BLOCK_BYTES));
     uint part = unit % Q(BLOCK_UNITS);
-    return Q(Unit)(load_u16(block), fetch8(advance(block, 2 + 8 * part), 2), fetch4(advance(block, SIGNS + 4 * part), 2));
+    return Q(Unit)(load_u16(block), fetch8(advance(block, 2 + 8 * part), 2),
+                   fetch4(advance(block, SIGNS + 4 * part), 2));
 }
 
 uint Q(run_index)(uint unit, uint run) { return 2 * unit + run; }

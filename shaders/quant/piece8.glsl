@@ -16,7 +16,8 @@ Piece8 fetch8(Addr p, uint alignment) {
 }
 
 uvec2 words(Piece8 piece) {
-    return uvec2(funnel(piece.around.x, piece.around.y, piece.skew), funnel(piece.around.y, piece.around.z, piece.skew));
+    uvec3 around = piece.around;
+    return uvec2(funnel(around.x, around.y, piece.skew), funnel(around.y, around.z, piece.skew));
 }
 
 #endif

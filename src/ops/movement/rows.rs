@@ -21,6 +21,7 @@ pub fn get(node: &Node, out: &mut Lowering) -> Result<()> {
     let [count, planes, batches, _] = indexes.ne;
     ensure!(table.ne[2..] == [planes, batches], "the indexes {indexes} do not have a row for each plane of {table}");
     ensure_shape("the result", &node.dst, [table.ne[0], count, planes, batches])?;
+    require!(node.dst.ty == table.ty || node.dst.ty.is_float(), "rows of {} cannot become {}", table.ty, node.dst.ty);
     staged(out, [table, indexes], &node.dst, |out, dst| {
         if table.ty.is_quantised() && table.ty != dst.ty {
             return blocks::decode(out, table, Some(indexes), dst);

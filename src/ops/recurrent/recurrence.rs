@@ -4,13 +4,13 @@ use crate::caps::Caps;
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::kernel::Launch;
+use crate::ops::basic::layout::{QUAD, in_quads};
 use crate::ops::movement::{copy, detached};
 use crate::ops::{Lowering, require_type};
 use crate::quant::Type;
 use crate::tensor::{DIMS, Tensor};
 
 const WORKGROUP: u64 = 128;
-const QUAD: u64 = 4;
 const QUAD_BYTES: u64 = 16;
 /// Quads of state that a thread may hold, and quads of the next tokens that it may load ahead.
 const MAX_HELD_QUADS: u64 = 8;
@@ -53,10 +53,6 @@ struct Division {
     stretch: u64,
 }
 
-fn in_quads(tensor: &Tensor) -> bool {
-    tensor.ne[0].is_multiple_of(QUAD) && tensor.has_packed_rows() && tensor.row_alignment() >= QUAD_BYTES
-}
-
 /// Strides as the shader takes them: a dimension of one element repeats.
 fn strides(tensor: &Tensor) -> [u64; DIMS] {
     std::array::from_fn(|dim| if tensor.ne[dim] > 1 { tensor.nb[dim] } else { 0 })
@@ -66,7 +62,8 @@ impl Recurrence<'_> {
     fn division(&self, caps: &Caps) -> Result<Division> {
         let quads = self.len.div_ceil(QUAD);
         let widest = if caps.has(Feature::Subgroups) { caps.subgroup.min(32) } else { 8 };
-        let team = (1 << (quads / 2).max(4).ilog2()).min(widest).max(quads.div_ceil(MAX_HELD_QUADS).next_power_of_two());
+        let team =
+            (1 << (quads / 2).max(4).ilog2()).min(widest).max(quads.div_ceil(MAX_HELD_QUADS).next_power_of_two());
         let parts = quads.div_ceil(team);
 
         // Rows of one thread share its reads of shared memory, but leave fewer threads.
@@ -116,7 +113,7 @@ impl Recurrence<'_> {
         let mut quads = true;
         for (index, (name, strides_name, tensor)) in operands().enumerate() {
             let tensor = detached(out, tensor, dst)?;
-            quads &= index >= self.vectors.len() || in_quads(&tensor);
+            quads &= index >= self.vectors.len() || in_quads([&tensor]);
             launch = launch.read_address(name, &tensor).uvec4(strides_name, strides(&tensor));
         }
 
@@ -132,7 +129,7 @@ impl Recurrence<'_> {
             .define("ROWS", division.rows)
             .define("STRETCH", division.stretch)
             .define("VECTOR_QUADS", quads)
-            .define("STATE_QUADS", in_quads(&initial) && in_quads(&states))
+            .define("STATE_QUADS", in_quads([&initial, &states]))
             .read_address("initial", &initial)
             .uvec4("initial_strides", strides(&initial))
             .write_address("results", &results)

@@ -1,6 +1,6 @@
 //! SSM_SCAN, GATED_DELTA_NET, RWKV_WKV6, RWKV_WKV7 and GATED_LINEAR_ATTN, each as a [`Recurrence`].
 
-use super::recurrence::{Recurrence, operand};
+use super::recurrence::{Operand, Recurrence, operand};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::ops::movement::copy;
@@ -58,7 +58,7 @@ pub fn delta_net(node: &Node, out: &mut Lowering) -> Result<()> {
         .launch("recurrent/delta_net")
         .define("DECAY_VARIES", varies)
         .uvec4("sharing", [q.ne[1], sequences / q.ne[3].max(1), k.ne[1], sequences / k.ne[3].max(1)]);
-    let operands = [operand!(q), operand!(k), operand!(g), operand!(v), operand!(beta)];
+    let operands: [Operand; 5] = [operand!(q), operand!(k), operand!(g), operand!(v), operand!(beta)];
     let (vectors, others) = operands.split_at(if varies { 3 } else { 2 });
     let snapshots = node.count(0)?;
     Recurrence { len, shape: v.ne, snapshots, transposed: false, initial: *initial, vectors, others }
