@@ -44,7 +44,8 @@ pub struct Config {
 /// Upstream's switches, which are on when set to anything.
 const UPSTREAM_SWITCHES: &[(&str, Feature)] = &[
     ("GGML_VK_DISABLE_COOPMAT", Feature::Coopmat),
-    ("GGML_VK_DISABLE_COOPMAT2", Feature::Coopmat2),
+    // Users set this to get the portable matrix kernels in place of those for NVIDIA alone.
+    ("GGML_VK_DISABLE_COOPMAT2", Feature::KnownLayout),
     ("GGML_VK_DISABLE_F16", Feature::Tuned),
     ("GGML_VK_DISABLE_INTEGER_DOT_PRODUCT", Feature::IntDot),
     ("GGML_VK_DISABLE_FUSION", Feature::Fusion),

@@ -14,8 +14,8 @@ pub enum Feature {
     IntDot,
     /// KHR cooperative matrices.
     Coopmat,
-    /// NV_cooperative_matrix2.
-    Coopmat2,
+    /// Cooperative matrices whose elements lie in the threads as `base/matrix.glsl` describes.
+    KnownLayout,
     /// The tuned products with few columns.
     MatVec,
     /// The tuned products with many columns.
@@ -36,7 +36,7 @@ const TABLE: &[(Feature, &str, &[Feature])] = &[
     (Tuned, "tuned", &[Int64, SmallStorage, Subgroups]),
     (IntDot, "int-dot", &[Tuned]),
     (Coopmat, "coopmat", &[Tuned]),
-    (Coopmat2, "coopmat2", &[Coopmat]),
+    (KnownLayout, "known-layout", &[Coopmat]),
     (MatVec, "matvec", &[Tuned]),
     (Gemm, "gemm", &[Coopmat]),
     (Attention, "attention", &[Tuned]),

@@ -4,7 +4,6 @@ use std::ffi::{CStr, CString};
 
 use ash::vk;
 
-use super::extensions::{COOPMAT2_NAME, Coopmat2Features};
 use super::instance::Instance;
 use crate::caps::{Caps, DeviceKind, Identity};
 use crate::config;
@@ -184,16 +183,12 @@ impl Adapter {
         let mut v12 = vk::PhysicalDeviceVulkan12Features::default();
         let mut v13 = vk::PhysicalDeviceVulkan13Features::default();
         let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
-        let mut coopmat2 = Coopmat2Features::new(vk::FALSE);
         let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11).push_next(&mut v12);
         if self.version >= vk::API_VERSION_1_3 {
             all = all.push_next(&mut v13);
         }
         if self.offers(ash::khr::cooperative_matrix::NAME) {
             all = all.push_next(&mut coopmat);
-        }
-        if self.offers(COOPMAT2_NAME) {
-            all = all.push_next(&mut coopmat2);
         }
         // SAFETY: the chain holds only structures that this device knows.
         unsafe { self.instance.raw.get_physical_device_features2(self.raw, &mut all) };
@@ -213,7 +208,10 @@ impl Adapter {
             (Feature::Tuned, on(&[v12.shader_float16, v12.vulkan_memory_model, v12.vulkan_memory_model_device_scope])),
             (Feature::IntDot, on(&[v13.shader_integer_dot_product])),
             (Feature::Coopmat, self.caps.matrix_side > 0),
-            (Feature::Coopmat2, on(&coopmat2.flags)),
+            (
+                Feature::KnownLayout,
+                self.identity.driver_id == vk::DriverId::NVIDIA_PROPRIETARY.as_raw() && self.caps.matrix_side == 16,
+            ),
         ]))
     }
 

@@ -6,7 +6,6 @@ use ash::vk;
 use parking_lot::Mutex;
 
 use super::Adapter;
-use super::extensions::{COOPMAT2_NAME, Coopmat2Features};
 use crate::error::{Error, Latch, Result};
 use crate::feature::Feature;
 use crate::narrow;
@@ -42,7 +41,6 @@ fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<
         .compute_full_subgroups(has(Feature::Subgroups))
         .shader_integer_dot_product(has(Feature::IntDot));
     let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
-    let mut coopmat2 = Coopmat2Features::new(vk::TRUE);
     let mut executables =
         vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default().pipeline_executable_info(true);
 
@@ -55,10 +53,6 @@ fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<
     if has(Feature::Coopmat) {
         extensions.push(ash::khr::cooperative_matrix::NAME);
         info = info.push_next(&mut coopmat);
-    }
-    if has(Feature::Coopmat2) {
-        extensions.push(COOPMAT2_NAME);
-        info = info.push_next(&mut coopmat2);
     }
     if statistics {
         extensions.push(ash::khr::pipeline_executable_properties::NAME);

@@ -6,7 +6,6 @@ mod adapter;
 mod compile;
 mod context;
 mod disk_cache;
-mod extensions;
 mod instance;
 mod memory;
 mod pipelines;

@@ -145,6 +145,18 @@ impl Launch {
             .groups(ne[0].div_ceil(chunk) * rows.div_ceil(rows_per_group))
     }
 
+    /// Refuses the dispatch unless `largest`, which the shader will form from its arguments, fits in 32 bits.
+    pub fn headroom(mut self, what: &str, largest: u64) -> Self {
+        self.narrow(what, largest);
+        self
+    }
+
+    /// Defines what `base/matrix.glsl` needs.
+    pub fn matrices(self) -> Self {
+        let caps = self.caps;
+        self.define("SIDE", caps.matrix_side).define("KNOWN_LAYOUT", caps.has(Feature::KnownLayout))
+    }
+
     /// The arithmetic, where it outweighs the memory traffic.
     pub fn flops(mut self, flops: u64) -> Self {
         self.dispatch.flops = flops;

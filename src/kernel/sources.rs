@@ -41,10 +41,23 @@ pub(super) fn decoder_file(ty: Type) -> String {
     }
 }
 
+/// The elements in a unit of the type's decoder, as its file declares them.
+fn declared_unit_len(ty: Type) -> Option<u64> {
+    const RUN: u64 = 16;
+    static LENGTHS: OnceLock<Vec<Option<u64>>> = OnceLock::new();
+    let parse = |&ty: &Type| {
+        let text = read(&decoder_file(ty))?;
+        Some(RUN * text.split_once("const uint Q(RUNS) = ")?.1.split_once(';')?.0.parse::<u64>().ok()?)
+    };
+    LENGTHS.get_or_init(|| Type::ALL.iter().map(parse).collect())[Type::ALL.iter().position(|&known| known == ty)?]
+}
+
 /// Whether kernels can read rows of this type. Adding the decoder's file is all that it takes.
 pub fn has_decoder(ty: Type) -> bool {
-    static TYPES: OnceLock<Vec<Type>> = OnceLock::new();
-    TYPES
-        .get_or_init(|| Type::ALL.iter().copied().filter(|&ty| read(&decoder_file(ty)).is_some()).collect())
-        .contains(&ty)
+    declared_unit_len(ty).is_some()
+}
+
+/// The elements that one thread decodes at a time.
+pub fn unit_len(ty: Type) -> u64 {
+    declared_unit_len(ty).unwrap_or(ty.block_len())
 }

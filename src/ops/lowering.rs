@@ -6,16 +6,28 @@ use crate::kernel::{Dispatch, Launch};
 use crate::quant::Type;
 use crate::tensor::{DIMS, Region, Tensor};
 
+/// How many of the latest shared results are looked through.
+const MAX_SHARED: usize = 8;
+
+/// A result that later ops may use again, while nothing writes what it was made from.
+struct Shared {
+    key: (&'static str, Vec<Tensor>, Vec<u64>),
+    results: Vec<Tensor>,
+    /// The dispatches before this one are known to leave it valid.
+    checked: usize,
+}
+
 pub struct Lowering {
     pub caps: Caps,
     /// They mean what running them one after the other would; the planner finds what may overlap.
     pub dispatches: Vec<Dispatch>,
     regions: usize,
+    shared: Vec<Shared>,
 }
 
 impl Lowering {
     pub fn new(caps: &Caps) -> Self {
-        Self { caps: *caps, dispatches: Vec::new(), regions: 0 }
+        Self { caps: *caps, dispatches: Vec::new(), regions: 0, shared: Vec::new() }
     }
 
     /// Starts a dispatch of `shaders/{shader}.comp`.
@@ -29,6 +41,26 @@ impl Lowering {
             self.dispatches.push(dispatch);
         }
         Ok(())
+    }
+
+    /// Calls `make`, unless it ran for the same `what`, `inputs` and `settings` and those inputs are unchanged since.
+    pub fn shared<const N: usize>(
+        &mut self,
+        what: &'static str,
+        inputs: &[Tensor],
+        settings: &[u64],
+        make: impl FnOnce(&mut Self) -> Result<[Tensor; N]>,
+    ) -> Result<[Tensor; N]> {
+        let key = (what, inputs.to_vec(), settings.to_vec());
+        let known = self.shared.iter().position(|shared| shared.key == key).map(|index| self.shared.remove(index));
+        let valid = known.filter(|shared| {
+            let mut writes = self.dispatches[shared.checked..].iter().flat_map(|dispatch| &dispatch.writes);
+            !writes.any(|write| inputs.iter().any(|input| input.span().overlaps(write)))
+        });
+        let results = valid.and_then(|shared| shared.results.try_into().ok()).map_or_else(|| make(self), Ok)?;
+        self.shared.truncate(MAX_SHARED - 1);
+        self.shared.insert(0, Shared { key, results: results.to_vec(), checked: self.dispatches.len() });
+        Ok(results)
     }
 
     /// A packed tensor of working memory, which holds junk until a dispatch writes it.

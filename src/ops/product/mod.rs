@@ -1,5 +1,200 @@
-//! Matrix products.
+//! Matrix products, with what can be folded into them: a norm before, and a gate and sums after.
 
-use super::Entry;
+mod gemm;
+mod halves;
+mod matvec;
 
-pub const OPS: &[Entry] = &[];
+use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
+use crate::error::Result;
+use crate::graph::Node;
+use crate::kernel::Launch;
+use crate::op::Op;
+use crate::quant::Type;
+use crate::tensor::Tensor;
+
+/// Word 0 asks for a precision of the sums, which are always f32. Word 1 is a hint.
+pub const OPS: &[Entry] = &[Entry::new(Op::MulMat, 2, 4, lower), Entry::new(Op::MulMatId, 3, 4, lower)];
+
+pub const MAX_ADDENDS: usize = 2;
+
+/// Values of the parameter that names the coarsest form that the input may take. Zero leaves it to us.
+const COARSEST_WORD: usize = 3;
+const PRECISION_BF16: u32 = 15;
+const PRECISION_Q8: u32 = 30;
+
+/// The dimensions of an expert product's input and result, with its choices and tokens as batches of one column.
+const CHOICES_AS_BATCHES: [usize; 4] = [0, 3, 1, 2];
+
+/// RMS_NORM, then MUL by one row of weights.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Norm {
+    pub eps: f32,
+    /// Packed f32.
+    pub weight: Tensor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Input {
+    pub x: Tensor,
+    pub norm: Option<Norm>,
+}
+
+/// A second matrix of the same type and geometry, whose product gates the first one's.
+#[derive(Clone, Copy, Debug)]
+pub struct Gate {
+    pub weights: Tensor,
+    pub op: Op,
+    pub alpha: f32,
+    pub limit: f32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Product {
+    pub weights: Tensor,
+    pub input: Input,
+    /// Each token's choice of experts.
+    pub ids: Option<Tensor>,
+    pub gate: Option<Gate>,
+    /// Along each dimension, as long as the result or one element.
+    pub addends: Vec<Tensor>,
+    pub dst: Tensor,
+    pub coarsest: u32,
+    /// The weight bytes of this product and of those that will run beside it, which share the device by size.
+    pub phase_bytes: u64,
+}
+
+fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+    Product::of(node)?.lower(out)
+}
+
+impl Input {
+    fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        std::iter::once(&self.x).chain(self.norm.as_ref().map(|norm| &norm.weight))
+    }
+
+    fn bind(&self, launch: Launch) -> Launch {
+        let whole_quads = |tensor: &Tensor| {
+            tensor.ty == Type::F32
+                && tensor.has_packed_rows()
+                && tensor.row_alignment() == 16
+                && tensor.ne[0].is_multiple_of(4)
+        };
+        launch.define("WIDE", self.tensors().all(whole_quads)).read("x", &self.x).optional(
+            "NORM",
+            self.norm,
+            |launch, norm| launch.read_address("norm_weight", &norm.weight).float("eps", norm.eps),
+        )
+    }
+}
+
+impl Product {
+    /// A MUL_MAT or MUL_MAT_ID node, checked.
+    pub fn of(node: &Node) -> Result<Self> {
+        let [weights, x] = node.srcs()?;
+        require!(node.params[2] == 0, "parameter word 2 has no known meaning");
+        require_floats([x, &node.dst])?;
+        ensure!(weights.ne[0] == x.ne[0], "the rows of {weights} and {x} differ in length");
+        let ids = if node.op == Op::MulMatId { Some(*node.src(2)?) } else { None };
+        if let Some(ids) = &ids {
+            require_type(Type::I32, [ids])?;
+            ensure_shape("the expert list", ids, [ids.ne[0], x.ne[2], 1, 1])?;
+            ensure_shape("the result", &node.dst, [weights.ne[1], ids.ne[0], x.ne[2], 1])?;
+            ensure!(
+                weights.ne[2] > 0 && weights.ne[3] == 1 && x.ne[3] == 1,
+                "{weights} or {x} is not three-dimensional"
+            );
+            require!(
+                x.ne[1] == 1 || x.ne[1] == ids.ne[0],
+                "{x} has neither one row for a token nor one for each choice"
+            );
+        } else {
+            ensure_shape("the result", &node.dst, [weights.ne[1], x.ne[1], x.ne[2], x.ne[3]])?;
+            ensure!((2..4).all(|dim| x.ne[dim].is_multiple_of(weights.ne[dim])), "{weights} does not repeat over {x}");
+        }
+        Ok(Self {
+            weights: *weights,
+            input: Input { x: *x, norm: None },
+            ids,
+            gate: None,
+            addends: Vec::new(),
+            dst: node.dst,
+            coarsest: node.params[COARSEST_WORD],
+            phase_bytes: 0,
+        })
+    }
+
+    pub fn lower(mut self, out: &mut Lowering) -> Result<()> {
+        if self.weights.ne[0] == 0 {
+            // A sum of nothing. Fusion leaves these alone.
+            return super::lower(&Node::new(Op::Fill, &[self.dst], self.dst), out);
+        }
+        if self.ids.is_some() {
+            for tensor in [&mut self.input.x, &mut self.dst].into_iter().chain(&mut self.addends) {
+                *tensor = tensor.permuted(CHOICES_AS_BATCHES);
+            }
+        }
+        match gemm::Tiling::choose(&self, &out.caps).filter(|_| !matvec::is_better(&self, &out.caps)) {
+            Some(tiling) => gemm::lower(&self, tiling, out),
+            None => matvec::lower(self, out),
+        }
+    }
+
+    /// Everything but the input, which kernels read in different forms, and the expert list.
+    fn bind(&self, launch: Launch) -> Launch {
+        let mut launch = launch.read("w", &self.weights).decoder("w", &self.least_aligned()).write("dst", &self.dst);
+        launch = launch
+            .define("GLU", self.gate.map_or(0, |gate| gate.op as u64))
+            .define("ADDENDS", self.addends.len() as u64);
+        if self.weights.ne[0].is_multiple_of(RUN) {
+            launch = launch.define("WHOLE_UNITS", true);
+        }
+        if let Some(gate) = &self.gate {
+            launch = launch.read_address("gate", &gate.weights).float("alpha", gate.alpha).float("limit", gate.limit);
+        }
+        for (name, addend) in ["addend0", "addend1"].into_iter().zip(&self.addends) {
+            launch = launch.read(name, addend);
+        }
+        launch.flops((2 * self.matrices() * self.weights.ne[0]).saturating_mul(self.dst.elements()))
+    }
+
+    fn least_aligned(&self) -> Tensor {
+        let gate = self.gate.map_or(self.weights, |gate| gate.weights);
+        std::cmp::min_by_key(self.weights, gate, Tensor::row_alignment)
+    }
+
+    fn matrices(&self) -> u64 {
+        1 + u64::from(self.gate.is_some())
+    }
+
+    /// The bytes of the weights that are in use.
+    pub fn weight_bytes(&self) -> u64 {
+        let experts = self.weights.ne[2];
+        let bytes = self.matrices() * self.weights.bytes();
+        self.ids.map_or(bytes, |ids| bytes / experts * ids.elements().min(experts))
+    }
+
+    /// This product's part of `whole`, rounded down so that the parts never add up to more.
+    fn share_of(&self, whole: u64) -> u64 {
+        let mine = self.weight_bytes().max(1);
+        (whole.saturating_mul(mine) / self.phase_bytes.max(mine)).max(1)
+    }
+
+    /// Columns that each matrix meets; for experts, on average.
+    fn columns_per_matrix(&self) -> u64 {
+        self.dst.rows().div_ceil(self.weights.ne[2] * self.weights.ne[3])
+    }
+
+    fn may_use_bytes(&self) -> bool {
+        self.coarsest == 0 || self.coarsest >= PRECISION_Q8
+    }
+
+    /// Scaled f16 has the range of bf16, and more precision.
+    fn may_use_halves(&self) -> bool {
+        self.coarsest == 0 || self.coarsest >= PRECISION_BF16
+    }
+}
+
+/// Elements in a run of `quant/interface.glsl`.
+const RUN: u64 = 16;
+/// No decoder's unit is longer than this.
+const MAX_UNIT: u64 = 4 * RUN;

@@ -1,0 +1,164 @@
+// Products with many columns, on cooperative matrices.
+//
+// Each subgroup owns DOWN matrices' worth of weight rows and all TILE_COLUMNS columns, so every weight is decoded
+// once. Four threads share a row, and take a unit each. A slice is one run from each of the four: 64 elements, in an
+// order that no sum cares about as long as the input follows it. The input, made by halves.comp, passes through
+// shared memory a slice at a time. With KNOWN_LAYOUT the weights never leave registers.
+#include "base/matrix.glsl"
+#include "base/relay.glsl"
+#include "product/operands.glsl"
+
+const uint SHARERS = 4;
+const uint SLICE = SHARERS * RUN;
+const uint ACROSS = TILE_COLUMNS / SIDE;
+// With a gate, the second half of a subgroup's matrices are the gate's, for the same rows.
+const uint RESULTS_DOWN = DOWN / MATRICES;
+const uint SUBGROUP_ROWS = RESULTS_DOWN * SIDE;
+const uint TILE_ROWS = SUBGROUPS * SUBGROUP_ROWS;
+const uint ROWS_AT_ONCE = SUBGROUP / SHARERS;
+const uint MY_ROWS = DOWN * SIDE / ROWS_AT_ONCE;
+const uint COLUMNS_AT_ONCE = WORKGROUP / SHARERS;
+const uint MY_COLUMNS = (TILE_COLUMNS + COLUMNS_AT_ONCE - 1) / COLUMNS_AT_ONCE;
+// In uvec4s. The odd one keeps neighbouring rows in different banks.
+const uint PITCH = SLICE / 8 + 1;
+
+shared uvec4 input_slices[BUFFERS * TILE_COLUMNS * PITCH];
+#if !KNOWN_LAYOUT
+shared uvec4 weight_slices[SUBGROUPS * DOWN * SIDE * PITCH];
+#endif
+// For each column of the tile: its row in `halves`, and its indexes in the result.
+shared uvec4 column_places[TILE_COLUMNS];
+shared float column_scales[TILE_COLUMNS];
+
+uint sharer = thread % SHARERS;
+uint units = div_ceil(w.ne.x, w_UNIT);
+uint tile_columns;
+
+Addr weight_rows[MY_ROWS];
+float weight_factors[MY_ROWS];
+w_Unit weights[MY_ROWS];
+Addr input_rows[MY_COLUMNS];
+uvec4 next_input[MY_COLUMNS][2];
+Sums sums[DOWN][ACROSS];
+
+#include "product/gemm_slices.glsl"
+
+// What undoes the scaling of a row of f32 or bf16 weights.
+float row_scale(uint matrix, uint row, uvec2 plane) {
+#if ROW_SCALES
+    uint nth = ((matrix * w.ne.w + plane.y) * w.ne.z + plane.x) * w.ne.y + row;
+    return load_f32(advance(row_scales, nth, 4));
+#else
+    return 1.0;
+#endif
+}
+
+#if SPLITS
+// Adds up the parts of a tile in their order. False in all but the workgroup that ends up with the total.
+bool gather_parts(uint tile, uint part) {
+    const uint QUADS = HELD / 4, PART_BYTES = DOWN * ACROSS * QUADS * WORKGROUP * 16;
+    Addr first = advance(advance(partials, tile * parts, PART_BYTES), 16 * thread);
+    [[unroll]] for (uint n = 0; n < DOWN * ACROSS * QUADS; n++) {
+        uint d = n / QUADS / ACROSS, a = n / QUADS % ACROSS, i = 4 * (n % QUADS);
+        vec4 quad = vec4(sums[d][a][i], sums[d][a][i + 1], sums[d][a][i + 2], sums[d][a][i + 3]);
+        Relayed4(advance(advance(first, part, PART_BYTES), 16 * WORKGROUP * n)).values = quad;
+    }
+    if (!arrives_last(advance(counters, tile, 4), parts)) return false;
+
+    [[unroll]] for (uint n = 0; n < DOWN * ACROSS; n++) sums[n / ACROSS][n % ACROSS] = Sums(0.0);
+    for (uint other = 0; other < parts; other++) {
+        [[unroll]] for (uint n = 0; n < DOWN * ACROSS * QUADS; n++) {
+            vec4 quad = Relayed4(advance(advance(first, other, PART_BYTES), 16 * WORKGROUP * n)).values;
+            [[unroll]] for (uint i = 0; i < 4; i++) sums[n / QUADS / ACROSS][n / QUADS % ACROSS][4 * (n % QUADS) + i] += quad[i];
+        }
+    }
+    return true;
+}
+#endif
+
+void store_tile(uint first_row, uvec2 plane) {
+    learn_layout();
+    [[unroll]] for (uint a = 0; a < ACROSS; a++) {
+        // All of a batch's loads come before its stores, which might alias them.
+        vec2 addends[RESULTS_DOWN * HELD];
+        [[unroll]] for (uint storing = 0; storing < 2; storing++) {
+            [[unroll]] for (uint n = 0; n < RESULTS_DOWN * HELD; n++) {
+                uint d = n / HELD, i = n % HELD;
+                uvec2 at = held_at(i) + uvec2(first_row + d * SIDE, a * SIDE);
+                if (at.x >= dst.ne.x || at.y >= tile_columns) continue;
+                uvec4 place = uvec4(at.x, column_places[at.y].yzw);
+                if (storing == 0) {
+                    addends[n] = load_addends(place);
+                } else {
+                    float scale = column_scales[at.y];
+                    float up = sums[d][a][i] * scale * row_scale(0, at.x, plane);
+                    float gate_sum = sums[DOWN - RESULTS_DOWN + d][a][i] * scale * row_scale(MATRICES - 1, at.x, plane);
+                    finish(place, up, gate_sum, addends[n]);
+                }
+            }
+        }
+    }
+}
+
+void main() {
+    uint tile = group / parts, part = group % parts;
+    uint row_tiles = div_ceil(dst.ne.x, TILE_ROWS);
+#if EXPERTS
+    // An expert, and a stretch of the slots that sort.comp lists for it.
+    uvec4 job = load_u32x4(advance(jobs, tile / row_tiles, 16));
+    tile_columns = job.z;
+    if (tile_columns == 0) return;
+    bool no_such_expert = job.x >= w.ne.z;
+    uvec2 plane = uvec2(no_such_expert ? 0 : job.x, 0);
+    uint row_tile = tile % row_tiles;
+#else
+    // Columns count through all the batches that share a matrix. Neighbouring workgroups share weights, in the cache.
+    uvec2 repeats = dst.ne.zw / w.ne.zw;
+    uvec4 plane_shape = uvec4(1, dst.ne.y, repeats);
+    uint columns = dst.ne.y * repeats.x * repeats.y, column_tiles = div_ceil(columns, TILE_COLUMNS);
+    uint first_column = tile % column_tiles * TILE_COLUMNS;
+    uvec3 where = nth_row(uvec4(1, row_tiles, w.ne.zw), tile / column_tiles);
+    uint row_tile = where.x;
+    uvec2 plane = where.yz;
+    tile_columns = min(columns - first_column, TILE_COLUMNS);
+    const bool no_such_expert = false;
+#endif
+
+    uint first_row = row_tile * TILE_ROWS + my_subgroup * SUBGROUP_ROWS;
+    Addr matrices[MATRICES];
+    find_matrices(plane, matrices);
+    // Rows and columns past the end repeat the last one, and are not stored.
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        uint matrix = r * ROWS_AT_ONCE / SUBGROUP_ROWS;
+        uint row = min(first_row + r * ROWS_AT_ONCE % SUBGROUP_ROWS + lane / SHARERS, dst.ne.x - 1);
+        weight_rows[r] = advance(matrices[matrix], row, w.nb.y);
+        weight_factors[r] = 1.0 / row_scale(matrix, row, plane);
+    }
+    uint first_unit = part * part_units, end_unit = min(first_unit + part_units, units);
+    fetch_weights(first_unit + sharer);
+
+    for (uint c = thread; c < TILE_COLUMNS; c += WORKGROUP) {
+#if EXPERTS
+        uint slot = load_u32(advance(slots, job.y + min(c, tile_columns - 1), 4));
+        uvec3 at = uvec3(0, slot % dst.ne.z, slot / dst.ne.z);
+#else
+        uvec3 at = nth_row(plane_shape, first_column + min(c, tile_columns - 1));
+        at.yz += plane * repeats;
+#endif
+        uint nth = (at.z * input_planes + at.y % input_planes) * dst.ne.y + at.x;
+        column_places[c] = uvec4(nth, at);
+        column_scales[c] = no_such_expert ? NAN : load_f32(advance(scales, nth, 4));
+    }
+    w_prepare();
+    barrier();
+    [[unroll]] for (uint c = 0; c < MY_COLUMNS; c++) {
+        uint column = min(c * COLUMNS_AT_ONCE + thread / SHARERS, TILE_COLUMNS - 1);
+        input_rows[c] = advance(halves, column_places[column].x, 2 * padded_len);
+    }
+
+    multiply(first_unit, end_unit);
+#if SPLITS
+    if (!gather_parts(tile, part)) return;
+#endif
+    store_tile(first_row, plane);
+}

@@ -1,0 +1,130 @@
+// Products with up to COLUMNS columns at a time, built for memory bandwidth.
+//
+// A workgroup takes a band of rows, and a team of LANES threads takes a row. Each thread keeps UNROLL units of weights
+// in flight. With INT_DOT the workgroup first quantises the input to bytes in shared memory, while its first weights
+// are on their way; the norm's factor is a scalar, so it is applied to the sums.
+#if INT_DOT
+#extension GL_EXT_integer_dot_product : require
+#endif
+#include "product/operands.glsl"
+
+const uint TEAMS = WORKGROUP / LANES;
+const uint STRIDE = LANES * UNROLL;
+
+uint lane = thread % LANES;
+uint units = div_ceil(w.ne.x, w_UNIT);
+Addr matrices[MATRICES];
+Addr inputs[COLUMNS];
+w_Unit weights[MATRICES][UNROLL];
+float sums[MATRICES][COLUMNS];
+float squares[COLUMNS];
+
+void fetch(uint row, uint first_unit) {
+    [[unroll]] for (uint m = 0; m < MATRICES; m++) {
+        Addr start = advance(matrices[m], row, w.nb.y);
+        // Past the row's end the last unit comes again, unused: cheaper than a branch around each load.
+        [[unroll]] for (uint i = 0; i < UNROLL; i++) {
+            weights[m][i] = w_fetch(start, min(first_unit + i * LANES + lane, units - 1), w.ne.x);
+        }
+    }
+}
+
+#if INT_DOT
+#include "product/byte_input.glsl"
+#else
+void start_input() {}
+void finish_input() {}
+
+void accumulate(uint i, uint unit) {
+    [[unroll]] for (uint run = 0; run < w_RUNS; run++) {
+        Floats values[MATRICES];
+        [[unroll]] for (uint m = 0; m < MATRICES; m++) values[m] = w_floats(weights[m][i], unit, run);
+        [[unroll]] for (uint quad = 0; quad < RUN / 4; quad++) {
+            uint k = w_run_index(unit, run) * RUN + 4 * quad;
+            vec4 scales = norm_quad(k);
+            [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+                vec4 raw = load_quad(x, inputs[c], k, WIDE != 0);
+                if (NORM != 0) squares[c] += dot(raw, raw);
+                [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] += dot(values[m].quad[quad], raw * scales);
+            }
+        }
+    }
+}
+#endif
+
+#if SUBGROUP
+float team_sum(float mine) {
+    [[unroll]] for (uint gap = LANES / 2; gap > 0; gap /= 2) mine += subgroupShuffleXor(mine, gap);
+    return mine;
+}
+#else
+shared float team_slots[WORKGROUP];
+
+float team_sum(float mine) {
+    team_slots[thread] = mine;
+    barrier();
+    float whole = 0.0;
+    for (uint other = 0; other < LANES; other++) whole += team_slots[thread - lane + other];
+    barrier();
+    return whole;
+}
+#endif
+
+void main() {
+    uint band = group, first_column = 0;
+    uvec2 batch = uvec2(0), plane = uvec2(0);
+#if BATCHED
+    uint bands = div_ceil(dst.ne.x, band_rows);
+    band = group % bands;
+    uvec3 place = nth_row(uvec4(1, div_ceil(dst.ne.y, COLUMNS), dst.ne.zw), group / bands);
+    first_column = place.x * COLUMNS;
+    batch = place.yz;
+#if EXPERTS
+    plane.x = load_index(ids, uvec4(batch, 0, 0));
+#else
+    plane = shared_plane(batch);
+#endif
+#endif
+    bool no_such_expert = EXPERTS != 0 && plane.x >= w.ne.z;
+    find_matrices(no_such_expert ? uvec2(0) : plane, matrices);
+    // Past the last column that one is computed again, and not stored.
+    uint columns[COLUMNS];
+    [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+        columns[c] = min(first_column + c, dst.ne.y - 1);
+        inputs[c] = row_of(x, uvec3(columns[c], batch));
+    }
+    uint first_row = band * band_rows, end = min(first_row + band_rows, dst.ne.x);
+
+    start_input();
+    uint row = first_row + thread / LANES;
+    if (row < end) fetch(row, 0);
+    w_prepare();
+    finish_input();
+
+    for (uint top = first_row; top < end; top += TEAMS, row += TEAMS) {
+        vec2 addends[COLUMNS];
+        [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+            if (row < end) addends[c] = load_addends(uvec4(row, columns[c], batch));
+            if (INT_DOT == 0) squares[c] = 0.0;
+            [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = 0.0;
+        }
+        if (row < end) {
+            [[dont_unroll]] for (uint first_unit = 0; first_unit < units; first_unit += STRIDE) {
+                [[unroll]] for (uint i = 0; i < UNROLL; i++) {
+                    uint unit = first_unit + i * LANES + lane;
+                    if (unit < units) accumulate(i, unit);
+                }
+                bool row_ends = first_unit + STRIDE >= units;
+                uint next_row = row_ends ? row + TEAMS : row;
+                if (next_row < end) fetch(next_row, row_ends ? 0 : first_unit + STRIDE);
+            }
+        }
+        [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+            float factor = no_such_expert ? NAN : norm_factor(NORM != 0 && INT_DOT == 0 ? team_sum(squares[c]) : squares[c]);
+            [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = team_sum(sums[m][c]) * factor;
+            if (lane == 0 && row < end && first_column + c < dst.ne.y) {
+                finish(uvec4(row, columns[c], batch), sums[0][c], sums[MATRICES - 1][c], addends[c]);
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+// What all product kernels share: reading the input, and finishing a result.
+//
+//   dst[row, column] = gated(gate . x, w . x) + addends,   where x may first be normalised and scaled by norm_weight
+
+// Elements k to k + 3 of a row, with zeros past its end. `wide` says that rows are f32 in whole aligned quads.
+vec4 load_quad(Tensor t, Addr row, uint k, bool wide) {
+    vec4 quad = vec4(0);
+    if (wide) {
+        if (k < t.ne.x) quad = load_f32x4(advance(row, k, 4));
+    } else {
+        [[unroll]] for (uint i = 0; i < 4; i++) {
+            if (k + i < t.ne.x) quad[i] = load(t, row, k + i);
+        }
+    }
+    return quad;
+}
+
+// The largest magnitude, as bits: unlike a float maximum, theirs does not lose a NaN.
+uint peak_bits(vec4 quad) {
+    uvec4 bits = floatBitsToUint(quad) & 0x7fffffffu;
+    return max(max(bits.x, bits.y), max(bits.z, bits.w));
+}
+
+#ifdef NORM
+#if NORM
+vec4 norm_quad(uint k) { return load_quad(Tensor(norm_weight, x.ne, uvec4(4), TYPE_F32), norm_weight, k, WIDE != 0); }
+float norm_factor(float squares) { return inversesqrt(squares / float(x.ne.x) + eps); }
+#else
+vec4 norm_quad(uint k) { return vec4(1); }
+float norm_factor(float squares) { return 1.0; }
+#endif
+#endif
+
+#ifdef GLU
+#if GLU
+#include "base/activation.glsl"
+#endif
+const uint MATRICES = GLU != 0 ? 2 : 1;
+
+// Apart from `finish`, so that kernels can start these loads early.
+vec2 load_addends(uvec4 at) {
+    vec2 both = vec2(0);
+#if ADDENDS > 0
+    both.x = load(addend0, at);
+#endif
+#if ADDENDS > 1
+    both.y = load(addend1, at);
+#endif
+    return both;
+}
+
+void finish(uvec4 at, float up, float gate_sum, vec2 addends) {
+#if GLU
+    up = gated(GLU, gate_sum, up, alpha, limit);
+#endif
+    if (ADDENDS > 0) up += addends.x;
+    if (ADDENDS > 1) up += addends.y;
+    store(dst, at, up);
+}
+
+// Where a batch's matrices start. `plane` counts along dimensions 2 and 3 of the weights.
+void find_matrices(uvec2 plane, out Addr matrices[MATRICES]) {
+    matrices[0] = row_of(w, uvec3(0, plane));
+#if GLU
+    matrices[1] = row_of(Tensor(gate, w.ne, w.nb, w.type), uvec3(0, plane));
+#endif
+}
+
+// Neighbouring batches share a matrix where the weights have fewer.
+uvec2 shared_plane(uvec2 batch) { return batch / (dst.ne.zw / w.ne.zw); }
+#endif

@@ -1,0 +1,155 @@
+//! Launches `product/gemm.comp`, the kernel for many columns, and chooses its tiles.
+
+use super::{MAX_UNIT, Product, halves};
+use crate::caps::Caps;
+use crate::config::tune;
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::kernel::sources;
+use crate::ops::Lowering;
+use crate::quant::Type;
+use crate::tensor::Tensor;
+
+/// Threads that share a row of weights, each taking a unit.
+const SHARERS: u64 = 4;
+/// A row of a slice in shared memory: 64 halves, and padding.
+const SLICE_ROW_BYTES: u64 = 144;
+/// What shared memory holds for each column besides its slices.
+const COLUMN_BYTES: u64 = 20;
+/// The layout probe and the arrival count.
+const SPARE_SHARED_BYTES: u64 = 1040;
+/// The sort counts in shared memory.
+const MAX_EXPERTS: u64 = 2047;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tiling {
+    subgroups: u64,
+    /// Matrices of weight rows in each subgroup.
+    down: u64,
+    columns: u64,
+    buffers: u64,
+    /// How many workgroups share a tile, each summing a stretch of the row length.
+    parts: u64,
+}
+
+impl Tiling {
+    fn shared_bytes(&self, ty: Type, caps: &Caps) -> u64 {
+        let weight_rows =
+            if caps.has(Feature::KnownLayout) { 0 } else { self.subgroups * self.down * caps.matrix_side };
+        (self.buffers * self.columns + weight_rows) * SLICE_ROW_BYTES
+            + self.columns * COLUMN_BYTES
+            + SPARE_SHARED_BYTES
+            + ty.table_bytes()
+    }
+
+    fn rows(&self, product: &Product, caps: &Caps) -> u64 {
+        self.subgroups * self.down * caps.matrix_side / product.matrices()
+    }
+
+    /// Tiles along the columns, over all matrices. For experts, the most that any choice can need.
+    fn jobs(&self, product: &Product) -> u64 {
+        let matrices = product.weights.ne[2] * product.weights.ne[3];
+        match product.ids {
+            Some(ids) => (ids.elements() / self.columns + matrices + 1).min(ids.elements()),
+            None => product.columns_per_matrix().div_ceil(self.columns) * matrices,
+        }
+    }
+
+    fn tiles(&self, product: &Product, caps: &Caps) -> u64 {
+        product.dst.ne[0].div_ceil(self.rows(product, caps)) * self.jobs(product)
+    }
+
+    /// None where this kernel cannot do the product.
+    pub fn choose(product: &Product, caps: &Caps) -> Option<Self> {
+        let too_many_experts = product.ids.is_some() && product.weights.ne[2] > MAX_EXPERTS;
+        if !caps.has(Feature::Gemm) || !product.may_use_halves() || too_many_experts {
+            return None;
+        }
+        let (side, ty) = (caps.matrix_side, product.weights.ty);
+        let wanted = product.columns_per_matrix()
+            * if product.ids.is_some() { tune("gemm.expert_percent", 150) } else { 100 }
+            / 100;
+        // Long units take the registers that the widest tile needs.
+        let heavy = sources::unit_len(ty) == MAX_UNIT || ty == Type::F32;
+        let widest = side * if heavy { tune("gemm.heavy_across", 4) } else { tune("gemm.across", 8) };
+        let columns = wanted.div_ceil(wanted.div_ceil(widest)).next_multiple_of(side);
+        let narrow = columns <= 2 * side || product.ids.is_some();
+        let subgroups = if narrow { tune("gemm.narrow_subgroups", 4) } else { tune("gemm.subgroups", 8) };
+        let down = if narrow { tune("gemm.narrow_down", 2) } else { tune("gemm.down", 2) }
+            .next_multiple_of(product.matrices());
+        let mut tiling =
+            Self { subgroups: subgroups.min(caps.max_workgroup / caps.subgroup), down, columns, buffers: 2, parts: 1 };
+        while tiling.subgroups > 2 && tiling.rows(product, caps) / 2 >= product.dst.ne[0] {
+            tiling.subgroups /= 2;
+        }
+        while tiling.shared_bytes(ty, caps) > caps.max_shared_bytes {
+            match tiling {
+                Self { subgroups: 5.., .. } => tiling.subgroups /= 2,
+                Self { buffers: 2, .. } => tiling.buffers = 1,
+                _ if tiling.columns > side => tiling.columns = (tiling.columns / 2).next_multiple_of(side),
+                _ => return None,
+            }
+        }
+
+        // Too few tiles leave cores idle, so they are split along the row length.
+        let per_core = if narrow { tune("gemm.narrow_groups", 4) } else { tune("gemm.groups", 1) };
+        let longest =
+            product.weights.ne[0] / if narrow { tune("gemm.narrow_part", 256) } else { tune("gemm.part", 512) };
+        let wanted_parts = product.share_of(caps.cores * per_core) / tiling.tiles(product, caps);
+        tiling.parts = wanted_parts.min(longest).clamp(1, tune("gemm.parts", 16));
+        Some(tiling)
+    }
+}
+
+/// Each expert's slots, and the jobs that cover them. Products with the same choices share the result.
+fn sort(ids: &Tensor, experts: u64, tiling: Tiling, jobs: u64, out: &mut Lowering) -> Result<[Tensor; 2]> {
+    out.shared("sort", &[*ids], &[experts, tiling.columns], |out| {
+        let lists = [out.scratch(Type::I32, [ids.elements(), 1, 1, 1]), out.scratch(Type::I32, [4, jobs, 1, 1])];
+        let launch = out.launch("product/sort").tuned(Feature::Gemm).workgroup(out.caps.max_workgroup.min(1024));
+        let launch = launch.define("BUCKETS", experts + 1).define("TILE_COLUMNS", tiling.columns).read("ids", ids);
+        out.push(
+            launch.write_address("slots", &lists[0]).write_address("jobs", &lists[1]).uint("job_count", jobs).groups(1),
+        )?;
+        Ok(lists)
+    })
+}
+
+pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()> {
+    let (caps, weights) = (out.caps, &product.weights);
+    let input = halves::convert(&product.input, out)?;
+    let matrices: Vec<_> = std::iter::once(*weights).chain(product.gate.map(|gate| gate.weights)).collect();
+    let row_scales =
+        matches!(weights.ty, Type::F32 | Type::BF16).then(|| halves::row_scales(&matrices, out)).transpose()?;
+    let lists = product.ids.map(|ids| sort(&ids, weights.ne[2], tiling, tiling.jobs(product), out)).transpose()?;
+
+    let units = weights.ne[0].div_ceil(sources::unit_len(weights.ty));
+    let part_units = units.div_ceil(tiling.parts).next_multiple_of(SHARERS);
+    let (parts, tiles) = (units.div_ceil(part_units), tiling.tiles(product, &caps));
+    let tile_sums = tiling.subgroups * tiling.down * caps.matrix_side * tiling.columns;
+    let relay = (parts > 1).then(|| (out.scratch(Type::F32, [tile_sums, parts, tiles, 1]), out.counters(tiles)));
+
+    let launch = out.launch("product/gemm").tuned(Feature::Gemm).workgroup(tiling.subgroups * caps.subgroup);
+    let launch = product
+        .bind(launch.matrices())
+        .define("FETCH_WIDTH", tune("gemm.fetch", 4))
+        .define("FLOAT_WEIGHTS", !weights.ty.is_quantised())
+        .define("DOWN", tiling.down)
+        .define("TILE_COLUMNS", tiling.columns)
+        .define("BUFFERS", tiling.buffers)
+        .read_address("halves", &input.values)
+        .read_address("scales", &input.scales)
+        .uint("padded_len", input.values.ne[0])
+        .uint("input_planes", product.input.x.ne[2])
+        .uint("parts", parts)
+        .uint("part_units", part_units)
+        .headroom("the number of rows", weights.ne[1] + tiling.rows(product, &caps))
+        .headroom("the number of columns", product.dst.rows() + tiling.columns)
+        .optional("ROW_SCALES", row_scales, |launch, scales| launch.read_address("row_scales", &scales))
+        .optional("EXPERTS", lists, |launch, [slots, jobs]| {
+            launch.read_address("slots", &slots).read_address("jobs", &jobs)
+        })
+        .optional("SPLITS", relay, |launch, (partials, counters)| {
+            launch.write_address("partials", &partials).write_address("counters", &counters)
+        });
+    out.push(launch.groups(tiles * parts).traffic(product.weight_bytes() + input.values.bytes() + product.dst.bytes()))
+}

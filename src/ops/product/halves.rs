@@ -1,0 +1,53 @@
+//! Launches `product/halves.comp`, which scales rows into f16's range for the matrix kernel.
+
+use super::{Input, RUN};
+use crate::config::tune;
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::kernel::Launch;
+use crate::ops::Lowering;
+use crate::quant::Type;
+use crate::tensor::Tensor;
+
+/// Quads that a thread holds between finding the peak and converting. It reads any more twice.
+const KEPT: u64 = 4;
+const MIN_WORKGROUP: u64 = 128;
+
+/// The input as f16 rows, padded with zeros to whole runs, and a factor for each row.
+pub struct Halves {
+    pub values: Tensor,
+    pub scales: Tensor,
+}
+
+fn launch(input: &Input, scales: &Tensor, out: &Lowering) -> Launch {
+    let widest = tune("halves.team", 1024).min(1 << out.caps.max_workgroup.ilog2());
+    let team = input.x.ne[0].div_ceil(4 * KEPT).next_power_of_two().min(widest);
+    let launch = out.launch("product/halves").tuned(Feature::Gemm).workgroup(team.max(MIN_WORKGROUP));
+    let launch = input.bind(launch).write_address("scales", scales).define("TEAM", team).define("KEPT", KEPT);
+    launch.headroom("the row length", input.x.ne[0] + 4 * KEPT * team).threads(input.x.rows() * team)
+}
+
+/// Products that share an input share the result.
+pub fn convert(input: &Input, out: &mut Lowering) -> Result<Halves> {
+    let (padded_len, rows) = (input.x.ne[0].next_multiple_of(RUN), input.x.rows());
+    let inputs: Vec<_> = input.tensors().copied().collect();
+    let [values, scales] =
+        out.shared("halves", &inputs, &[input.norm.map_or(0, |norm| norm.eps.to_bits().into())], |out| {
+            let (values, scales) =
+                (out.scratch(Type::F16, [padded_len, rows, 1, 1]), out.scratch(Type::F32, [rows, 1, 1, 1]));
+            let launch = launch(input, &scales, out).define("CONVERT", true).write_address("halves", &values);
+            out.push(launch.headroom("a row's bytes", values.nb[1]).uint("padded_len", padded_len))?;
+            Ok([values, scales])
+        })?;
+    Ok(Halves { values, scales })
+}
+
+/// A scale for each row of each matrix, for weights whose type reaches past f16.
+pub fn row_scales(matrices: &[Tensor], out: &mut Lowering) -> Result<Tensor> {
+    let scales = out.scratch(Type::F32, [matrices[0].rows(), matrices.len() as u64, 1, 1]);
+    crate::narrow::to_u32("the number of weight rows", scales.elements())?;
+    for (index, &x) in (0..).zip(matrices) {
+        out.push(launch(&Input { x, norm: None }, &scales.sliced(1, index..index + 1), out).define("CONVERT", false))?;
+    }
+    Ok(scales)
+}

@@ -1,0 +1,119 @@
+//! Launches `product/matvec.comp`: the kernel for few columns, and the plain kernel for any number.
+
+use super::{Product, RUN};
+use crate::caps::Caps;
+use crate::config::tune;
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::graph::Node;
+use crate::kernel::sources;
+use crate::op::Op;
+use crate::ops::{self, Lowering};
+use crate::quant::Type;
+
+/// More columns than this are done in several sweeps over the weights.
+const MAX_COLUMNS: u64 = 4;
+/// Row lengths are rounded up to this when shared memory is sized, so that like lengths share a pipeline.
+const CAPACITY_STEP: u64 = 1024;
+/// Shared memory for the reduction of the norm.
+const SPARE_SHARED_BYTES: u64 = 1024;
+/// Threads on a row where there are no subgroups.
+const PLAIN_LANES: u64 = 16;
+/// A thread takes no more rows than this, so that a dispatch can be sliced and no loop runs very long.
+const MAX_ROUNDS: u64 = 64;
+
+fn capacity(product: &Product) -> u64 {
+    product.weights.ne[0].next_multiple_of(CAPACITY_STEP)
+}
+
+/// Whether this many columns of the input can be held as bytes in shared memory.
+fn bytes_fit(product: &Product, columns: u64, caps: &Caps) -> bool {
+    let ty = product.weights.ty;
+    let run_bytes = RUN + size_of::<[f32; 2]>() as u64;
+    let shared = columns * capacity(product) / RUN * run_bytes + SPARE_SHARED_BYTES + ty.table_bytes();
+    caps.has(Feature::MatVec)
+        && caps.has(Feature::IntDot)
+        && ty.is_quantised()
+        && product.may_use_bytes()
+        && shared <= caps.max_shared_bytes
+}
+
+/// Whether this kernel beats the matrix kernel.
+pub fn is_better(product: &Product, caps: &Caps) -> bool {
+    /// A product this small takes less time than the matrix kernel's extra barrier.
+    const TINY_WORK: u64 = 1 << 23;
+    let columns = product.dst.ne[1];
+    if let Some(ids) = &product.ids {
+        // Each choice reads its expert again, so this pays until choices start to meet in the same experts.
+        return ids.ne[1] == 1 || ids.elements() * 100 <= product.weights.ne[2] * tune("matvec.expert_percent", 50);
+    }
+    let is_tiny = product.dst.elements().saturating_mul(product.weights.ne[0]) <= TINY_WORK;
+    columns == 1
+        || columns <= 2 * MAX_COLUMNS && is_tiny
+        || columns <= tune("matvec.columns", 3)
+            && (bytes_fit(product, columns, caps) || !product.weights.ty.is_quantised())
+}
+
+/// Units that a thread keeps in flight: as many as its registers hold, without a mostly empty last batch.
+fn unroll(product: &Product, steps: u64) -> u64 {
+    let ty = product.weights.ty;
+    let unit_bytes = ty.row_bytes(sources::unit_len(ty)) * product.matrices();
+    let most = (tune("matvec.bytes", 72) / unit_bytes).clamp(1, tune("matvec.unroll", 4));
+    steps.div_ceil(steps.div_ceil(most))
+}
+
+pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
+    if product.dst.overlaps(&product.input.x) {
+        // Some workgroups would store before others have read.
+        let copy = out.scratch(Type::F32, product.input.x.ne);
+        ops::lower(&Node::new(Op::Cpy, &[product.input.x], copy), out)?;
+        product.input.x = copy;
+    }
+    let caps = out.caps;
+    let tuned = caps.has(Feature::MatVec);
+    let [rows, all_columns, ..] = product.dst.ne;
+    let most_columns = all_columns.div_ceil(all_columns.div_ceil(MAX_COLUMNS));
+    let byte_columns = (1..=most_columns).rfind(|&columns| bytes_fit(&product, columns, &caps));
+    let columns = byte_columns.unwrap_or(most_columns);
+    let sweeps = all_columns.div_ceil(columns) * product.dst.ne[2] * product.dst.ne[3];
+
+    // Each workgroup quantises the whole input, so with bytes they are few and large, and all run at once.
+    let (threads, per_core) = match byte_columns {
+        Some(1) => (tune("matvec.threads", 512), tune("matvec.groups", 2)),
+        Some(_) => (tune("matvec.wide_threads", 512), tune("matvec.wide_groups", 1)),
+        None => (tune("matvec.float_threads", 128), tune("matvec.float_groups", 16)),
+    };
+    let threads = threads.min(caps.max_workgroup).min(16 * caps.subgroup.max(8) * per_core.max(2));
+    let bands = (product.share_of(caps.cores * per_core) / sweeps).max(1);
+    let units = product.weights.ne[0].div_ceil(sources::unit_len(product.weights.ty));
+    let widest = if caps.has(Feature::Subgroups) { caps.subgroup } else { PLAIN_LANES };
+    let mut lanes = units.next_power_of_two().min(widest);
+    // Narrower teams keep more loads in flight, as long as there are rows for all of them.
+    let min_lanes = tune("matvec.min_lanes", 8);
+    while lanes > min_lanes
+        && units.div_ceil(lanes) < unroll(&product, u64::MAX >> 1)
+        && rows.div_ceil(bands) * lanes > threads
+    {
+        lanes /= 2;
+    }
+    let teams = threads / lanes;
+    let band_rows = rows.div_ceil(bands).min(MAX_ROUNDS * teams).max(if byte_columns.is_some() { 1 } else { teams });
+
+    let mut launch = out.launch("product/matvec").workgroup(threads);
+    if tuned {
+        launch = launch.tuned(Feature::MatVec).define("FETCH_WIDTH", tune("matvec.fetch", 4));
+    }
+    let traffic = product.weight_bytes() + product.input.x.bytes() + product.dst.bytes();
+    let launch = product.bind(product.input.bind(launch));
+    let launch = launch
+        .optional("INT_DOT", byte_columns, |launch, _| launch.define("CAPACITY", capacity(&product)))
+        .optional("EXPERTS", product.ids, |launch, ids| launch.read("ids", &ids))
+        .define("BATCHED", sweeps > 1 || product.ids.is_some())
+        .define("COLUMNS", columns)
+        .define("LANES", lanes)
+        .define("UNROLL", if tuned { unroll(&product, units.div_ceil(lanes)) } else { 1 })
+        .headroom("the number of rows", rows + band_rows + teams)
+        .headroom("the row length", capacity(&product) + CAPACITY_STEP)
+        .uint("band_rows", band_rows);
+    out.push(launch.groups(rows.div_ceil(band_rows) * sweeps).traffic(traffic))
+}
