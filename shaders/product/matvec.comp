@@ -6,6 +6,7 @@
 #if INT_DOT
 #extension GL_EXT_integer_dot_product : require
 #endif
+#include "base/team.glsl"
 #include "product/operands.glsl"
 
 const uint TEAMS = WORKGROUP / LANES;
@@ -49,24 +50,6 @@ void accumulate(uint i, uint unit) {
             }
         }
     }
-}
-#endif
-
-#if SUBGROUP
-float team_sum(float mine) {
-    [[unroll]] for (uint gap = LANES / 2; gap > 0; gap /= 2) mine += subgroupShuffleXor(mine, gap);
-    return mine;
-}
-#else
-shared float team_slots[WORKGROUP];
-
-float team_sum(float mine) {
-    team_slots[thread] = mine;
-    barrier();
-    float whole = 0.0;
-    for (uint other = 0; other < LANES; other++) whole += team_slots[thread - lane + other];
-    barrier();
-    return whole;
 }
 #endif
 

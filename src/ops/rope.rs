@@ -1,5 +1,142 @@
-//! Rotary position embedding.
+//! Rotary position embedding, with what can be folded into it: a norm of each head before, and a cache write after.
 
-use super::Entry;
+use std::f32::consts::TAU;
 
-pub const OPS: &[Entry] = &[];
+use super::product::Norm;
+use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
+use crate::caps::Caps;
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::graph::Node;
+use crate::kernel::Launch;
+use crate::op::Op;
+use crate::quant::Type;
+use crate::tensor::Tensor;
+
+pub const OPS: &[Entry] = &[Entry::new(Op::Rope, 3, 16, lower), Entry::new(Op::RopeBack, 3, 16, lower)];
+
+/// Parameter words.
+const DIMS: usize = 1;
+const MODE: usize = 2;
+const UNROUNDED: usize = 3;
+const TRAINED_CONTEXT: usize = 4;
+const BASE: usize = 5;
+const FREQUENCY_SCALE: usize = 6;
+const EXTRAPOLATION: usize = 7;
+const MAGNITUDE: usize = 8;
+const BETA_FAST: usize = 9;
+const BETA_SLOW: usize = 10;
+const SECTIONS: usize = 11;
+const OFFSET: usize = 15;
+
+/// Modes.
+const NORMAL: u64 = 0;
+const NEOX: u64 = 2;
+const MULTI: u64 = 8;
+const VISION: u64 = 24;
+const INTERLEAVED: u64 = 40;
+
+/// With a norm a subgroup holds a head, in at most this many pairs for each thread.
+const MAX_PAIRS: u64 = 16;
+/// Heads that share a thread's sines, once there are enough rows to fill the device anyway.
+const SHARED_HEADS: u64 = 4;
+const ROWS_PER_CORE: u64 = 16;
+
+pub struct Rotation {
+    /// The ROPE node.
+    pub node: Node,
+    pub input: Tensor,
+    pub norm: Option<Norm>,
+    pub dst: Tensor,
+    /// Where along the result's dimension 2 each token goes.
+    pub row_list: Option<Tensor>,
+}
+
+fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+    Rotation::of(node)?.lower(out)
+}
+
+/// The frequencies, with YaRN's ramp between the pairs that turn often over the trained context and those that do not.
+fn frequencies(launch: Launch, node: &Node) -> Launch {
+    const NARROWEST_RAMP: f32 = 0.001;
+    const YARN_GAIN: f32 = 0.1;
+    let (dims, base, scale) = (node.int(DIMS) as f32, node.float(BASE), node.float(FREQUENCY_SCALE));
+    let pair_turning =
+        |word| dims * (node.int(TRAINED_CONTEXT) as f32 / (node.float(word) * TAU)).ln() / (2.0 * base.ln());
+    let (mut start, mut end) = (pair_turning(BETA_FAST), pair_turning(BETA_SLOW));
+    if node.params[UNROUNDED] == 0 {
+        (start, end) = (start.floor(), end.ceil());
+    }
+    let (start, end) = (start.max(0.0), end.min(dims - 1.0));
+    let yarn = node.float(EXTRAPOLATION) != 0.0;
+    launch
+        .float("log2_ratio", base.powf(-2.0 / dims).log2())
+        .float("frequency_scale", scale)
+        .float("extrapolation", node.float(EXTRAPOLATION))
+        .float("ramp_start", if yarn { start } else { 0.0 })
+        .float("ramp_slope", if yarn { (end - start).max(NARROWEST_RAMP).recip() } else { 0.0 })
+        .float("magnitude", node.float(MAGNITUDE) * if yarn { 1.0 - YARN_GAIN * scale.ln() } else { 1.0 })
+        .float("direction", if node.op == Op::RopeBack { -1.0 } else { 1.0 })
+}
+
+impl Rotation {
+    pub fn of(node: &Node) -> Result<Self> {
+        let input = *node.src(0)?;
+        require_floats([&input, &node.dst])?;
+        ensure_shape("the result", &node.dst, input.ne)?;
+        Ok(Self { node: node.clone(), input, norm: None, dst: node.dst, row_list: None })
+    }
+
+    pub fn can_normalise(&self, caps: &Caps) -> bool {
+        caps.has(Feature::Subgroups) && self.input.ne[0] <= 2 * MAX_PAIRS * caps.subgroup
+    }
+
+    pub fn lower(&self, out: &mut Lowering) -> Result<()> {
+        let (node, [len, heads, tokens, batches]) = (&self.node, self.input.ne);
+        let (dims, mode, offset) = (node.count(DIMS)?, node.count(MODE)?, node.count(OFFSET)?);
+        require!([NORMAL, NEOX, MULTI, VISION, INTERLEAVED].contains(&mode), "mode {mode} has no known meaning");
+        require!(node.params[0] == 0 && node.params[UNROUNDED] <= 1, "parameter word 0 or 3 has no known meaning");
+        let pairs = if mode == VISION { dims } else { dims / 2 };
+        ensure!(
+            [len, dims, offset].iter().all(|count| count.is_multiple_of(2)) && offset + 2 * pairs <= len,
+            "{dims} dimensions from {offset} are not whole pairs in a row of {len}"
+        );
+        let sections = [0, 1, 2, 3].map(|section| u64::from(node.params[SECTIONS + section]));
+        let axes = if mode & MULTI == 0 { 1 } else { 4 };
+        ensure!(
+            axes == 1 || (1..=len).contains(&sections.iter().sum()),
+            "sections {sections:?} do not fit a row of {len}"
+        );
+        let (positions, factors) = (node.src(1)?, node.optional_src(2));
+        require_type(Type::I32, [positions])?;
+        require_type(Type::F32, factors)?;
+        ensure!(
+            positions.rows() > 0 && positions.ne[0] >= axes * tokens,
+            "{positions} is too few positions for {tokens} tokens"
+        );
+        ensure!(
+            factors.is_none_or(|factors| factors.rows() > 0 && factors.ne[0] >= pairs),
+            "there are too few frequency factors"
+        );
+
+        let lanes = if self.norm.is_some() { out.caps.subgroup } else { len / 2 };
+        let shared_heads = if self.input.rows() >= ROWS_PER_CORE * out.caps.cores { SHARED_HEADS } else { 1 };
+        let launch = frequencies(out.launch("rope/rope"), node)
+            .define("MODE", mode)
+            .define("PAIRS", (len / 2).div_ceil(lanes))
+            .define("HEADS", shared_heads)
+            .read("a", &self.input)
+            .read("positions", positions)
+            .write("dst", &self.dst)
+            .optional("FACTORS", factors, |launch, factors| launch.read("factors", factors))
+            .optional("ROW_LIST", self.row_list, |launch, list| launch.read("row_list", &list))
+            .optional("NORM", self.norm, Norm::bind)
+            .uvec4("sections", sections)
+            .uint("first_pair", offset / 2)
+            .uint("pairs", pairs)
+            .uint("lanes", lanes);
+        out.push(
+            launch.threads(lanes * heads.div_ceil(shared_heads) * tokens * batches).traffic(2 * self.input.bytes()),
+        )
+    }
+}

@@ -73,18 +73,23 @@ impl Input {
     }
 
     fn bind(&self, launch: Launch) -> Launch {
-        let whole_quads = |tensor: &Tensor| {
-            tensor.ty == Type::F32
-                && tensor.has_packed_rows()
-                && tensor.row_alignment() == 16
-                && tensor.ne[0].is_multiple_of(4)
-        };
-        launch.define("WIDE", self.tensors().all(whole_quads)).read("x", &self.x).optional(
+        launch.define("WIDE", self.tensors().all(is_whole_quads)).read("x", &self.x).optional(
             "NORM",
             self.norm,
-            |launch, norm| launch.read_address("norm_weight", &norm.weight).float("eps", norm.eps),
+            Norm::bind,
         )
     }
+}
+
+impl Norm {
+    pub fn bind(launch: Launch, norm: Self) -> Launch {
+        launch.read_address("norm_weight", &norm.weight).float("eps", norm.eps)
+    }
+}
+
+/// Whether rows can be loaded as aligned vectors of four f32.
+pub fn is_whole_quads(tensor: &Tensor) -> bool {
+    tensor.ty == Type::F32 && tensor.has_packed_rows() && tensor.row_alignment() == 16 && tensor.ne[0].is_multiple_of(4)
 }
 
 impl Product {

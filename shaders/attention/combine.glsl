@@ -1,0 +1,24 @@
+// Joins SLOTS unfinished versions of HEADS neighbouring rows, in a fixed order, and stores the rows.
+
+const uint QUADS = DV / 4;
+shared vec4 slot_values[SLOTS][HEADS][QUADS];
+shared vec2 slot_totals[SLOTS][HEADS];
+
+void combine(uvec3 first_row, uint part) {
+    barrier();
+    for (uint n = thread; n < HEADS * QUADS; n += WORKGROUP) {
+        uint h = n / QUADS, quad = n % QUADS;
+        float peak = NO_PEAK, sum = 0.0;
+        [[unroll]] for (uint slot = 0; slot < SLOTS; slot++) peak = max(peak, slot_totals[slot][h].x);
+        vec4 values = vec4(0);
+        [[unroll]] for (uint slot = 0; slot < SLOTS; slot++) {
+            float weight = exp2(slot_totals[slot][h].x - peak);
+            sum += weight * slot_totals[slot][h].y;
+            values += weight * slot_values[slot][h][quad];
+        }
+        uvec3 row = first_row + uvec3(h, 0, 0);
+        values *= finish_row(row, part, vec2(peak, sum), quad == 0);
+        store_pair(row, part, 4 * quad, values.xy);
+        store_pair(row, part, 4 * quad + 2, values.zw);
+    }
+}

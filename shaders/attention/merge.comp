@@ -1,0 +1,32 @@
+// Joins the parts of a row whose keys were split among workgroups. Each of SLOTS slots first joins every SLOTS-th part.
+#include "attention/results.glsl"
+#include "attention/combine.glsl"
+
+// Parts whose loads are in flight together.
+const uint BATCH = 4;
+
+void main() {
+    for (uint n = thread; n < SLOTS * QUADS; n += WORKGROUP) {
+        uint slot = n / QUADS, quad = n % QUADS;
+        vec2 total = vec2(NO_PEAK, 0);
+        vec4 values = vec4(0);
+        for (uint first = slot; first < parts; first += BATCH * SLOTS) {
+            vec2 their_totals[BATCH];
+            vec4 their_values[BATCH];
+            [[unroll]] for (uint i = 0; i < BATCH; i++) {
+                uint nth = group * parts + min(first + i * SLOTS, parts - 1);
+                their_totals[i] = uintBitsToFloat(load_u32x2(advance(totals, nth, 8)));
+                their_values[i] = load_f32x4(advance(advance(partials, nth, 4 * DV), 16 * quad));
+            }
+            [[unroll]] for (uint i = 0; i < BATCH; i++) {
+                float peak = max(total.x, their_totals[i].x);
+                vec2 weights = exp2(vec2(total.x, their_totals[i].x) - peak) * vec2(1, first + i * SLOTS < parts);
+                total = vec2(peak, weights.x * total.y + weights.y * their_totals[i].y);
+                values = weights.x * values + weights.y * their_values[i];
+            }
+        }
+        slot_values[slot][0][quad] = values;
+        if (quad == 0) slot_totals[slot][0] = total;
+    }
+    combine(nth_row(dst.ne, group), 0);
+}

@@ -1,0 +1,46 @@
+// What both attention kernels share: reading keys and values, and making scores. Scores are base-2 logarithms.
+
+#define Q(name) k_##name
+#define Q_TYPE K_TYPE
+#define Q_ALIGN K_ALIGN
+#include "attention/octets.glsl"
+#define Q(name) v_##name
+#define Q_TYPE V_TYPE
+#define Q_ALIGN V_ALIGN
+#include "attention/octets.glsl"
+#include "attention/results.glsl"
+#if SOFT_CAP
+#include "base/activation.glsl"
+#endif
+
+// Neighbouring heads and batches share keys and values where there are fewer of those.
+Addr head_of(Tensor t, uint head, uint batch) { return row_of(t, uvec3(0, uvec2(head, batch) / (q.ne.zw / t.ne.zw))); }
+
+float score_of(float product) {
+#if SOFT_CAP
+    return soft_cap * LOG2_E * activate(OP_TANH, product * scale / soft_cap);
+#else
+    return product * (scale * LOG2_E);
+#endif
+}
+
+// What a head multiplies the mask by. ALiBi's slopes halve evenly over a power of two of heads; the rest fall between.
+float mask_factor(uint head) {
+#if ALIBI
+    uint even = 1u << findMSB(q.ne.z);
+    float steps = head < even ? float(head + 1) : float(head - even) + 0.5;
+    return LOG2_E * exp2(-max_bias * steps / float(even));
+#else
+    return LOG2_E;
+#endif
+}
+
+#if MASK
+Addr mask_row(uint token, uint head, uint batch) { return row_of(mask, uvec3(token, uvec2(head, batch) % mask.ne.zw)); }
+#endif
+
+// Four elements of a query. WIDE says that queries are f32, in aligned rows without gaps.
+vec4 load_query(Addr row, uint first) {
+    if (WIDE != 0) return load_f32x4(advance(row, 4 * first));
+    return vec4(load(q, row, first), load(q, row, first + 1), load(q, row, first + 2), load(q, row, first + 3));
+}

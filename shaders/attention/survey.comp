@@ -1,0 +1,27 @@
+// Looks through a mask once for all layers. For each tile of rows of prefill.comp and each 32 keys it stores a bit for
+// each key that some row sees, and whether any value is other than zero. A thread takes a key.
+
+const uint WORDS = WORKGROUP / 32;
+shared uint seen[WORDS], biased[WORDS];
+
+void main() {
+    uint chunks = view_bytes / (8 * WORDS), row_count = tokens * shared_heads;
+    uint view = group / chunks, key = group % chunks * WORKGROUP + thread;
+    uvec3 place = nth_row(uvec4(1, div_ceil(row_count, tile_rows), mask.ne.zw), view);
+    if (thread < WORDS) seen[thread] = biased[thread] = 0;
+    barrier();
+
+    bool is_seen = false, is_biased = key >= key_count;
+    if (key < key_count) {
+        uint last = (min((place.x + 1) * tile_rows, row_count) - 1) / shared_heads;
+        for (uint token = place.x * tile_rows / shared_heads; token <= last; token++) {
+            float value = load(mask, uvec4(key, token, place.yz));
+            is_seen = is_seen || value != -INFINITY;
+            is_biased = is_biased || value != 0.0;
+        }
+    }
+    if (is_seen) atomicOr(seen[thread / 32], 1u << (thread % 32));
+    if (is_biased) atomicOr(biased[thread / 32], 1u);
+    barrier();
+    if (thread < WORDS) store_u32x2(advance(views, group * WORDS + thread, 8), uvec2(seen[thread], biased[thread]));
+}

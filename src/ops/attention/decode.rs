@@ -1,0 +1,63 @@
+//! Launches `attention/decode.comp`: the kernel for few tokens, and the plain kernel for any number.
+
+use super::{Attention, OCTET};
+use crate::config::tune;
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::ops::Lowering;
+
+/// Threads on a key where there are no subgroups.
+const PLAIN_LANES: u64 = 16;
+const PLAIN_WORKGROUP: u64 = 64;
+/// Each slot's peak and sum, and the team sums without subgroups.
+const SPARE_SHARED_BYTES: u64 = 2048;
+/// No team takes more keys than this, so that no loop runs very long.
+const MAX_TEAM_KEYS: u64 = 512;
+
+pub fn lower(attention: &Attention, out: &mut Lowering) -> Result<()> {
+    let caps = out.caps;
+    let (tuned, keys, rows) = (caps.has(Feature::Attention), attention.key_count(), attention.dst.rows());
+    let (value_size, octets) = (attention.v.ne[0], attention.k.ne[0].max(attention.v.ne[0]) / OCTET);
+    let widest = if caps.has(Feature::Subgroups) { caps.subgroup } else { PLAIN_LANES };
+    let lanes = octets.next_power_of_two().min(widest);
+    let held_octets = octets.div_ceil(lanes);
+
+    // A short cache is all latency: every head gets a large workgroup, and nothing is left to merge.
+    // A long one is all bandwidth: heads share their loads, and the keys are split to fill the device.
+    let is_short = keys <= tune("decode.short", 512) && rows <= 2 * caps.cores;
+    let most_heads = if is_short || !tuned { 1 } else { tune("decode.heads", 4) / held_octets };
+    let heads = (1..=most_heads).rfind(|&heads| attention.shared_heads().is_multiple_of(heads)).unwrap_or(1);
+    let in_flight = if tuned {
+        (tune(if is_short { "decode.short_keys" } else { "decode.keys" }, 4) / held_octets).max(1)
+    } else {
+        1
+    };
+    let mut threads = match (tuned, is_short) {
+        (true, true) => tune("decode.short_threads", 16 * widest),
+        (true, false) => tune("decode.threads", 4 * widest),
+        (false, _) => PLAIN_WORKGROUP.max(widest),
+    }
+    .min(caps.max_workgroup);
+    let slot_threads = if caps.has(Feature::Subgroups) { widest } else { lanes };
+    let shared =
+        |threads: u64| threads / slot_threads * heads * value_size * 4 + SPARE_SHARED_BYTES + attention.table_bytes();
+    while threads > slot_threads && shared(threads) > caps.max_shared_bytes {
+        threads /= 2;
+    }
+
+    let (teams, groups) = (threads / lanes, rows / heads);
+    let parts = if is_short { 1 } else { (caps.cores * tune("decode.groups", 4) / groups).max(1) };
+    let part_keys = keys
+        .div_ceil(parts)
+        .max(tune("decode.part", 64))
+        .min(teams * MAX_TEAM_KEYS)
+        .next_multiple_of(teams * in_flight);
+
+    let mut launch = out.launch("attention/decode").workgroup(threads);
+    if tuned {
+        launch = launch.tuned(Feature::Attention);
+    }
+    let launch = launch.define("LANES", lanes).define("HEADS", heads).define("KEYS", in_flight);
+    let launch = launch.optional("ROW_LIST", attention.row_list, |launch, list| launch.read("row_list", list));
+    attention.push(launch, groups, part_keys, out)
+}
