@@ -42,6 +42,7 @@ const MAX_PAIRS: u64 = 16;
 const SHARED_HEADS: u64 = 4;
 const ROWS_PER_CORE: u64 = 16;
 
+#[derive(Clone)]
 pub struct Rotation {
     /// The ROPE node.
     pub node: Node,
@@ -87,8 +88,8 @@ impl Rotation {
         Ok(Self { node: node.clone(), input, norm: None, dst: node.dst, row_list: None })
     }
 
-    pub fn can_normalise(&self, caps: &Caps) -> bool {
-        caps.has(Feature::Subgroups) && self.input.ne[0] <= 2 * MAX_PAIRS * caps.subgroup
+    pub fn can_normalise(input: &Tensor, caps: &Caps) -> bool {
+        caps.has(Feature::Subgroups) && input.ne[0] <= 2 * MAX_PAIRS * caps.subgroup
     }
 
     pub fn lower(&self, out: &mut Lowering) -> Result<()> {

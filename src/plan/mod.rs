@@ -1,5 +1,6 @@
 //! Compiles a graph to phases of dispatches, with one barrier between phases. Needs no GPU.
 
+mod fuse;
 mod placement;
 mod rename;
 mod schedule;
@@ -27,12 +28,14 @@ impl Plan {
         for node in nodes {
             ops::admit(node).map_err(|error| error.within(node))?;
         }
-        let mut nodes = nodes.to_vec();
-        if caps.has(Feature::Fusion) {
-            rename::free_reused_memory(&mut nodes);
-        }
         let mut out = Lowering::new(caps);
-        nodes.iter().try_for_each(|node| ops::lower(node, &mut out))?;
+        if caps.has(Feature::Fusion) {
+            let mut nodes = nodes.to_vec();
+            rename::free_reused_memory(&mut nodes);
+            fuse::lower(&nodes, &mut out)?;
+        } else {
+            nodes.iter().try_for_each(|node| ops::lower(node, &mut out))?;
+        }
 
         let phases = schedule::phases(out.dispatches);
         let mut offsets = FxHashMap::default();

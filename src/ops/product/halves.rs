@@ -30,6 +30,9 @@ fn launch(input: &Input, scales: &Tensor, out: &Lowering) -> Launch {
 /// Products that share an input share the result.
 pub fn convert(input: &Input, out: &mut Lowering) -> Result<Halves> {
     let (padded_len, rows) = (input.x.ne[0].next_multiple_of(RUN), input.x.rows());
+    // Only the order of the rows matters, so reshaped views count as the same input.
+    let x = if input.x.is_packed() { input.x.reshaped([input.x.ne[0], rows, 1, 1]) } else { input.x };
+    let input = &Input { x, ..*input };
     let inputs: Vec<_> = input.tensors().copied().collect();
     let [values, scales] =
         out.shared("halves", &inputs, &[input.norm.map_or(0, |norm| norm.eps.to_bits().into())], |out| {

@@ -1,0 +1,48 @@
+//! Finds groups of nodes that one kernel can do. Patterns follow the data, not the order of the nodes.
+//!
+//! A group runs where its last node stood, and the results of its other nodes are never stored.
+
+mod flow;
+mod norm;
+mod product;
+mod rotation;
+
+use self::flow::Flow;
+use crate::caps::Caps;
+use crate::error::Result;
+use crate::graph::Node;
+use crate::ops::product::Product;
+use crate::ops::rope::Rotation;
+use crate::ops::{self, Lowering};
+
+/// What becomes of a node.
+enum Step {
+    /// It runs by itself.
+    Alone,
+    /// It is done by the group that ends at this later node, or by every group that reads it.
+    Folded(usize),
+    Product(Box<Product>),
+    Rotation(Box<Rotation>),
+}
+
+pub fn lower(nodes: &[Node], out: &mut Lowering) -> Result<()> {
+    for (node, step) in nodes.iter().zip(steps(nodes, &out.caps)) {
+        match step {
+            Step::Alone => ops::lower(node, out)?,
+            Step::Folded(_) => {}
+            Step::Product(product) => product.lower(out).map_err(|error| error.within(node))?,
+            Step::Rotation(rotation) => rotation.lower(out).map_err(|error| error.within(node))?,
+        }
+    }
+    Ok(())
+}
+
+/// Earlier patterns have the first pick of the nodes.
+fn steps(nodes: &[Node], caps: &Caps) -> Vec<Step> {
+    let mut flow = Flow::new(nodes);
+    rotation::find(&mut flow, caps);
+    product::find(&mut flow);
+    product::fold_norms(&mut flow);
+    product::find_siblings(&mut flow);
+    flow.steps
+}

@@ -1,0 +1,144 @@
+//! Matrix products, with the norm before them, and the gate and the sums after them.
+
+use super::flow::{Flow, REACH};
+use super::{Step, norm};
+use crate::op::Op;
+use crate::ops::product::{Gate, Input, MAX_ADDENDS, Product};
+use crate::tensor::{DIMS, Tensor};
+
+/// A GLU's parameter words.
+const ALPHA: usize = 2;
+const LIMIT: usize = 3;
+
+#[derive(Clone)]
+struct Group {
+    /// The last one is the last in the graph.
+    members: Vec<usize>,
+    product: Product,
+}
+
+impl Group {
+    fn start(flow: &Flow, index: usize) -> Option<Self> {
+        let is_product = matches!(flow.nodes[index].op, Op::MulMat | Op::MulMatId) && flow.is_free(index);
+        let product = is_product.then(|| Product::of(&flow.nodes[index]).ok())??;
+        Some(Self { members: vec![index], product })
+    }
+
+    fn last(&self) -> usize {
+        self.members[self.members.len() - 1]
+    }
+
+    /// Ends at node `index` instead, if that is safe. Kernels see to a result that overlaps their input.
+    fn ending_at(mut self, flow: &Flow, index: usize) -> Option<Self> {
+        let (dst, product) = (flow.nodes[index].dst, &mut self.product);
+        let gate = product.gate.as_ref().map(|gate| &gate.weights);
+        let safe = dst.ty.is_float()
+            && dst.ne == product.dst.ne
+            && ![Some(&product.weights), gate, product.ids.as_ref()]
+                .into_iter()
+                .flatten()
+                .any(|read| dst.overlaps(read))
+            && product.addends.iter().all(|addend| !dst.overlaps(addend) || dst.is_same_view(addend));
+        product.dst = dst;
+        self.members.push(index);
+        (safe && flow.can_wait(&self.members, index)).then_some(self)
+    }
+
+    /// Joins the like product that this one is gated with.
+    fn gated(&self, flow: &Flow) -> Option<Self> {
+        let (unit, _) = flow.next(self.last()).filter(|&(unit, _)| flow.nodes[unit].op.is_glu())?;
+        let (gate, mut up) = (Self::start(flow, flow.previous(unit, 0)?)?, Self::start(flow, flow.previous(unit, 1)?)?);
+        let likeness = |group: &Self| {
+            let Product { weights, input, ids, coarsest, .. } = group.product;
+            (weights.ty, weights.ne, weights.nb, input, ids, coarsest)
+        };
+        if likeness(&gate) != likeness(&up) {
+            return None;
+        }
+        let node = &flow.nodes[unit];
+        up.product.gate = Some(Gate {
+            weights: gate.product.weights,
+            op: node.op,
+            alpha: node.float(ALPHA),
+            limit: node.float(LIMIT),
+        });
+        up.members.push(gate.last());
+        up.ending_at(flow, unit)
+    }
+
+    /// Joins the ADD that follows: a bias, or the residual stream.
+    fn summed(&self, flow: &Flow) -> Option<Self> {
+        let (sum, slot) = flow.next(self.last()).filter(|&(sum, slot)| flow.nodes[sum].op == Op::Add && slot < 2)?;
+        let (addend, shape) = (*flow.nodes[sum].optional_src(1 - slot)?, self.product.dst.ne);
+        let fits = addend.ty.is_float()
+            && (0..DIMS).all(|dim| addend.ne[dim] == shape[dim] || slot == 0 && addend.ne[dim] == 1);
+        let mut larger = (fits && self.product.addends.len() < MAX_ADDENDS).then(|| self.clone())?;
+        larger.product.addends.push(addend);
+        larger.ending_at(flow, sum)
+    }
+}
+
+/// Makes a group of every product, even where nothing joins it.
+pub fn find(flow: &mut Flow) {
+    for index in 0..flow.nodes.len() {
+        let Some(alone) = Group::start(flow, index) else { continue };
+        let mut group = alone.gated(flow).unwrap_or(alone);
+        while let Some(larger) = group.summed(flow) {
+            group = larger;
+        }
+        flow.commit(&group.members, Step::Product(Box::new(group.product)));
+    }
+}
+
+/// The view of a norm's `input` that stands for `view` of its `result`, if that is made of whole rows.
+fn same_rows(view: &Tensor, result: &Tensor, input: &Tensor) -> Option<Tensor> {
+    if view.is_same_view(result) {
+        return Some(*input);
+    }
+    let is_reshape =
+        result.is_packed() && view.is_same_view(&result.reshaped(view.ne)) && view.elements() <= result.elements();
+    (is_reshape && input.is_packed() && view.ne[0] == result.ne[0]).then(|| input.reshaped(view.ne))
+}
+
+/// The new input of each product that reads the norm ending at `index`, if nothing else reads it.
+fn normalised_inputs(flow: &Flow, index: usize, found: &norm::WeightedNorm) -> Option<Vec<(usize, Input)>> {
+    let input_of = |&(reader, slot): &(usize, usize)| {
+        let position = flow.position(reader);
+        let Step::Product(product) = &flow.steps[position] else { return None };
+        let as_input = matches!(flow.nodes[reader].op, Op::MulMat | Op::MulMatId) && slot == 1;
+        let x = same_rows(&product.input.x, &flow.nodes[index].dst, &found.input)?;
+        let safe = as_input && !product.dst.overlaps(&found.norm.weight) && flow.can_wait(&found.members, position);
+        safe.then_some((position, Input { x, norm: Some(found.norm) }))
+    };
+    flow.uses_of_temporary(index)?.iter().map(input_of).collect()
+}
+
+pub fn fold_norms(flow: &mut Flow) {
+    for index in 0..flow.nodes.len() {
+        let Some(found) = norm::ending_at(flow, index) else { continue };
+        for (position, input) in normalised_inputs(flow, index, &found).unwrap_or_default() {
+            if let Step::Product(product) = &mut flow.steps[position] {
+                product.input = input;
+            }
+            for member in found.members {
+                flow.steps[member] = Step::Folded(position);
+            }
+        }
+    }
+}
+
+/// Products of one input will run side by side: tells each how much there is to read in all.
+pub fn find_siblings(flow: &mut Flow) {
+    let mut products: Vec<(usize, &mut Product)> = (flow.steps.iter_mut().enumerate())
+        .filter_map(
+            |(index, step)| if let Step::Product(product) = step { Some((index, &mut **product)) } else { None },
+        )
+        .collect();
+    let are_siblings = |a: &(usize, &mut Product), b: &(usize, &mut Product)| {
+        b.0 - a.0 <= REACH && (a.1.input, a.1.ids) == (b.1.input, b.1.ids)
+    };
+    for siblings in products.chunk_by_mut(are_siblings) {
+        let bytes = siblings.iter().map(|(_, product)| product.weight_bytes()).sum();
+        siblings.iter_mut().for_each(|(_, product)| product.phase_bytes = bytes);
+    }
+}

@@ -1,0 +1,63 @@
+//! ROPE, with the norm of each head before it and the write to the cache after it.
+
+use super::flow::Flow;
+use super::{Step, norm};
+use crate::caps::Caps;
+use crate::op::Op;
+use crate::ops::rope::Rotation;
+use crate::quant::Type;
+use crate::tensor::Tensor;
+
+/// The SET_ROWS that takes each token's heads as one row: its number, its result as heads, and its row list.
+fn cache_write(flow: &Flow, index: usize) -> Option<(usize, Tensor, Tensor)> {
+    let (reader, 0) = flow.sole_reader(index)? else { return None };
+    let (node, rotated) = (&flow.nodes[reader], &flow.nodes[index].dst);
+    let ([rows, list], cache, [len, heads, tokens, batches]) = (node.srcs().ok()?, node.dst, rotated.ne);
+    let matches = node.op == Op::SetRows
+        && batches == 1
+        && rotated.is_packed()
+        && rows.is_same_view(&rotated.reshaped([len * heads, tokens, 1, 1]))
+        && matches!(list.ty, Type::I32 | Type::I64)
+        && list.ne == [tokens, 1, 1, 1]
+        && cache.ty.is_float()
+        && cache.ne == [len * heads, cache.ne[1], 1, 1];
+    let nb = [cache.nb[0], len.checked_mul(cache.nb[0])?, cache.nb[1], 0];
+    matches.then_some((reader, Tensor { ne: [len, heads, cache.ne[1], 1], nb, ..cache }, *list))
+}
+
+/// A thread reads its pairs before it writes them, so only that way of working in place is safe.
+fn is_safe(rotation: &Rotation) -> bool {
+    let Rotation { node, input, norm, dst, row_list } = rotation;
+    let mut others = node.inputs().skip(1).chain(row_list).chain(norm.as_ref().map(|norm| &norm.weight));
+    (!dst.overlaps(input) || row_list.is_none() && dst.is_same_view(input)) && !others.any(|other| dst.overlaps(other))
+}
+
+fn grow(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, Rotation)> {
+    let (mut members, mut rotation) = (vec![index], Rotation::of(&flow.nodes[index]).ok()?);
+    let mut offer = |more: &[usize], change: &dyn Fn(&mut Rotation)| {
+        let (larger, mut changed) = ([&members, more].concat(), rotation.clone());
+        change(&mut changed);
+        if is_safe(&changed) && larger.iter().max().is_some_and(|&last| flow.can_wait(&larger, last)) {
+            (members, rotation) = (larger, changed);
+        }
+    };
+    if let Some((reader, cache, list)) = cache_write(flow, index) {
+        offer(&[reader], &|rotation| (rotation.dst, rotation.row_list) = (cache, Some(list)));
+    }
+    let before = flow.previous(index, 0).and_then(|previous| norm::ending_at(flow, previous));
+    if let Some(found) = before.filter(|found| Rotation::can_normalise(&found.input, caps)) {
+        offer(&found.members, &|rotation| (rotation.input, rotation.norm) = (found.input, Some(found.norm)));
+    }
+    (members.len() > 1).then_some((members, rotation))
+}
+
+pub fn find(flow: &mut Flow, caps: &Caps) {
+    for index in 0..flow.nodes.len() {
+        if flow.nodes[index].op == Op::Rope
+            && flow.is_free(index)
+            && let Some((members, rotation)) = grow(flow, index, caps)
+        {
+            flow.commit(&members, Step::Rotation(Box::new(rotation)));
+        }
+    }
+}
