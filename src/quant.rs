@@ -98,15 +98,6 @@ impl Type {
         if natural < widest_field { natural } else { widest_field }
     }
 
-    /// Elements in a unit of the type's decoder: `Q(UNIT)` in `shaders/quant/derived.glsl`.
-    pub const fn unit_len(self) -> u64 {
-        match self {
-            Self::Q2_K | Self::Q3_K | Self::Q6_K | Self::TQ1_0 | Self::TQ2_0 | Self::Q1_0 | Self::Q2_0 => 64,
-            _ if self.is_quantised() => 32,
-            _ => 16,
-        }
-    }
-
     /// The shared memory that the type's decoder fills with its codebook.
     pub const fn table_bytes(self) -> u64 {
         match self {

@@ -3,6 +3,7 @@
 use super::chunk::is_number;
 use super::copy::copy;
 use crate::error::Result;
+use crate::kernel::sources::unit_len;
 use crate::ops::{Lowering, require_floats};
 use crate::quant::Type;
 use crate::tensor::Tensor;
@@ -56,7 +57,7 @@ pub fn decode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &
         .read("src", src)
         .write("dst", dst)
         .optional("INDEXED", indexes, |launch, indexes| launch.read("indexes", indexes))
-        .threads(dst.elements() / src.ty.unit_len() * THREADS_PER_UNIT);
+        .threads(dst.elements() / unit_len(src.ty) * THREADS_PER_UNIT);
     out.push(launch.traffic(dst.bytes() + src.ty.row_bytes(dst.elements())))
 }
 

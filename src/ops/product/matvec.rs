@@ -57,7 +57,7 @@ pub fn is_better(product: &Product, caps: &Caps) -> bool {
 /// Units that a thread keeps in flight: as many as its registers hold, without a mostly empty last batch.
 fn unroll(product: &Product, steps: u64) -> u64 {
     let ty = product.weights.ty;
-    let unit_bytes = ty.row_bytes(sources::unit_len(ty)) * product.matrices();
+    let unit_bytes = (ty.block_bytes() * sources::unit_len(ty)).div_ceil(ty.block_len()) * product.matrices();
     let most = (tune("matvec.bytes", 72) / unit_bytes).clamp(1, tune("matvec.unroll", 4));
     steps.div_ceil(steps.div_ceil(most))
 }

@@ -3,6 +3,7 @@
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::graph::Node;
+use crate::kernel::sources::unit_len;
 use crate::ops::basic::layout::in_quads;
 use crate::ops::movement::staged;
 use crate::ops::{Lowering, ensure_shape, require_floats};
@@ -66,8 +67,8 @@ fn suits_matrices(out: &Lowering, k: &Tensor) -> bool {
     let shared = keys * (2 * (len + 8) + 4 * (1 + caps.matrix_side)) + k.ty.table_bytes();
     caps.has(Feature::Gemm)
         && len.is_power_of_two()
-        && (k.ty.unit_len()..=MAX_TUNED_LEN).contains(&len)
-        && caps.subgroup >= len / k.ty.unit_len()
+        && (unit_len(k.ty)..=MAX_TUNED_LEN).contains(&len)
+        && caps.subgroup >= len / unit_len(k.ty)
         && shared <= caps.max_shared_bytes
 }
 
@@ -96,7 +97,7 @@ fn tuned(out: &mut Lowering, &Operands { q, k, weights, mask, dst, flops }: &Ope
     let bands_per_group = (bands * key_groups / (8 * out.caps.cores)).clamp(1, bands.min(16));
     let launch = start(out, "recurrent/indexer_matrices")
         .define("KEY_TILES", KEY_TILES)
-        .define("TEAM", len / k.ty.unit_len())
+        .define("TEAM", len / unit_len(k.ty))
         .decoder("k", k)
         .read("k", k)
         .read_address("tiles", &tiles)
