@@ -20,4 +20,5 @@ git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 s
 
 say "Linting Rust"
 cargo fmt --check
+cargo fmt --check --manifest-path tools/header/Cargo.toml
 cargo clippy --release --locked --all-targets -- -D warnings

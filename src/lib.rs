@@ -31,5 +31,7 @@ pub mod gpu;
 
 pub mod backend;
 
+pub mod builder;
+
 #[allow(unsafe_code)]
 mod ffi;

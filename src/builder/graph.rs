@@ -1,0 +1,152 @@
+//! A list of nodes that grows one checked node at a time, and runs any number of times.
+
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use super::value::{Home, Intermediate};
+use super::{Context, Request, Storage, Value};
+use crate::error::{Error, Result};
+use crate::graph::Node;
+use crate::op::Op;
+use crate::tensor::{BufferId, Region, Tensor};
+
+pub const MAX_NODES: usize = 65_536;
+
+fn unique() -> NonZeroU64 {
+    static ISSUED: AtomicU64 = AtomicU64::new(0);
+    NonZeroU64::MIN.saturating_add(ISSUED.fetch_add(1, Ordering::Relaxed))
+}
+
+pub struct Graph {
+    context: Arc<Context>,
+    id: NonZeroU64,
+    /// Changes with every edit, so that an unchanged graph replays its plan.
+    uid: NonZeroU64,
+    /// Intermediate results are in the temporary region of their node, even when they are kept.
+    nodes: Vec<Node>,
+    kept: FxHashMap<usize, Arc<Intermediate>>,
+    /// Keeps alive what the nodes use, whatever the caller frees.
+    storages: FxHashMap<BufferId, Arc<Storage>>,
+}
+
+impl Graph {
+    pub fn new(context: Arc<Context>) -> Self {
+        let id = unique();
+        Self { context, id, uid: id, nodes: Vec::new(), kept: FxHashMap::default(), storages: FxHashMap::default() }
+    }
+
+    /// Refuses a tensor of another device or another graph.
+    pub fn ensure_usable(&self, name: &str, value: &Value) -> Result<()> {
+        value.ensure_on(self.context.device()).map_err(|error| error.within(name))?;
+        if let Home::Intermediate(result) = &value.home {
+            ensure!(result.graph == self.id, "{name} is a result of another graph: copy it to a tensor there");
+        }
+        Ok(())
+    }
+
+    fn check(&self, request: &Request) -> Result<()> {
+        ensure!(self.nodes.len() < MAX_NODES, "graph has {MAX_NODES} nodes, which is the limit");
+        for (name, value) in request.operands() {
+            self.ensure_usable(name, value)?;
+        }
+        for (name, value) in request.inputs() {
+            ensure!(!matches!(value.home, Home::Nowhere), "{name} is a placeholder, which has no memory");
+        }
+        let op = request.op;
+        let destination = request.destination().map(|(_, target)| &target.tensor);
+        ensure!(op != Op::SetRows || destination.is_some(), "the destination of {op} must have memory");
+        if op.writes_sources() {
+            let (name, first) = request.source(0)?;
+            ensure!(destination.is_some_and(|dst| dst.is_same_view(first)), "the result of {op} must be {name}");
+        }
+        Ok(())
+    }
+
+    /// Adds a node, which will run after all that are there, and returns its result.
+    pub fn append(&mut self, request: &Request) -> Result<Value> {
+        self.check(request)?;
+        let index = self.nodes.len();
+        let mut node = self.context.admit(request, Region::Temporary(index))?;
+
+        // Until something writes over a result, its node is all that a reader depends on.
+        for source in node.sources.iter_mut().flatten() {
+            if let Region::Temporary(producer) = source.tensor.region {
+                source.producer = self.nodes[producer].temporary.then_some(producer);
+            }
+        }
+        for tensor in node.inputs().filter(|_| node.op.writes_sources()).chain([&node.dst]) {
+            if let Region::Temporary(owner) = tensor.region
+                && owner != index
+            {
+                self.nodes[owner].temporary = false;
+            }
+        }
+        for (_, value) in request.operands() {
+            if let Home::Stored(storage) = &value.home {
+                self.storages.entry(storage.buffer().id()).or_insert_with(|| storage.clone());
+            }
+        }
+
+        node.temporary = request.destination().is_none();
+        let home = request.destination().map_or_else(|| self.intermediate(index), |(_, target)| target.home.clone());
+        let result = Value { tensor: node.dst, home };
+        self.nodes.push(node);
+        self.uid = unique();
+        Ok(result)
+    }
+
+    fn intermediate(&self, node: usize) -> Home {
+        let device = self.context.device().clone();
+        let (kept, computed) = (OnceLock::new(), AtomicBool::new(false));
+        Home::Intermediate(Arc::new(Intermediate { graph: self.id, node, device, kept, computed }))
+    }
+
+    /// Gives an intermediate result memory of its own, so that it can be read after the graph has run.
+    pub fn keep(&mut self, value: &Value) -> Result<()> {
+        self.ensure_usable("tensor", value)?;
+        match &value.home {
+            Home::Nowhere => return Err(Error::Invalid("tensor is a placeholder, which has no value".into())),
+            Home::Intermediate(result) if result.kept.get().is_none() => {
+                let storage = self.context.room_for(&self.nodes[result.node].dst)?;
+                result.kept.get_or_init(|| storage);
+                self.kept.insert(result.node, result.clone());
+                self.uid = unique();
+            }
+            Home::Intermediate(_) | Home::Stored(_) => {}
+        }
+        Ok(())
+    }
+
+    /// The nodes as the planner sees them: with kept results in their buffers.
+    fn resolved(&self) -> Vec<Node> {
+        let settle = |tensor: &mut Tensor| {
+            if let Region::Temporary(node) = tensor.region
+                && let Some(storage) = self.kept.get(&node).and_then(|result| result.kept.get())
+            {
+                tensor.region = Region::Buffer(storage.buffer().id());
+            }
+        };
+        let mut nodes = self.nodes.clone();
+        for (index, node) in nodes.iter_mut().enumerate() {
+            node.sources.iter_mut().flatten().for_each(|source| settle(&mut source.tensor));
+            settle(&mut node.dst);
+            node.temporary &= !self.kept.contains_key(&index);
+        }
+        nodes
+    }
+
+    /// Queues the graph, and returns without waiting for it.
+    pub fn compute(&self) -> Result<()> {
+        for storage in self.storages.values() {
+            ensure!(!storage.is_mapped(), "graph uses a buffer that is mapped: unmap it first");
+        }
+        let outcome = self.context.run(self.uid, || self.resolved());
+        for result in self.kept.values() {
+            result.computed.store(outcome.is_ok(), Ordering::Release);
+        }
+        outcome
+    }
+}
