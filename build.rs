@@ -34,6 +34,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
         // Hosts open, score and close each candidate, and driver threads outlive an unload.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+        // The C interface only grows, so this never changes. Hosts may still load the file under any name.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libgeist_vk.so.0");
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ done
 
 test_rust() { cargo test --release --locked --no-fail-fast; }
 
-test_c() { [ ! -f CMakeLists.txt ] || scripts/test-c-api.sh; }
+test_c() { scripts/test-c-api.sh; }
 
 test_hosts() {
   need_python test

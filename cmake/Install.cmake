@@ -1,0 +1,23 @@
+# What `cmake --install` does. The package files find the prefix from their own place, so it can be moved.
+include(CMakePackageConfigHelpers)
+
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/GeistVk")
+configure_package_config_file(cmake/GeistVkConfig.cmake.in GeistVkConfig.cmake
+  INSTALL_DESTINATION "${package_dir}"
+  PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR)
+write_basic_package_version_file(GeistVkConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+
+file(RELATIVE_PATH pc_to_prefix "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_PREFIX}")
+string(REGEX REPLACE "/$" "" pc_to_prefix "${pc_to_prefix}")
+file(RELATIVE_PATH prefix_to_lib "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+file(RELATIVE_PATH prefix_to_include "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+configure_file(cmake/geist-vk.pc.in geist-vk.pc @ONLY)
+
+install(PROGRAMS "${library}" "${PROJECT_BINARY_DIR}/lib/${soname}" "${PROJECT_BINARY_DIR}/lib/libgeist_vk.so"
+  DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+install(PROGRAMS "${command}" DESTINATION "${CMAKE_INSTALL_BINDIR}")
+install(FILES include/geist_vk.h DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(FILES "${PROJECT_BINARY_DIR}/GeistVkConfig.cmake" "${PROJECT_BINARY_DIR}/GeistVkConfigVersion.cmake"
+  DESTINATION "${package_dir}")
+install(FILES "${PROJECT_BINARY_DIR}/geist-vk.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+install(FILES LICENSE docs/c-api.md docs/command.md docs/ops.md DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/geist-vk")
