@@ -1,0 +1,297 @@
+//! Element-wise, row, sampling and training kernels on a device, for what ggml's own op tests leave out: odd views,
+//! ties, bad indexes, extreme values and very long rows. Each graph runs with all features and on the floor.
+
+use std::sync::Arc;
+
+use geist_vk::backend::{self, Buffer, Device, Memory, Options};
+use geist_vk::feature::{Feature, Features};
+use geist_vk::graph::Node;
+use geist_vk::op::Op::{self, *};
+use geist_vk::quant::Type;
+use geist_vk::tensor::{Region, Tensor};
+
+const UNTOUCHED: u32 = 0x7fc0_dead;
+
+fn device() -> &'static Arc<Device> {
+    &backend::devices().expect("the tests need a Vulkan device")[0]
+}
+
+fn size(value: u64) -> usize {
+    usize::try_from(value).unwrap()
+}
+
+fn shape(lens: &[u64]) -> [u64; 4] {
+    std::array::from_fn(|dim| lens.get(dim).copied().unwrap_or(1))
+}
+
+/// Seeded values from -4 to 4, in `levels` steps.
+fn noise(count: u64, levels: u16) -> Vec<f32> {
+    let mut state = count;
+    let mut next = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        f32::from(u16::try_from(state >> 48).unwrap() % levels) / f32::from(levels) * 8.0 - 4.0
+    };
+    (0..count).map(|_| next()).collect()
+}
+
+#[derive(Clone)]
+struct Array {
+    ty: Type,
+    ne: [u64; 4],
+    words: Vec<u32>,
+}
+
+fn floats(lens: &[u64], values: &[f32]) -> Array {
+    Array { ty: Type::F32, ne: shape(lens), words: values.iter().map(|value| value.to_bits()).collect() }
+}
+
+fn ints(lens: &[u64], values: &[i32]) -> Array {
+    Array { ty: Type::I32, ne: shape(lens), words: values.iter().map(|value| value.cast_unsigned()).collect() }
+}
+
+/// An array in a buffer of its own, with a marker in every word that is not an element.
+struct Placed {
+    buffer: Buffer,
+    tensor: Tensor,
+}
+
+impl Placed {
+    /// A scattered array starts one word in, and has gaps along every dimension.
+    fn new(array: &Array, scattered: bool) -> Self {
+        let mut tensor = Tensor::packed(array.ty, array.ne, Region::Nowhere);
+        if scattered {
+            (tensor.offset, tensor.nb[0]) = (4, 8);
+            (1..4).for_each(|dim| tensor.nb[dim] = tensor.nb[dim - 1] * tensor.ne[dim - 1] + 4);
+        }
+        let mut words = vec![UNTOUCHED; size(tensor.span().bytes.end / 4) + 8];
+        Self::places(tensor).zip(&array.words).for_each(|(place, &word)| words[place] = word);
+        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        let buffer = device().allocate(bytes.len() as u64, Memory::Device, false).unwrap();
+        buffer.write(0, &bytes).unwrap();
+        tensor.region = Region::Buffer(buffer.id());
+        Self { buffer, tensor }
+    }
+
+    fn places(tensor: Tensor) -> impl Iterator<Item = usize> {
+        (0..tensor.elements()).map(move |mut index| {
+            let mut offset = tensor.offset;
+            for dim in 0..4 {
+                offset += index % tensor.ne[dim] * tensor.nb[dim];
+                index /= tensor.ne[dim];
+            }
+            size(offset / 4)
+        })
+    }
+
+    fn read(&self) -> Vec<u32> {
+        let mut bytes = vec![0; size(self.buffer.size())];
+        self.buffer.read(0, &mut bytes).unwrap();
+        let mut words: Vec<u32> = bytes.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word)).collect();
+        let elements = Self::places(self.tensor).map(|place| std::mem::replace(&mut words[place], UNTOUCHED)).collect();
+        assert!(words.iter().all(|&word| word == UNTOUCHED), "a word outside {} was written", self.tensor);
+        elements
+    }
+}
+
+fn compute(node: Node, floor: bool) {
+    let lacking = [Feature::Int64, Feature::SmallStorage, Feature::Subgroups];
+    let disabled = if floor { lacking.into_iter().collect() } else { Features::default() };
+    let mut stream = device().stream(Options { strict: true, disabled }).unwrap();
+    stream.compute(vec![node], None).unwrap();
+    stream.synchronize().unwrap();
+}
+
+/// Runs the op on packed arrays, and then on scattered ones on the floor: there in place, if the result is like the
+/// first source.
+fn results(op: Op, params: &[u32], sources: &[&Array], ty: Type, lens: &[u64]) -> [Vec<u32>; 2] {
+    [false, true].map(|hard| {
+        let placed: Vec<_> = sources.iter().map(|array| Placed::new(array, hard)).collect();
+        let fresh = Placed::new(&Array { ty, ne: shape(lens), words: Vec::new() }, hard);
+        let alike = |first: &&Placed| hard && (first.tensor.ty, first.tensor.ne) == (ty, shape(lens));
+        let dst = placed.first().filter(alike).unwrap_or(&fresh);
+        let mut node = Node::new(op, &placed.iter().map(|source| source.tensor).collect::<Vec<_>>(), dst.tensor);
+        node.params[..params.len()].copy_from_slice(params);
+        compute(node, hard);
+        dst.read()
+    })
+}
+
+fn assert_close(op: Op, got: &[u32], want: &[f64], slack: f64) {
+    assert_eq!(got.len(), want.len());
+    for (index, (got, &want)) in got.iter().map(|&word| f64::from(f32::from_bits(word))).zip(want).enumerate() {
+        let close = want.is_finite() && (got - want).abs() <= 2e-5 * want.abs() + slack;
+        assert!(close || got == want || got.is_nan() && want.is_nan(), "{op}[{index}] is {got}, not {want}");
+    }
+}
+
+/// `slack` is the absolute error allowed on top of the relative one.
+fn check(op: Op, params: &[u32], sources: &[&Array], lens: &[u64], want: &[f64], slack: f64) {
+    for got in results(op, params, sources, Type::F32, lens) {
+        assert_close(op, &got, want, slack);
+    }
+}
+
+fn wide(values: &[f32]) -> Vec<f64> {
+    values.iter().map(|&value| value.into()).collect()
+}
+
+fn standardised(row: &[f64]) -> Vec<f64> {
+    let mean = row.iter().sum::<f64>() / row.len() as f64;
+    let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
+    row.iter().map(|x| (x - mean) / variance.sqrt()).collect()
+}
+
+#[test]
+fn activations_are_accurate_near_zero_and_saturate_far_from_it() {
+    let values =
+        [0.0, 1e-6, -1e-6, 0.01, -0.24, 0.26, 0.5, -2.5, 0.499_999_97, -15.0, 19.0, 200.0, -200.0, 1e30, -1e30];
+    type Reference = fn(f64) -> f64;
+    let references: [(Op, Reference); 7] = [
+        (Tanh, f64::tanh),
+        (Round, f64::round),
+        (Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+        (Silu, |x| x / (1.0 + (-x).exp())),
+        (Elu, |x| if x > 0.0 { x } else { x.exp_m1() }),
+        (Softplus, |x| if x > 40.0 { x } else { x.exp().ln_1p() }),
+        (Gelu, |x| x / (1.0 + (-(8.0 / std::f64::consts::PI).sqrt() * (x + 0.044_715 * x.powi(3))).exp())),
+    ];
+    for (op, reference) in references {
+        let want: Vec<_> = wide(&values).into_iter().map(reference).collect();
+        check(op, &[], &[&floats(&[15], &values)], &[15], &want, 1e-30);
+    }
+}
+
+#[test]
+fn sines_of_large_angles_are_accurate() {
+    let angles = [0.5, -3.0, 100.0, -1234.5, 10_000.25, 100_000.0];
+    let want: Vec<_> = wide(&angles).into_iter().map(f64::sin).collect();
+    check(Sin, &[], &[&floats(&[6], &angles)], &[6], &want, 1e-5);
+}
+
+#[test]
+fn row_kernels_handle_every_length_of_row() {
+    for (len, rows) in [(3, 70), (100, 5), (1028, 3), (20_000, 2), (150_001, 2)] {
+        let values = noise(len * rows, u16::MAX);
+        let src = floats(&[len, rows], &values);
+        let by_row = |of: fn(&[f64]) -> Vec<f64>| wide(&values).chunks(size(len)).flat_map(of).collect::<Vec<_>>();
+        let soft_max = by_row(|row| {
+            let sum: f64 = row.iter().map(|x| x.exp()).sum();
+            row.iter().map(|x| x.exp() / sum).collect()
+        });
+        let running = by_row(|row| {
+            let mut sum = 0.0;
+            Vec::from_iter(row.iter().map(|x| {
+                sum += x;
+                sum
+            }))
+        });
+        check(SoftMax, &[1f32.to_bits()], &[&src], &[len, rows], &soft_max, 0.0);
+        check(Norm, &[], &[&src], &[len, rows], &by_row(standardised), 1e-5);
+        check(Cumsum, &[], &[&src], &[len, rows], &running, 1e-3);
+        check(SumRows, &[], &[&src], &[1, rows], &by_row(|row| vec![row.iter().sum()]), 1e-3);
+        check(Sum, &[], &[&src], &[1], &[wide(&values).iter().sum()], 1e-3);
+    }
+}
+
+#[test]
+fn a_norm_survives_a_large_mean() {
+    let values: Vec<f32> = noise(512, 64).iter().map(|x| x + 10_000.0).collect();
+    check(Norm, &[], &[&floats(&[512], &values)], &[512], &standardised(&wide(&values)), 2e-3);
+}
+
+#[test]
+fn the_last_group_of_channels_may_be_short() {
+    let (lens, values) = ([4, 3, 7, 2], noise(168, 1000));
+    let want: Vec<_> = wide(&values).chunks(84).flat_map(|image| image.chunks(36)).flat_map(standardised).collect();
+    check(GroupNorm, &[3], &[&floats(&lens, &values)], &lens, &want, 1e-5);
+}
+
+#[test]
+fn ties_go_to_the_earlier_column_except_in_argmax() {
+    for (len, k) in [(5, 2), (300, 40), (3000, 2500), (20_011, 100), (20_011, 9000)] {
+        let mut values = noise(2 * len, 50);
+        values[..4].copy_from_slice(&[0.0, f32::NEG_INFINITY, -0.0, f32::NEG_INFINITY]);
+        let src = floats(&[len, 2], &values);
+        let sorted = |row: &[f32]| {
+            let mut order: Vec<u32> = (0..u32::try_from(len).unwrap()).collect();
+            order.sort_by(|&a, &b| row[b as usize].partial_cmp(&row[a as usize]).unwrap());
+            order
+        };
+        let orders: Vec<_> = values.chunks(size(len)).map(sorted).collect();
+        for got in results(Argsort, &[1], &[&src], Type::I32, &[len, 2]) {
+            assert!(got == orders.concat(), "{len} columns");
+        }
+        for mut got in results(TopK, &[], &[&src], Type::I32, &[k, 2]) {
+            for (got, order) in got.chunks_mut(size(k)).zip(&orders) {
+                let mut want = order[..size(k)].to_vec();
+                got.sort_unstable();
+                want.sort_unstable();
+                assert!(*got == want, "{k} of {len} columns");
+            }
+        }
+        let last = |row: &[f32]| (0..).zip(row).max_by(|a, b| a.1.partial_cmp(b.1).unwrap()).unwrap().0;
+        let want: Vec<u32> = values.chunks(size(len)).map(last).collect();
+        assert_eq!(results(Argmax, &[], &[&src], Type::I32, &[2]), [want.clone(), want]);
+    }
+}
+
+#[test]
+fn nans_sort_last_in_both_directions() {
+    let src = floats(&[4], &[f32::NAN, f32::INFINITY, -f32::NAN, -1.0]);
+    assert_eq!(results(Argsort, &[0], &[&src], Type::I32, &[4]), [[3, 1, 0, 2]; 2]);
+    assert_eq!(results(Argsort, &[1], &[&src], Type::I32, &[4]), [[1, 3, 0, 2]; 2]);
+}
+
+#[test]
+fn a_bad_index_reads_nan_and_writes_nothing() {
+    let (rows, ids) = (floats(&[1, 5], &[1.0, 2.0, 3.0, 4.0, 5.0]), ints(&[5], &[1, -1, 2, -7, 1]));
+    let biases = floats(&[1, 2], &[10.0, 20.0]);
+    check(AddId, &[], &[&rows, &biases, &ids], &[1, 5], &[21.0, 2.0, f64::NAN, f64::NAN, 25.0], 0.0);
+    check(GetRowsBack, &[], &[&rows, &ids], &[1, 2], &[0.0, 6.0], 0.0);
+    let (mask, picks) = (floats(&[2], &[3.0, 4.0]), ints(&[5, 2], &[1, -1, 2, -7, 1, 9, 9, 0, 9, 9]));
+    check(TopKMask, &[], &[&mask, &picks], &[2, 2], &[f64::NEG_INFINITY, 4.0, 3.0, f64::NEG_INFINITY], 0.0);
+}
+
+#[test]
+fn the_ops_of_older_hosts_work() {
+    let src = floats(&[3, 2], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    check(Add1, &[], &[&src, &floats(&[1], &[0.5])], &[3, 2], &[1.5, 2.5, 3.5, 4.5, 5.5, 6.5], 0.0);
+    check(DiagMaskInf, &[1], &[&src], &[3, 2], &[1.0, 2.0, f64::NEG_INFINITY, 4.0, 5.0, 6.0], 0.0);
+    check(DiagMaskZero, &[0], &[&src], &[3, 2], &[1.0, 0.0, 0.0, 4.0, 5.0, 0.0], 0.0);
+}
+
+#[test]
+fn many_copies_are_summed_in_batches() {
+    let values = noise(6 * 50 * 49 * 2, 64);
+    let mut want = [0.0; 4];
+    (0..).zip(wide(&values)).for_each(|(index, x): (usize, _)| want[index % 2 + index / (6 * 50 * 49) * 2] += x);
+    check(RepeatBack, &[], &[&floats(&[6, 50, 49, 2], &values)], &[2, 1, 1, 2], &want, 0.0);
+}
+
+#[test]
+fn a_gated_unit_may_write_over_its_source() {
+    let values = noise(2048 * 8, 1000);
+    let src = Placed::new(&floats(&[2048, 8], &values), false);
+    // Each row of the result lands on a later row of the source.
+    compute(Node::new(Reglu, &[src.tensor], src.tensor.sliced(1, 4..8).reshaped([1024, 8, 1, 1])), false);
+    let gated = |row: &[f64]| (0..1024).map(|i| row[i].max(0.0) * row[1024 + i]).collect::<Vec<_>>();
+    let want: Vec<_> = wide(&values).chunks(2048).flat_map(gated).collect();
+    assert_close(Reglu, &src.read()[8192..], &want, 0.0);
+}
+
+#[test]
+fn a_row_with_more_segments_than_a_team_has_threads_is_normalised() {
+    const LEN: u64 = (1 << 24) + 4096;
+    let row = Tensor::packed(Type::F32, [LEN, 1, 1, 1], Region::Nowhere);
+    let buffer = device().allocate(row.bytes(), Memory::Device, false).unwrap();
+    let row = Tensor { region: Region::Buffer(buffer.id()), ..row };
+    buffer.fill(0, row.bytes(), 0).unwrap();
+    let ends = [(0, 3f32), (row.bytes() - 4, 4.0)];
+    ends.iter().for_each(|&(offset, value)| buffer.write(offset, &value.to_ne_bytes()).unwrap());
+    compute(Node::new(L2Norm, &[row], row), false);
+    for (offset, value) in ends {
+        let mut word = [0; 4];
+        buffer.read(offset, &mut word).unwrap();
+        assert_close(L2Norm, &[u32::from_ne_bytes(word)], &[f64::from(value) / 5.0], 0.0);
+    }
+}
