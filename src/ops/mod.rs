@@ -31,11 +31,32 @@ pub struct Entry {
     pub params: usize,
     /// Never sees an empty result, but may see empty sources.
     pub lower: fn(&Node, &mut Lowering) -> Result<()>,
+    /// See [`Self::in_place_on`]. None where the lowering sees to overlaps itself.
+    in_place: Option<usize>,
 }
 
 impl Entry {
     pub const fn new(op: Op, sources: usize, params: usize, lower: fn(&Node, &mut Lowering) -> Result<()>) -> Self {
-        Self { op, sources, params, lower }
+        Self { op, sources, params, lower, in_place: None }
+    }
+
+    /// For a lowering that writes all of its result, which may be the same view as any of the first `sources`.
+    /// A result that overlaps a source in any other way goes through working memory.
+    #[must_use]
+    pub const fn in_place_on(self, sources: usize) -> Self {
+        Self { in_place: Some(sources), ..self }
+    }
+
+    fn apply(&self, node: &Node, out: &mut Lowering) -> Result<()> {
+        let Some(in_place) = self.in_place else {
+            return (self.lower)(node, out);
+        };
+        let at_risk = (0..node.sources.len()).filter_map(|index| {
+            node.optional_src(index).filter(|src| index >= in_place || !src.is_same_view(&node.dst))
+        });
+        movement::staged(out, at_risk, &node.dst, |out, &dst| {
+            if dst == node.dst { (self.lower)(node, out) } else { (self.lower)(&Node { dst, ..node.clone() }, out) }
+        })
     }
 }
 
@@ -73,7 +94,7 @@ pub fn admit(node: &Node) -> Result<&'static Entry> {
 /// Adds the dispatches of one node. Asking for support and computing both come here, so they cannot disagree.
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     admit(node)
-        .and_then(|entry| if node.dst.is_empty() { Ok(()) } else { (entry.lower)(node, out) })
+        .and_then(|entry| if node.dst.is_empty() { Ok(()) } else { entry.apply(node, out) })
         .map_err(|error| error.within(node))
 }
 

@@ -4,13 +4,20 @@ use super::layout::{in_quads, merged};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::op::Op;
+use crate::ops::movement::copy;
 use crate::ops::{Lowering, ensure_shape, require_floats, require_type};
 use crate::quant::Type;
 
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     let [a, b] = node.srcs()?;
-    require_floats([a, b, &node.dst])?;
     ensure_shape("the result", &node.dst, a.ne)?;
+    if a.ty.is_quantised() || a.ty == Type::F8_E4M3 {
+        let wide = out.scratch(Type::F32, a.ne);
+        copy(out, a, &wide)?;
+        lower(&Node::new(node.op, &[wide, *b], wide), out)?;
+        return copy(out, &wide, &node.dst);
+    }
+    require_floats([a, b, &node.dst])?;
     ensure!(b.repeats_to(a.ne), "{b} does not repeat to the shape of {a}");
     ensure!(node.op != Op::Add1 || b.elements() == 1, "{b} is not a single value");
     let operator = match node.op {

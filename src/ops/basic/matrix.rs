@@ -3,8 +3,8 @@
 use crate::error::Result;
 use crate::graph::Node;
 use crate::narrow;
-use crate::op::Op;
-use crate::ops::{self, Lowering, ensure_shape, require_floats, require_type};
+use crate::ops::movement::copy;
+use crate::ops::{Lowering, ensure_shape, require_floats, require_type};
 use crate::quant::Type;
 
 const PRODUCT_GROUP: u64 = 128;
@@ -24,7 +24,7 @@ pub fn outer_product(node: &Node, out: &mut Lowering) -> Result<()> {
     let mut a = *given;
     if a.ty.is_quantised() {
         a = out.scratch(Type::F32, a.ne);
-        ops::lower(&Node::new(Op::Cpy, &[*given], a), out)?;
+        copy(out, given, &a)?;
     } else if a.ty != Type::F8_E4M3 {
         require_floats([&a])?;
     }

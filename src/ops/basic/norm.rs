@@ -2,11 +2,11 @@
 
 use super::layout::in_quads;
 use super::rows::{self, Outcome};
-use super::unary;
 use crate::error::Result;
 use crate::graph::Node;
 use crate::kernel::Launch;
 use crate::op::Op;
+use crate::ops::movement::copy;
 use crate::ops::{Lowering, ensure_shape, require_floats};
 use crate::quant::Type;
 use crate::tensor::Tensor;
@@ -28,7 +28,7 @@ pub fn group(node: &Node, out: &mut Lowering) -> Result<()> {
     let has_gaps = |tensor: &Tensor| !tensor.sliced(3, 0..1).is_packed();
     if has_gaps(&src) {
         src = out.scratch(Type::F32, src.ne);
-        unary::copy(node.src(0)?, &src, out)?;
+        copy(out, node.src(0)?, &src)?;
     }
     if has_gaps(&dst) {
         dst = out.scratch(Type::F32, dst.ne);
@@ -49,7 +49,7 @@ pub fn group(node: &Node, out: &mut Lowering) -> Result<()> {
         };
         push(out.launch("basic/standardise"), &as_rows(&src), &as_rows(&dst), node.float(1), out)?;
     }
-    if dst == node.dst { Ok(()) } else { unary::copy(&dst, &node.dst, out) }
+    if dst == node.dst { Ok(()) } else { copy(out, &dst, &node.dst) }
 }
 
 fn source(node: &Node) -> Result<&Tensor> {

@@ -141,3 +141,13 @@ fn an_empty_source_of_any_shape_causes_no_panic() {
         }
     }
 }
+
+#[test]
+fn a_result_goes_through_working_memory_only_where_it_would_spoil_a_source() {
+    let x = Tensor { region: Region::Buffer(BufferId(1)), ..f(&[8, 8]) };
+    let dispatches = |op, sources: &[Tensor]| lower(&Node::new(op, sources, x), &Caps::large()).unwrap().len();
+    assert_eq!(dispatches(Add, &[x, x]), 1);
+    assert_eq!(dispatches(Add, &[x, x.sliced(1, 0..1)]), 2);
+    assert_eq!(dispatches(Relu, &[x.permuted([1, 0, 2, 3])]), 2);
+    assert_eq!(dispatches(OutProd, &[x, x]), 2);
+}

@@ -5,24 +5,16 @@ use crate::error::Result;
 use crate::graph::Node;
 use crate::op::Op;
 use crate::ops::{Lowering, ensure_shape, require_floats};
-use crate::tensor::{Region, Tensor};
+use crate::tensor::Tensor;
 
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     let first = usize::from(node.op == Op::Xielu);
     let settings = std::array::from_fn(|word| node.params[first + word].into());
-    map(node.op, settings, node.src(0)?, &node.dst, out)
-}
-
-/// Copies floats between views of one shape.
-pub fn copy(src: &Tensor, dst: &Tensor, out: &mut Lowering) -> Result<()> {
-    map(Op::Dup, [0; 4], src, dst, out)
-}
-
-fn map(op: Op, settings: [u64; 4], src: &Tensor, dst: &Tensor, out: &mut Lowering) -> Result<()> {
+    let (src, dst) = (node.src(0)?, &node.dst);
     require_floats([src, dst])?;
     ensure_shape("the result", dst, src.ne)?;
     let [src, dst] = &merged([src, dst]);
-    let launch = out.launch("basic/unary").define("OP", op).define("QUADS", in_quads([src, dst]));
+    let launch = out.launch("basic/unary").define("OP", node.op).define("QUADS", in_quads([src, dst]));
     out.push(launch.read("src", src).write("dst", dst).uvec4("settings", settings).elements(dst.ne))
 }
 
@@ -43,13 +35,6 @@ pub fn glu_operands(node: &Node) -> Result<[Tensor; 2]> {
 
 pub fn glu(node: &Node, out: &mut Lowering) -> Result<()> {
     let [gate, up] = &glu_operands(node)?;
-    // A result that lies over its operands in another layout would replace values that other threads still need.
-    let collides = |operand: &Tensor| operand.overlaps(&node.dst) && !operand.is_same_view(&node.dst);
-    if node.dst.region != Region::Nowhere && (collides(gate) || collides(up)) {
-        let staged = out.scratch(node.dst.ty, node.dst.ne);
-        glu(&Node { dst: staged, ..node.clone() }, out)?;
-        return copy(&staged, &node.dst, out);
-    }
     let [gate, up, dst] = &merged([gate, up, &node.dst]);
     let launch = out.launch("basic/glu").define("OP", node.op).define("QUADS", in_quads([gate, up, dst]));
     let launch = launch.read("gate", gate).read("up", up).write("dst", dst);

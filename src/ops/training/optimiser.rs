@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::graph::Node;
 use crate::op::Op;
 use crate::ops::basic::layout::in_quads;
-use crate::ops::basic::unary;
+use crate::ops::movement::copy;
 use crate::ops::{Lowering, ensure_shape, require_type};
 use crate::quant::Type;
 
@@ -35,5 +35,5 @@ pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
         .read_address("settings", settings)
         .uint("setting_stride", settings.nb[0]);
     out.push(launch.elements(weights.ne))?;
-    if node.dst.is_same_view(weights) { Ok(()) } else { unary::copy(weights, &node.dst, out) }
+    copy(out, weights, &node.dst)
 }
