@@ -180,6 +180,43 @@ void encode(vec4 low, vec4 high) {
     put16(2 + 2 * team_lane, pairs(low * factor) | (pairs(high * factor) << 8));
 }
 
+#elif FORMAT == TYPE_TQ1_0 || FORMAT == TYPE_TQ2_0
+// A byte's elements are far apart, so each is read again by the thread that needs it.
+uint trit(uint column, float factor) {
+    float scaled = load(src, source, column) * factor;
+    return uint(scaled > -0.5) + uint(scaled >= 0.5);
+}
+
+#if FORMAT == TYPE_TQ2_0
+const uint CODE_BYTES = 64;
+
+uint code_byte(uint nth, float factor) {
+    uvec4 trits;
+    [[unroll]] for (uint i = 0; i < 4; i++) trits[i] = trit(nth / 32 * 128 + nth % 32 + 32 * i, factor);
+    return pack_fields(trits, 2);
+}
+#else
+const uint CODE_BYTES = 52;
+
+uint code_byte(uint nth, float factor) {
+    const uint DIGITS = 5, NUMBERS = 243;
+    // The first byte of this one's stretch, how many bytes that has, and how many digits each of them holds.
+    uvec3 stretch = nth < 32 ? uvec3(0, 32, DIGITS) : nth < 48 ? uvec3(32, 16, DIGITS) : uvec3(48, 4, DIGITS - 1);
+    uint first = DIGITS * stretch.x + nth - stretch.x, number = 0;
+    [[unroll]] for (uint i = 0; i < DIGITS; i++) {
+        number = 3 * number + (i < stretch.z ? trit(first + i * stretch.y, factor) : 0);
+    }
+    return div_ceil(256 * number, NUMBERS);
+}
+#endif
+
+void encode(vec4 low, vec4 high) {
+    float scale = team_max(largest(abs(low), abs(high))), factor = inverse_or_zero(scale);
+    put_half(CODE_BYTES, scale);
+    uint nth = 2 * team_lane;
+    if (nth < CODE_BYTES) put16(nth, code_byte(nth, factor) | (code_byte(nth + 1, factor) << 8));
+}
+
 #elif FORMAT == TYPE_Q1_0
 uint signs(vec4 values) { return pack_fields(uvec4(greaterThanEqual(values, vec4(0))), 1); }
 

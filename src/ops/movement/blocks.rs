@@ -25,6 +25,8 @@ const ENCODABLE: &[Type] = &[
     Type::IQ4_NL,
     Type::MXFP4,
     Type::NVFP4,
+    Type::TQ1_0,
+    Type::TQ2_0,
 ];
 
 /// A copy between different types, at least one of them quantised.
