@@ -166,7 +166,7 @@ def test_llama_finds_the_installed_backend(command, llama_bin, env, tmp_path):
 @pytest.mark.parametrize(
     ("name", "version", "route", "line"),
     [
-        ("llama-b9222", "0.12.0", "replace", ["llama-completion", "--list-devices"]),
+        ("llama-b9222", "0.12.0", "replace", ["llama-completion", "--list-devices", "-v"]),
         ("whisper-1.8.3", "0.9.5", "side by side", ["whisper-cli", "--help"]),
     ],
 )
@@ -183,7 +183,7 @@ def test_conda_hosts_load_the_installed_backend(command, released, env, tmp_path
 
     def loads_us():
         host = Host(tmp_path / "bin", env | {"GEIST_VK_DISABLE": "a-word-that-only-we-warn-about"})
-        return "a-word-that-only-we-warn-about" in host.run(*line, "-v" if "llama" in name else "-h").stderr
+        return "a-word-that-only-we-warn-about" in host.run(*line).stderr
 
     report = command("install", tmp_path)
     assert f"ggml {version}" in report and f"Route: {route}" in report

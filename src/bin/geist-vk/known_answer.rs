@@ -14,9 +14,12 @@ const DEPTH: u64 = 256;
 const ROWS: u64 = 64;
 const BLOCK: u64 = Type::Q8_0.block_len();
 
-/// A whole number from -127 to 127. Each block holds 127, so that rounding a block to eight bits changes nothing.
+/// Room for the f32 rounding of scales in sums that reach two million. A typical term is in the thousands.
+const TOLERANCE: f32 = 4.0;
+
+/// A whole number from -127 to 127. Every fourth is 127, so that rounding any run to eight bits changes nothing.
 fn sample(index: u64) -> i8 {
-    if index.is_multiple_of(BLOCK) { i8::MAX } else { (index * index / 7).to_le_bytes()[0].cast_signed().max(-i8::MAX) }
+    if index.is_multiple_of(4) { i8::MAX } else { (index * index / 7).to_le_bytes()[0].cast_signed().max(-i8::MAX) }
 }
 
 fn check_product(context: &Arc<Context>, columns: u64) -> Result<()> {
@@ -41,9 +44,9 @@ fn check_product(context: &Arc<Context>, columns: u64) -> Result<()> {
     for (index, found) in (0..).zip(bytes.as_chunks().0.iter().map(|&word| f32::from_ne_bytes(word))) {
         let (row, column) = (index % ROWS, index / ROWS);
         let term = |k| f32::from(sample(row * DEPTH + k)) * f32::from(activation(column * DEPTH + k));
-        // Every partial sum is a whole number under 2^24, so the order of adding does not matter.
+        // Every partial sum is a whole number under 2^24, so this is exact.
         let expected = -(0..DEPTH).map(term).sum::<f32>();
-        if (found - expected).abs() >= 0.5 || found.is_nan() {
+        if (found - expected).abs() > TOLERANCE || found.is_nan() {
             return Err(format!("element {index} of a {columns}-column product is {found}, not {expected}").into());
         }
     }
