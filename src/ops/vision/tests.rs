@@ -7,7 +7,7 @@ use crate::kernel::Dispatch;
 use crate::op::Op;
 use crate::ops::{Lowering, lower};
 use crate::quant::Type;
-use crate::tensor::{DIMS, Region, Tensor};
+use crate::tensor::{BufferId, DIMS, Region, Tensor};
 
 type Shape = [u64; DIMS];
 
@@ -153,4 +153,15 @@ fn a_deep_convolution_of_few_pixels_is_split() {
 fn pooling_takes_the_shape_that_half_a_pixel_of_padding_gives() {
     let pooled = |width| node(Op::Pool2d, &[0, 2, 1, 1, 1], &[[8, 1, 1, 1]], [width, 1, 1, 1]);
     assert_eq!([6, 7, 8, 9].map(|width| plan(&pooled(width), &Caps::floor()).is_ok()), [false, true, true, false]);
+}
+
+#[test]
+fn a_result_that_overlaps_a_source_goes_through_working_memory() {
+    for mut node in one_of_each() {
+        let buffer = Region::Buffer(BufferId(1));
+        node.sources.last_mut().unwrap().as_mut().unwrap().tensor.region = buffer;
+        node.dst.region = buffer;
+        let dispatches = plan(&node, &Caps::large()).unwrap();
+        assert!(dispatches[0].writes.iter().all(|span| matches!(span.region, Region::Scratch(_))), "{node}");
+    }
 }
