@@ -16,17 +16,17 @@ struct Pairs {
 #if KNOWN_LAYOUT
 Pairs pairs_of(Sums matrix) {
     Pairs pairs;
-    [[unroll]] for (uint n = 0; n < 4; n++) pairs.at[n % 2][n / 2] = vec2(matrix[2 * n], matrix[2 * n + 1]);
+    [[unroll]] for (uint n = 0; n < 4; n++) pairs.at[n / 2][n % 2] = vec2(matrix[2 * n], matrix[2 * n + 1]);
     return pairs;
 }
 
 Left left_of(Pairs pairs) {
-    return left_of(f16vec2(pairs.at[0][0]), f16vec2(pairs.at[1][0]), f16vec2(pairs.at[0][1]), f16vec2(pairs.at[1][1]));
+    return left_of(f16vec2(pairs.at[0][0]), f16vec2(pairs.at[0][1]), f16vec2(pairs.at[1][0]), f16vec2(pairs.at[1][1]));
 }
 
 // A factor for each row, as a factor for each element that this thread holds.
 void spread_over_rows(float factors[MY_ROWS], out float held[HELD]) {
-    [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = factors[i / 2 % 2];
+    [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = factors[i / 4];
 }
 #else
 shared float passing_sums[SUBGROUPS * SIDE * SIDE];

@@ -1,8 +1,8 @@
 // Square cooperative matrices of side SIDE: f16 operands, f32 sums.
 //
-// Which thread holds which element is the driver's choice. With KNOWN_LAYOUT it is the one that NVIDIA documents for
-// mma.m16n8k16, so kernels can make operands in registers: in `Left` and `Sums` element i of lane l lies in row
-// l / 4 + 8 * (i / 2 % 2) and column 2 * (l % 4) + i % 2 + 8 * (i / 4).
+// Which thread holds which element is the driver's choice. With KNOWN_LAYOUT it is NVIDIA's, so kernels can make
+// operands in registers: in `Left` and `Sums` element i of lane l lies in row l / 4 + 8 * (i / 4) and column
+// 2 * (l % 4) + i % 2 + 8 * (i / 2 % 2).
 #extension GL_KHR_cooperative_matrix : require
 
 #define Left coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseA>
@@ -25,7 +25,7 @@ void subgroup_sync() {
 
 #if KNOWN_LAYOUT
 void learn_layout() {}
-uvec2 held_at(uint i) { return uvec2(lane / 4 + 8 * (i / 2 % 2), 2 * (lane % 4) + i % 2 + 8 * (i / 4)); }
+uvec2 held_at(uint i) { return uvec2(lane / 4 + 8 * (i / 4), 2 * (lane % 4) + i % 2 + 8 * (i / 2 % 2)); }
 
 // From pairs in the order of the elements.
 Left left_of(f16vec2 a, f16vec2 b, f16vec2 c, f16vec2 d) {

@@ -83,7 +83,7 @@ void multiply_slice(uint base) {
         Left lefts[DOWN];
         [[unroll]] for (uint d = 0; d < DOWN; d++) {
 #if KNOWN_LAYOUT
-            lefts[d] = left_of(weight_pair(2 * d, 2 * q), weight_pair(2 * d + 1, 2 * q), weight_pair(2 * d, 2 * q + 1),
+            lefts[d] = left_of(weight_pair(2 * d, 2 * q), weight_pair(2 * d, 2 * q + 1), weight_pair(2 * d + 1, 2 * q),
                                weight_pair(2 * d + 1, 2 * q + 1));
 #else
             coopMatLoad(lefts[d], weight_slices, my_slices + d * SIDE * PITCH + q * SIDE / 8, PITCH, ROW_MAJOR);

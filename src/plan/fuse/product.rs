@@ -72,7 +72,9 @@ impl Group {
         let (addend, shape) = (*flow.nodes[sum].optional_src(1 - slot)?, self.product.dst.ne);
         let fits = addend.ty.is_float()
             && (0..DIMS).all(|dim| addend.ne[dim] == shape[dim] || slot == 0 && addend.ne[dim] == 1);
-        let mut larger = (fits && self.product.addends.len() < MAX_ADDENDS).then(|| self.clone())?;
+        // Models multiply a gated result again before they add to it.
+        let has_room = self.product.gate.is_none() && self.product.addends.len() < MAX_ADDENDS;
+        let mut larger = (fits && has_room).then(|| self.clone())?;
         larger.product.addends.push(addend);
         larger.ending_at(flow, sum)
     }
