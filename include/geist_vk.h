@@ -19,6 +19,7 @@
 #ifndef GEIST_VK_H
 #define GEIST_VK_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 // The version of this header: major * 1000000 + minor * 1000 + patch.

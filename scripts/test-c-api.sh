@@ -4,7 +4,7 @@
 # usage: scripts/test-c-api.sh [STEP...]
 #   header   the committed header is what cbindgen generates
 #   package  install, move the prefix, and run ffi-tests through find_package, also under AddressSanitizer
-#   archive  build the example against the release archive, through pkg-config
+#   archive  build the examples against the release archive, through pkg-config
 #   git      build the example with FetchContent, from a git URL
 # All four by default.
 set -euo pipefail
@@ -54,8 +54,12 @@ step_archive() {
 
   cp "$ROOT/ffi-tests/transformer.c" "$work/"
   read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs geist-vk)
-  "${CC:-cc}" -std=c99 "$work/transformer.c" "${flags[@]}" -lm -Wl,-rpath,"$prefix/lib" -o "$work/transformer"
+  awk '/^```/ && inside { exit } inside; /^```c$/ { inside = 1 }' "$prefix/share/doc/geist-vk/c-api.md" >"$work/guide.c"
+  for name in transformer guide; do
+    "${CC:-cc}" -std=c99 "$work/$name.c" "${flags[@]}" -lm -Wl,-rpath,"$prefix/lib" -o "$work/$name"
+  done
   "$work/transformer" | tail -1
+  [ "$("$work/guide")" = "6 0" ] || die "the program in docs/c-api.md does not print what it says"
 }
 
 step_git() {

@@ -96,3 +96,12 @@ fn the_page_of_ops_is_current() {
     let committed = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/ops.md")).unwrap_or_default();
     assert!(committed == page, "docs/ops.md differs from {}: run scripts/generate.sh", fresh.display());
 }
+
+/// Programs have these numbers compiled in, and regenerating the header would hide a change.
+#[test]
+fn released_numbers_never_change() {
+    let ops = (1..=91).chain(201..=222).chain(301..=307).map(|number| Op::from_number(number).map(Op::name));
+    let types = (1..=36).map(|number| Type::from_number(number).map(Type::name));
+    let names: Vec<_> = ops.chain(types).map(Option::unwrap_or_default).collect();
+    assert_eq!(xxhash_rust::xxh3::xxh3_64(names.join(" ").as_bytes()), 12_030_451_433_057_251_341);
+}
