@@ -79,6 +79,21 @@ float activate(uint op, float x) {
     return x;
 }
 
+// Every unary op, with its parameters in `p`.
+float activate(uint op, float x, vec4 p) {
+    if (op == OP_SCALE) return x * p.x + p.y;
+    if (op == OP_CLAMP) return max(min(x, p.y), p.x);
+    if (op == OP_LEAKY_RELU) return x > 0.0 ? x : x < 0.0 ? p.x * x : 0.0;
+    if (op != OP_XIELU) return activate(op, x);
+    float negative_alpha = p.x, positive_alpha = p.y, beta = p.z, epsilon = p.w;
+    return beta * x + (x > 0.0 ? positive_alpha * x * x : negative_alpha * (exp_minus_one(min(x, epsilon)) - x));
+}
+
+vec4 activate(uint op, vec4 x, vec4 p) {
+    [[unroll]] for (uint i = 0; i < 4; i++) x[i] = activate(op, x[i], p);
+    return x;
+}
+
 // SWIGLU_OAI reads `alpha` and `limit`, SWIGLU_CLAMP reads `limit`, and the others read neither.
 float gated(uint op, float gate, float up, float alpha, float limit) {
     if (op == OP_REGLU) return gate > 0.0 ? gate * up : 0.0;

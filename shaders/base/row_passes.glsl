@@ -7,7 +7,8 @@
 //   Summary merge(Summary, Summary)    associative and commutative
 //
 // and, where the host sets REWRITES, `Summary conclude(Summary)` and `void emit(Item, Share, Summary concluded)`;
-// otherwise `void report(Summary)`, which one thread of each row calls.
+// otherwise `void report(Summary)`, which one thread of each row calls. A kernel that loads more before it stores
+// defines REFINES and `Item refine(Item, Share, Summary concluded)`, so that those loads do not wait for the stores.
 
 #if SUBGROUP
 shared Summary team_slots[WORKGROUP / SUBGROUP];
@@ -80,6 +81,9 @@ void main() {
     whole = conclude(whole);
     // Backwards: the last round is still in registers, and those before it are the likeliest to be in cache.
     [[dont_unroll]] for (uint round = rounds - 1;; round--) {
+#ifdef REFINES
+        [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = refine(held[i], nth_share(round, i), whole);
+#endif
         [[unroll]] for (uint i = 0; i < HELD; i++) emit(held[i], nth_share(round, i), whole);
         if (round == 0) break;
         fetch_round(round - 1);

@@ -1,6 +1,6 @@
 // dst = a OPERATOR b, with b repeated to the shape of a.
 #include "base/elements.glsl"
-#include "base/quads.glsl"
+#include "base/tail.glsl"
 
 void main() {
     Share share = my_share();
@@ -13,5 +13,5 @@ void main() {
 #else
     vec4 right = load(b, in_row(share, row));
 #endif
-    store(dst, share, left OPERATOR right);
+    store(dst, share, with_tail(left OPERATOR right, share));
 }

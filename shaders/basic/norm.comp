@@ -1,5 +1,6 @@
 // RMS_NORM and L2_NORM: scales each row by a function of its sum of squares.
 #include "base/rows.glsl"
+#include "base/tail.glsl"
 
 #define Item vec4
 #define Summary float
@@ -13,6 +14,8 @@ Summary conclude(Summary squares) {
     return OP == OP_L2_NORM ? 1.0 / max(sqrt(squares), epsilon) : inversesqrt(squares / float(shape.x) + epsilon);
 }
 
-void emit(Item x, Share share, Summary scale) { store(dst, share, x * scale); }
+#define REFINES
+Item refine(Item x, Share share, Summary scale) { return with_tail(x * scale, share); }
+void emit(Item y, Share share, Summary scale) { store(dst, share, y); }
 
 #include "base/row_passes.glsl"

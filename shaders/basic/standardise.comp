@@ -1,5 +1,6 @@
 // NORM and GROUP_NORM: gives each row a mean of 0 and a variance of 1.
 #include "base/rows.glsl"
+#include "base/tail.glsl"
 
 #define Item vec4
 // The mean, the squared distances from it, and the count. Sums of raw squares would cancel when the mean is large.
@@ -22,6 +23,9 @@ Summary merge(Summary a, Summary b) {
 }
 
 Summary conclude(Summary row) { return vec3(row.x, inversesqrt(row.y / float(shape.x) + epsilon), 0); }
-void emit(Item x, Share share, Summary row) { store(dst, share, (x - row.x) * row.y); }
+
+#define REFINES
+Item refine(Item x, Share share, Summary row) { return with_tail((x - row.x) * row.y, share); }
+void emit(Item y, Share share, Summary row) { store(dst, share, y); }
 
 #include "base/row_passes.glsl"

@@ -5,6 +5,7 @@
 
 pub mod attention;
 pub mod basic;
+pub mod experts;
 mod lowering;
 pub mod movement;
 pub mod product;

@@ -1,6 +1,7 @@
 //! ADD, SUB, MUL and DIV, with the second operand repeated to the shape of the first; and ADD_ID.
 
-use super::layout::{in_quads, merged};
+use super::layout::in_quads;
+use super::tail::Tail;
 use crate::error::Result;
 use crate::graph::Node;
 use crate::op::Op;
@@ -9,12 +10,16 @@ use crate::ops::{Lowering, ensure_shape, require_floats, require_type};
 use crate::quant::Type;
 
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+    lower_with(node, &Tail::default(), out)
+}
+
+pub fn lower_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
     let [a, b] = node.srcs()?;
     ensure_shape("the result", &node.dst, a.ne)?;
     if a.ty.is_quantised() || a.ty == Type::F8_E4M3 {
         let wide = out.scratch(Type::F32, a.ne);
         copy(out, a, &wide)?;
-        lower(&Node::new(node.op, &[wide, *b], wide), out)?;
+        lower_with(&Node::new(node.op, &[wide, *b], wide), tail, out)?;
         return copy(out, &wide, &node.dst);
     }
     require_floats([a, b, &node.dst])?;
@@ -26,13 +31,10 @@ pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
         Op::Mul => "*",
         _ => "/",
     };
-    let [a, b, dst] = &merged([a, b, &node.dst]);
+    let ([a, b, dst], tail) = &tail.merged([a, b, &node.dst]);
     let repeats_in_row = a.ne[0] != b.ne[0];
-    let launch = out
-        .launch("basic/binary")
-        .define("OPERATOR", operator)
-        .define("REPEATS_IN_ROW", repeats_in_row)
-        .define("QUADS", in_quads([a, dst]) && (repeats_in_row || in_quads([b])));
+    let launch = out.launch("basic/binary").define("OPERATOR", operator).define("REPEATS_IN_ROW", repeats_in_row);
+    let launch = tail.bind(launch, a.ne[0], in_quads([a, dst]) && (repeats_in_row || in_quads([b])));
     out.push(launch.read("a", a).read("b", b).write("dst", dst).elements(a.ne))
 }
 

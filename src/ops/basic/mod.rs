@@ -1,13 +1,14 @@
 //! Element-wise arithmetic, norms and reductions.
 
-mod binary;
+pub mod binary;
 pub mod layout;
 mod matrix;
-mod norm;
+pub mod norm;
 pub mod pattern;
 pub mod rows;
 mod soft_max;
 pub mod sum;
+pub mod tail;
 #[cfg(test)]
 mod tests;
 pub mod unary;

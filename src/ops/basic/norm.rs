@@ -2,6 +2,7 @@
 
 use super::layout::in_quads;
 use super::rows::{self, Outcome};
+use super::tail::Tail;
 use crate::error::Result;
 use crate::graph::Node;
 use crate::kernel::Launch;
@@ -12,16 +13,29 @@ use crate::quant::Type;
 use crate::tensor::Tensor;
 
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+    lower_with(node, &Tail::default(), out)
+}
+
+pub fn lower_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
     let src = source(node)?;
     let launch = match node.op {
         Op::Norm => out.launch("basic/standardise"),
         op => out.launch("basic/norm").define("OP", op),
     };
-    push(launch, src, &node.dst, node.float(0), out)
+    push(launch, src, &node.dst, node.float(0), tail, out)
+}
+
+pub fn group(node: &Node, out: &mut Lowering) -> Result<()> {
+    group_with(node, &Tail::default(), out)
+}
+
+/// Whether `operand` has one value for each channel of `images`, or for all: what a group norm's tail can read.
+pub fn is_per_channel(operand: &Tensor, images: &Tensor) -> bool {
+    operand.ne[..2] == [1, 1] && [1, images.ne[2]].contains(&operand.ne[2])
 }
 
 /// A group of channels is one long row. The last group may be shorter than the rest, or missing.
-pub fn group(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn group_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
     let (mut src, mut dst) = (*source(node)?, node.dst);
     let groups = node.count(0)?;
     ensure!(groups > 0, "there must be at least one group");
@@ -47,7 +61,15 @@ pub fn group(node: &Node, out: &mut Lowering) -> Result<()> {
             view.nb[3] = tensor.nb[3];
             view
         };
-        push(out.launch("basic/standardise"), &as_rows(&src), &as_rows(&dst), node.float(1), out)?;
+        let tail = tail.stretched(src.ne[0] * src.ne[1], |operand| {
+            if operand.ne[2] == 1 {
+                return *operand;
+            }
+            let view = operand.sliced(2, part.clone());
+            let [.., channel, image] = view.nb;
+            Tensor { ne: [size, view.ne[2] / size, 1, view.ne[3]], nb: [channel, channel * size, 0, image], ..view }
+        });
+        push(out.launch("basic/standardise"), &as_rows(&src), &as_rows(&dst), node.float(1), &tail, out)?;
     }
     if dst == node.dst { Ok(()) } else { copy(out, &dst, &node.dst) }
 }
@@ -59,8 +81,8 @@ fn source(node: &Node) -> Result<&Tensor> {
     Ok(src)
 }
 
-fn push(launch: Launch, src: &Tensor, dst: &Tensor, epsilon: f32, out: &mut Lowering) -> Result<()> {
+fn push(launch: Launch, src: &Tensor, dst: &Tensor, epsilon: f32, tail: &Tail, out: &mut Lowering) -> Result<()> {
     ensure!(epsilon >= 0.0, "epsilon is {epsilon}, and must be zero or more");
-    let launch = launch.define("QUADS", in_quads([src, dst])).read("src", src).write("dst", dst);
+    let launch = tail.bind(launch, src.ne[0], in_quads([src, dst])).read("src", src).write("dst", dst);
     rows::push(out, launch.float("epsilon", epsilon), src.ne, Outcome::Rewrite)
 }

@@ -1,21 +1,36 @@
 //! Functions of one element, and gated linear units.
 
 use super::layout::{in_quads, merged};
+use super::tail::Tail;
 use crate::error::Result;
 use crate::graph::Node;
 use crate::op::Op;
 use crate::ops::{Lowering, ensure_shape, require_floats};
 use crate::tensor::Tensor;
 
-pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+/// Whether [`lower`] does this op.
+pub fn is_unary(op: Op) -> bool {
+    (Op::Abs as u32..=Op::Trunc as u32).contains(&(op as u32))
+        || matches!(op, Op::Sqr | Op::Sqrt | Op::Log | Op::Sin | Op::Cos | Op::LeakyRelu | Op::Scale | Op::Clamp)
+}
+
+/// The parameters, as `activate` in the shader takes them.
+pub fn settings(node: &Node) -> [u64; 4] {
     let first = usize::from(node.op == Op::Xielu);
-    let settings = std::array::from_fn(|word| node.params[first + word].into());
+    std::array::from_fn(|word| node.params[first + word].into())
+}
+
+pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+    lower_with(node, &Tail::default(), out)
+}
+
+pub fn lower_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
     let (src, dst) = (node.src(0)?, &node.dst);
     require_floats([src, dst])?;
     ensure_shape("the result", dst, src.ne)?;
-    let [src, dst] = &merged([src, dst]);
-    let launch = out.launch("basic/unary").define("OP", node.op).define("QUADS", in_quads([src, dst]));
-    out.push(launch.read("src", src).write("dst", dst).uvec4("settings", settings).elements(dst.ne))
+    let ([src, dst, _], tail) = &tail.merged([src, dst, dst]);
+    let launch = tail.bind(out.launch("basic/unary").define("OP", node.op), dst.ne[0], in_quads([src, dst]));
+    out.push(launch.read("src", src).write("dst", dst).uvec4("settings", settings(node)).elements(dst.ne))
 }
 
 /// The gate and the values that it scales: two sources, or the halves of one.

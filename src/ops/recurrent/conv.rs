@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::graph::Node;
+use crate::ops::basic::tail::Tail;
 use crate::ops::movement::staged;
 use crate::ops::{Lowering, ensure_shape, require_floats};
 
@@ -12,6 +13,10 @@ const MIN_TILED_TOKENS: u64 = 8;
 const MAX_TILED_TAPS: u64 = 16;
 
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+    lower_with(node, &Tail::default(), out)
+}
+
+pub fn lower_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
     let [x, taps] = node.srcs()?;
     require_floats([x, taps, &node.dst])?;
     let [span, channels, sequences, _] = x.ne;
@@ -30,6 +35,7 @@ pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
             .read("x", x)
             .read("taps", taps)
             .write("dst", dst);
+        let launch = tail.bind(launch, channels, false);
         if !tiled {
             return out.push(launch.threads(dst.elements()));
         }

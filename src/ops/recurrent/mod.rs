@@ -1,6 +1,6 @@
 //! Recurrent and hybrid layers.
 
-mod conv;
+pub mod conv;
 mod indexer;
 mod recurrence;
 mod scans;

@@ -1,8 +1,12 @@
 //! Who reads what in a graph, and whether a group of nodes may run as one.
 
+use std::ops::Range;
+
 use super::Step;
 use crate::graph::Node;
+use crate::op::Op;
 use crate::quant::Type;
+use crate::tensor::Tensor;
 
 /// A group spans no more nodes than this, which bounds the checks.
 pub const REACH: usize = 64;
@@ -33,17 +37,59 @@ impl<'a> Flow<'a> {
         matches!(self.steps[index], Step::Alone) && !node.inputs().chain([&node.dst]).any(|tensor| tensor.is_empty())
     }
 
+    pub fn uses(&self, index: usize) -> &[(usize, usize)] {
+        &self.uses[index]
+    }
+
+    /// Whether the node, as the graph has it, reads or writes any of the bytes of `tensor`.
+    pub fn touches(&self, index: usize, tensor: &Tensor) -> bool {
+        let node = &self.nodes[index];
+        node.inputs().chain([&node.dst]).any(|own| own.overlaps(tensor))
+    }
+
+    /// Whether any of these nodes, as the graph has them, may change `tensor`.
+    pub fn is_written(&self, tensor: &Tensor, nodes: Range<usize>) -> bool {
+        self.nodes[nodes].iter().any(|node| node.op.writes_sources() || node.dst.overlaps(tensor))
+    }
+
+    /// Whether the step at `index` may change `tensor`.
+    fn stores_over(&self, index: usize, tensor: &Tensor) -> bool {
+        match &self.steps[index] {
+            Step::Folded(_) => false,
+            Step::Route(route) => route.results().any(|result| result.overlaps(tensor)),
+            _ => self.is_written(tensor, index..index + 1),
+        }
+    }
+
     /// The uses of a result that need not be stored. Skipping a store in a narrower type would skip its rounding.
     pub fn uses_of_temporary(&self, index: usize) -> Option<&[(usize, usize)]> {
         let (node, uses) = (&self.nodes[index], &self.uses[index]);
         let last = uses.last()?.0;
-        let intact = || !self.nodes[index + 1..last].iter().any(|between| between.dst.overlaps(&node.dst));
+        let intact = || !self.is_written(&node.dst, index + 1..last);
         (node.temporary && node.dst.ty == Type::F32 && last - index <= REACH && intact()).then_some(uses)
+    }
+
+    /// The reader that works in place on a result, before anything else sees that. The result is then dead, even if
+    /// its memory is not.
+    fn overwriter(&self, index: usize) -> Option<(usize, usize)> {
+        let (result, &(reader, slot)) = (&self.nodes[index].dst, self.uses[index].first()?);
+        let node = &self.nodes[reader];
+        let is_hidden = result.ty == Type::F32
+            && reader - index <= REACH
+            && node.op != Op::SetRows
+            && node.dst.is_same_view(result)
+            && node.optional_src(slot)?.is_same_view(result)
+            && node.inputs().filter(|input| input.overlaps(result)).count() == 1
+            && !(index + 1..reader).any(|between| self.touches(between, result));
+        is_hidden.then_some((reader, slot))
     }
 
     /// The only reader of a result that need not be stored, if it is free, and the number of its source.
     pub fn sole_reader(&self, index: usize) -> Option<(usize, usize)> {
-        let &[only] = self.uses_of_temporary(index)? else { return None };
+        let only = match self.uses_of_temporary(index) {
+            Some(&[only]) => only,
+            _ => self.overwriter(index)?,
+        };
         self.is_free(only.0).then_some(only)
     }
 
@@ -70,22 +116,24 @@ impl<'a> Flow<'a> {
             let from_outside =
                 |slot: &usize| self.producer(member, *slot).is_none_or(|producer| !members.contains(&producer));
             let inputs = || (0..node.sources.len()).filter(from_outside).filter_map(|slot| node.optional_src(slot));
-            let disturbs = |between: usize| {
-                let other = &self.nodes[between];
-                let stores = !members.contains(&between) && !matches!(self.steps[between], Step::Folded(_));
-                stores && (other.op.writes_sources() || inputs().any(|input| input.overlaps(&other.dst)))
-            };
+            let disturbs =
+                |between: usize| !members.contains(&between) && inputs().any(|input| self.stores_over(between, input));
             until - member <= REACH && !(member + 1..until).any(disturbs)
         })
     }
 
     /// Makes the members a group, which `step` does at the last of them.
     pub fn commit(&mut self, members: &[usize], step: Step) {
-        let Some(&last) = members.iter().max() else { return };
-        for &member in members {
-            self.steps[member] = Step::Folded(last);
+        if let Some(&last) = members.iter().max() {
+            self.commit_at(last, members, step);
         }
-        self.steps[last] = step;
+    }
+
+    pub fn commit_at(&mut self, position: usize, members: &[usize], step: Step) {
+        for &member in members {
+            self.steps[member] = Step::Folded(position);
+        }
+        self.steps[position] = step;
     }
 
     /// Where the work of a node is done.

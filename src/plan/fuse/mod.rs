@@ -1,16 +1,22 @@
 //! Finds groups of nodes that one kernel can do. Patterns follow the data, not the order of the nodes.
 //!
-//! A group runs where its last node stood, and the results of its other nodes are never stored.
+//! A group runs where its last node stood, and the results of its other nodes are never stored. The router differs:
+//! see its file.
 
+mod blend;
+mod chain;
 mod flow;
 mod norm;
 mod product;
 mod rotation;
+mod route;
 
+use self::chain::Chain;
 use self::flow::Flow;
 use crate::caps::Caps;
 use crate::error::Result;
 use crate::graph::Node;
+use crate::ops::experts::Route;
 use crate::ops::product::Product;
 use crate::ops::rope::Rotation;
 use crate::ops::{self, Lowering};
@@ -19,10 +25,12 @@ use crate::ops::{self, Lowering};
 enum Step {
     /// It runs by itself.
     Alone,
-    /// It is done by the group that ends at this later node, or by every group that reads it.
+    /// It is done by the group that runs at this node, or by every group that reads it.
     Folded(usize),
     Product(Box<Product>),
     Rotation(Box<Rotation>),
+    Route(Box<Route>),
+    Chain(Box<Chain>),
 }
 
 pub fn lower(nodes: &[Node], out: &mut Lowering) -> Result<()> {
@@ -32,6 +40,8 @@ pub fn lower(nodes: &[Node], out: &mut Lowering) -> Result<()> {
             Step::Folded(_) => {}
             Step::Product(product) => product.lower(out).map_err(|error| error.within(node))?,
             Step::Rotation(rotation) => rotation.lower(out).map_err(|error| error.within(node))?,
+            Step::Route(route) => route.lower(out).map_err(|error| error.within(node))?,
+            Step::Chain(chain) => chain.lower(nodes, out).map_err(|error| error.within(node))?,
         }
     }
     Ok(())
@@ -40,9 +50,13 @@ pub fn lower(nodes: &[Node], out: &mut Lowering) -> Result<()> {
 /// Earlier patterns have the first pick of the nodes.
 fn steps(nodes: &[Node], caps: &Caps) -> Vec<Step> {
     let mut flow = Flow::new(nodes);
+    // First, because the others must see the stores that it moves.
+    route::find(&mut flow, caps);
+    blend::find(&mut flow);
     rotation::find(&mut flow, caps);
     product::find(&mut flow);
     product::fold_norms(&mut flow);
     product::find_siblings(&mut flow);
+    chain::find(&mut flow);
     flow.steps
 }

@@ -1,0 +1,53 @@
+// Element-wise ops that follow a kernel's own, done before it stores: the shader's side of `ops::basic::tail`.
+// There are LINKS of them. Link n does the op LINKn with what the function FETCHn makes of `operandn`.
+#include "base/quads.glsl"
+
+#if LINKS
+#include "base/activation.glsl"
+
+vec4 constants(uvec4 words, Share share) { return uintBitsToFloat(words); }
+vec4 whole_row(Tensor t, Share share) { return load(t, in_row(share, repeated_row(t, share.row))); }
+vec4 one_value(Tensor t, Share share) { return vec4(load(t, uvec4(0, repeated_row(t, share.row)))); }
+
+vec4 short_row(Tensor t, Share share) {
+    uvec4 at = columns(share);
+    [[unroll]] for (uint i = 0; i < 4; i++) at[i] = wrap(at[i], t.ne.x);
+    return gather(t, row_of(t, repeated_row(t, share.row)), at, inside(share));
+}
+
+#if STRETCHED
+// Each value serves `stretch` neighbouring columns: whole quads, with QUADS.
+vec4 stretched_row(Tensor t, Share share) {
+    Addr row = row_of(t, repeated_row(t, share.row));
+    if (QUADS != 0) return vec4(load(t, row, min(share.first / stretch, t.ne.x - 1)));
+    return gather(t, row, columns(share) / stretch, inside(share));
+}
+#endif
+
+vec4 link(uint op, vec4 x, vec4 y) {
+    if (op == OP_ADD) return x + y;
+    if (op == OP_SUB) return x - y;
+    if (op == OP_MUL) return x * y;
+    if (op == OP_DIV) return x / y;
+    return activate(op, x, y);
+}
+#endif
+
+vec4 with_tail(vec4 x, Share share) {
+#if LINKS > 0
+    x = link(LINK0, x, FETCH0(operand0, share));
+#endif
+#if LINKS > 1
+    x = link(LINK1, x, FETCH1(operand1, share));
+#endif
+#if LINKS > 2
+    x = link(LINK2, x, FETCH2(operand2, share));
+#endif
+#if LINKS > 3
+    x = link(LINK3, x, FETCH3(operand3, share));
+#endif
+    return x;
+}
+
+// For kernels without QUADS.
+float with_tail(float x, uvec4 at) { return with_tail(vec4(x), Share(at.yzw, at.x, 1, at.x + 1)).x; }

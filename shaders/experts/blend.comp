@@ -1,0 +1,18 @@
+// dst[column, token] = the sum over a token's CHOICES of results[column, choice, token] * weights[choice, token].
+#include "base/elements.glsl"
+#include "base/tail.glsl"
+
+void main() {
+    Share share = my_share();
+    if (share.first >= share.end) return;
+    vec4 parts[CHOICES];
+    float factors[CHOICES];
+    [[unroll]] for (uint choice = 0; choice < CHOICES; choice++) {
+        uvec3 row = uvec3(choice, share.row.x, 0);
+        parts[choice] = load(results, in_row(share, row));
+        factors[choice] = load(weights, uvec4(0, row));
+    }
+    vec4 sum = parts[0] * factors[0];
+    [[unroll]] for (uint choice = 1; choice < CHOICES; choice++) sum += parts[choice] * factors[choice];
+    store(dst, share, with_tail(sum, share));
+}

@@ -1,0 +1,91 @@
+// Chooses a token's experts and weighs them. A subgroup takes a token and keeps HELD neighbouring experts a thread in
+// registers, so there is one trip to memory and no barrier.
+//
+// Each of `ranked` rounds picks the best score that is left; of equal scores the first, as the sort does.
+#include "base/activation.glsl"
+#include "sampling/keys.glsl"
+
+const uint UNRANKED = ~0u;
+// Finite, so that subtracting it from a masked value gives no NaN.
+const float LOWEST = -3.402823466e38;
+
+uint first = gl_SubgroupInvocationID * HELD;
+float values[HELD];
+uint ranks[HELD];
+
+float load_expert(Tensor t, uint i) { return load(t, uvec4(min(first + i, t.ne.x - 1), group, 0, 0)); }
+
+// Over the values that count, here and in `total`.
+float total(bool counts[HELD]) {
+    float mine = 0.0;
+    [[unroll]] for (uint i = 0; i < HELD; i++) mine += counts[i] ? values[i] : 0.0;
+    return subgroupAdd(mine);
+}
+
+void soft_max(bool counts[HELD], float scale) {
+    float largest = LOWEST;
+    [[unroll]] for (uint i = 0; i < HELD; i++) {
+        values[i] *= scale;
+        if (counts[i]) largest = max(largest, values[i]);
+    }
+    largest = subgroupMax(largest);
+    [[unroll]] for (uint i = 0; i < HELD; i++) values[i] = exp(values[i] - largest);
+    float factor = 1.0 / total(counts);
+    [[unroll]] for (uint i = 0; i < HELD; i++) values[i] *= factor;
+}
+
+void rank(uint keys[HELD]) {
+    [[unroll]] for (uint i = 0; i < HELD; i++) ranks[i] = UNRANKED;
+    for (uint round = 0; round < ranked; round++) {
+        uint mine = keys[0];
+        [[unroll]] for (uint i = 1; i < HELD; i++) mine = min(mine, keys[i]);
+        bool wins = subgroupBallotFindLSB(subgroupBallot(mine == subgroupMin(mine))) == gl_SubgroupInvocationID;
+        [[unroll]] for (uint i = 0; i < HELD; i++) {
+            bool taken = wins && keys[i] == mine;
+            keys[i] = taken ? PADDING_KEY : keys[i];
+            ranks[i] = taken ? round : ranks[i];
+            wins = wins && !taken;
+        }
+    }
+}
+
+void main() {
+    bool counts[HELD];
+    float others[HELD];
+    [[unroll]] for (uint i = 0; i < HELD; i++) {
+        counts[i] = first + i < logits.ne.x;
+        values[i] = load_expert(logits, i);
+#if HAS_OTHER
+        others[i] = load_expert(other, i);
+#endif
+    }
+
+    if (GATING == OP_SOFT_MAX) soft_max(counts, gating_scale);
+    uint keys[HELD];
+    [[unroll]] for (uint i = 0; i < HELD; i++) {
+        values[i] = activate(SECOND_GATING, activate(GATING, values[i]));
+        // Rounded as the nodes would round it.
+        precise float score = BIASED != 0 ? values[i] + others[i] : HAS_OTHER != 0 ? others[i] : values[i];
+        keys[i] = counts[i] ? key_of(score, true) : PADDING_KEY;
+    }
+    rank(keys);
+
+    [[unroll]] for (uint i = 0; i < HELD; i++) counts[i] = ranks[i] < weights.ne.x;
+#if LATE_SOFT_MAX
+    soft_max(counts, late_scale);
+#endif
+#if NORMALISES
+    float divisor = activate(GUARD, vec4(total(counts)), uintBitsToFloat(guard)).x;
+    [[unroll]] for (uint i = 0; i < HELD; i++) values[i] /= divisor;
+#endif
+#if KEEPS_DIVISOR
+    if (first == 0) store(divisors, uvec4(0, group, 0, 0), divisor);
+#endif
+    [[unroll]] for (uint i = 0; i < HELD; i++) {
+#if SCALES
+        values[i] = values[i] * scale + shift;
+#endif
+        if (ranks[i] != UNRANKED) store_u32(element_of(ids, uvec4(ranks[i], group, 0, 0)), first + i);
+        if (counts[i]) store(weights, uvec4(ranks[i], group, 0, 0), values[i]);
+    }
+}

@@ -1,0 +1,48 @@
+//! The end of a mixture of experts: MUL by the weights, then an ADD for the view of each choice after the first.
+
+use super::chain::{self, Head};
+use super::flow::Flow;
+use crate::op::Op;
+use crate::ops::experts::Blend;
+
+/// The kernel keeps a quad of each choice in registers.
+const MAX_CHOICES: u64 = 32;
+
+/// The sum that starts with the MUL at `index`, and its nodes.
+fn starting_at(flow: &Flow, index: usize) -> Option<(Blend, Vec<usize>)> {
+    let node = &flow.nodes[index];
+    let ([&results, &weights], [columns, choices @ 2..=MAX_CHOICES, tokens, 1]) = (node.srcs().ok()?, node.dst.ne)
+    else {
+        return None;
+    };
+    let fits = (results.ne, weights.ne) == (node.dst.ne, [1, choices, tokens, 1])
+        && node.inputs().all(|input| input.ty.is_float());
+    let uses = flow.uses_of_temporary(index).filter(|uses| fits && uses.len() as u64 == choices)?;
+    let mut members = vec![index];
+    for (choice, &(reader, slot)) in (0..).zip(uses) {
+        let (sum, last) = (&flow.nodes[reader], *members.last()?);
+        let is_in_turn = match choice {
+            0 => slot == 0 && flow.is_free(reader),
+            1 => (reader, slot) == (last, 1),
+            _ => slot == 1 && flow.next(last) == Some((reader, 0)),
+        };
+        let view = node.dst.sliced(1, choice..choice + 1).permuted([0, 2, 1, 3]);
+        let adds = sum.op == Op::Add && sum.dst.ty.is_float() && sum.dst.ne == [columns, tokens, 1, 1];
+        if !(is_in_turn && adds && sum.optional_src(slot)?.is_same_view(&view)) {
+            return None;
+        }
+        members.extend((reader != last).then_some(reader));
+    }
+    Some((Blend { results, weights }, members))
+}
+
+pub fn find(flow: &mut Flow) {
+    for index in 0..flow.nodes.len() {
+        if flow.nodes[index].op == Op::Mul
+            && flow.is_free(index)
+            && let Some((blend, members)) = starting_at(flow, index)
+        {
+            chain::grow(flow, Head::Blend(blend), members);
+        }
+    }
+}
