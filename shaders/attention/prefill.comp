@@ -13,6 +13,8 @@ const uint K_STEPS = (DK + SIDE - 1) / SIDE, V_STEPS = (DV + SIDE - 1) / SIDE, K
 const uint K_OCTETS = K_STEPS * SIDE / 8, V_OCTETS = V_STEPS * SIDE / 8;
 const uint K_PITCH = K_OCTETS | 1, V_PITCH = V_OCTETS | 1;
 const uint K_PASSES = (TILE * K_OCTETS + WORKGROUP - 1) / WORKGROUP, V_PASSES = (TILE * V_OCTETS + WORKGROUP - 1) / WORKGROUP;
+// Whether a subgroup may skip work that the others do. Without KNOWN_LAYOUT that work calls `subgroup_sync`.
+const bool MAY_SKIP = KNOWN_LAYOUT != 0;
 
 shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
 
@@ -125,7 +127,7 @@ void raise_peaks(Pairs scores[KEY_STEPS]) {
         peaks[r] = peak;
         sums[r] *= shrink[r];
     }
-    if (!subgroupAny(raised)) return;
+    if (MAY_SKIP && !subgroupAny(raised)) return;
     float held[HELD];
     spread_over_rows(shrink, held);
     [[unroll]] for (uint n = 0; n < V_STEPS * HELD; n++) outputs[n / HELD][n % HELD] *= held[n % HELD];
@@ -220,7 +222,7 @@ void main() {
         Tile next = ahead;
         ahead = look_up(next.index + 1, end);
         fetch(next);
-        if (tile.index < end && first_row < row_count) attend(tile);
+        if (tile.index < end && (!MAY_SKIP || first_row < row_count)) attend(tile);
         tile = next;
     } while (tile.index < end);
     store_rows(first_row, row_count, part);

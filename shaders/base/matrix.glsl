@@ -18,7 +18,8 @@ const uint HELD = SIDE * SIDE / SUBGROUP;
 uint lane = thread % SUBGROUP;
 uint my_subgroup = thread / SUBGROUP;
 
-// Makes this subgroup's writes to shared memory visible to the rest of it.
+// Makes this subgroup's writes to shared memory visible to the rest of it. All subgroups must call it equally often:
+// lavapipe takes it for a barrier of the whole workgroup.
 void subgroup_sync() {
     controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
 }
