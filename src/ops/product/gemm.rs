@@ -19,7 +19,7 @@ const COLUMN_BYTES: u64 = 20;
 /// The layout probe and the arrival count.
 const SPARE_SHARED_BYTES: u64 = 1040;
 /// The sort counts in shared memory.
-const MAX_EXPERTS: u64 = 2047;
+pub const MAX_EXPERTS: u64 = 2047;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {
@@ -102,11 +102,18 @@ impl Tiling {
 }
 
 /// Each expert's slots, and the jobs that cover them. Products with the same choices share the result.
-fn sort(ids: &Tensor, experts: u64, tiling: Tiling, jobs: u64, out: &mut Lowering) -> Result<[Tensor; 2]> {
-    out.shared("sort", &[*ids], &[experts, tiling.columns], |out| {
+pub fn sort(
+    ids: &Tensor,
+    experts: u64,
+    columns: u64,
+    jobs: u64,
+    family: Feature,
+    out: &mut Lowering,
+) -> Result<[Tensor; 2]> {
+    out.shared("sort", &[*ids], &[experts, columns], |out| {
         let lists = [out.scratch(Type::I32, [ids.elements(), 1, 1, 1]), out.scratch(Type::I32, [4, jobs, 1, 1])];
-        let launch = out.launch("product/sort").tuned(Feature::Gemm).workgroup(out.caps.max_workgroup.min(1024));
-        let launch = launch.define("BUCKETS", experts + 1).define("TILE_COLUMNS", tiling.columns).read("ids", ids);
+        let launch = out.launch("product/sort").tuned(family).workgroup(out.caps.max_workgroup.min(1024));
+        let launch = launch.define("BUCKETS", experts + 1).define("TILE_COLUMNS", columns).read("ids", ids);
         out.push(
             launch.write_address("slots", &lists[0]).write_address("jobs", &lists[1]).uint("job_count", jobs).groups(1),
         )?;
@@ -120,7 +127,10 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
     let matrices: Vec<_> = std::iter::once(*weights).chain(product.gate.map(|gate| gate.weights)).collect();
     let row_scales =
         matches!(weights.ty, Type::F32 | Type::BF16).then(|| halves::row_scales(&matrices, out)).transpose()?;
-    let lists = product.ids.map(|ids| sort(&ids, weights.ne[2], tiling, tiling.jobs(product), out)).transpose()?;
+    let lists = product
+        .ids
+        .map(|ids| sort(&ids, weights.ne[2], tiling.columns, tiling.jobs(product), Feature::Gemm, out))
+        .transpose()?;
 
     let units = weights.ne[0].div_ceil(sources::unit_len(weights.ty));
     let part_units = units.div_ceil(tiling.parts).next_multiple_of(SHARERS);

@@ -3,6 +3,7 @@
 mod gemm;
 mod halves;
 mod matvec;
+mod tiled;
 
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::error::Result;
@@ -140,7 +141,10 @@ impl Product {
         }
         match gemm::Tiling::choose(&self, &out.caps).filter(|_| !matvec::is_better(&self, &out.caps)) {
             Some(tiling) => gemm::lower(&self, tiling, out),
-            None => matvec::lower(self, out),
+            None => match tiled::Tiling::choose(&self, &out.caps) {
+                Some(tiling) => tiled::lower(&self, tiling, out),
+                None => matvec::lower(self, out),
+            },
         }
     }
 

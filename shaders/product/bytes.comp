@@ -1,0 +1,39 @@
+// Quantises rows to signed bytes for the tiled product. A workgroup takes a row, and a thread takes a run of 16.
+//
+// `factors` gets each run's scale, which a pair of runs shares, and the sum of its values as quantised.
+// `norms` gets the norm's factor for each row.
+#extension GL_EXT_integer_dot_product : require
+#include "base/reduce.glsl"
+#include "base/seat.glsl"
+#include "product/operands.glsl"
+
+void main() {
+    const uint RUN = 16;
+    const float SMALLEST = 1e-37, BYTE_MAX = 127.0;
+    Addr row = row_of(x, nth_row(x.ne, group));
+    uint runs = x.ne.x / RUN;
+    float squares = 0.0;
+    for (uint run = seat; run < runs; run += WORKGROUP) {
+        vec4 quads[RUN / 4];
+        uint bits = 0;
+        [[unroll]] for (uint i = 0; i < RUN / 4; i++) {
+            vec4 raw = load_quad(x, row, run * RUN + 4 * i, WIDE != 0);
+            squares += dot(raw, raw);
+            quads[i] = raw * norm_quad(run * RUN + 4 * i);
+            bits = max(bits, peak_bits(quads[i]));
+        }
+        float peak = uintBitsToFloat(max(bits, subgroupShuffleXor(bits, 1)));
+        uvec4 words;
+        int total = 0;
+        [[unroll]] for (uint i = 0; i < RUN / 4; i++) {
+            words[i] = packSnorm4x8(quads[i] * (peak > SMALLEST ? 1.0 / peak : 0.0));
+            total += dotPacked4x8EXT(int(words[i]), 0x01010101);
+        }
+        store_u32x4(advance(bytes, group * runs + run, 16), words);
+        store_u32x2(advance(factors, group * runs + run, 8), floatBitsToUint(vec2(1, total) * (peak * (1.0 / BYTE_MAX))));
+    }
+#if NORM
+    squares = group_sum(squares);
+    if (thread == 0) store_f32(advance(norms, group, 4), norm_factor(squares));
+#endif
+}

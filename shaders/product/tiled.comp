@@ -1,0 +1,90 @@
+// Products with many columns, without cooperative matrices.
+//
+// A workgroup takes ROWS rows of weights and COLUMNS columns, and passes slices of both through shared memory while
+// the next are on their way. Each thread sums DOWN by ACROSS results in registers. With a gate, the second half of the
+// tile's rows are the gate's.
+#if INT_DOT
+#extension GL_EXT_integer_dot_product : require
+#endif
+#include "product/operands.glsl"
+
+const uint COLUMN_THREADS = WORKGROUP / ROW_THREADS;
+const uint ROWS = DOWN * ROW_THREADS, COLUMNS = ACROSS * COLUMN_THREADS;
+const uint RESULT_ROWS = ROWS / MATRICES, RESULTS_DOWN = DOWN / MATRICES;
+
+uint units = div_ceil(w.ne.x, w_UNIT);
+Addr matrices[MATRICES];
+uint first_row, first_column, column_count;
+uvec2 batch;
+float sums[ACROSS][DOWN];
+
+// Where in the tile this thread's results are. Neighbouring threads have neighbouring rows.
+uint my_row(uint i) { return i * ROW_THREADS + thread % ROW_THREADS; }
+uint my_column(uint i) { return i * COLUMN_THREADS + thread / ROW_THREADS; }
+
+// Past the last row or column, that one is computed again, and not stored.
+Addr weight_row(uint row) {
+    Addr matrix = row < RESULT_ROWS ? matrices[0] : matrices[MATRICES - 1];
+    return advance(matrix, min(first_row + row % RESULT_ROWS, w.ne.y - 1), w.nb.y);
+}
+
+// A column's indexes along dimensions 1 to 3 of the result.
+uvec3 place_of(uint column) {
+    uint nth = first_column + min(column, column_count - 1);
+#if EXPERTS
+    uint slot = load_u32(advance(slots, nth, 4));
+    return uvec3(0, slot % dst.ne.z, slot / dst.ne.z);
+#else
+    return uvec3(nth, batch);
+#endif
+}
+
+// Each defines `void multiply()`, which adds to `sums`, and `float column_factor(uint column)`.
+#if INT_DOT
+#include "product/tiled_bytes.glsl"
+#else
+#include "product/tiled_floats.glsl"
+#endif
+
+void main() {
+    // Tiles that read the same weights run together.
+    uvec3 band = nth_row(uvec4(1, div_ceil(dst.ne.x, RESULT_ROWS), dst.ne.zw), group / column_tiles);
+    first_row = band.x * RESULT_ROWS;
+#if EXPERTS
+    uvec4 job = load_u32x4(advance(jobs, group % column_tiles, 16));
+    first_column = job.y;
+    column_count = job.z;
+    if (column_count == 0) return;
+    bool no_such_expert = job.x >= w.ne.z;
+    find_matrices(uvec2(no_such_expert ? 0 : job.x, 0), matrices);
+#else
+    const bool no_such_expert = false;
+    first_column = group % column_tiles * COLUMNS;
+    column_count = min(dst.ne.y - first_column, COLUMNS);
+    batch = band.yz;
+    find_matrices(shared_plane(batch), matrices);
+#endif
+
+    w_prepare();
+    [[unroll]] for (uint c = 0; c < ACROSS; c++) {
+        [[unroll]] for (uint r = 0; r < DOWN; r++) sums[c][r] = 0.0;
+    }
+    multiply();
+
+    [[unroll]] for (uint c = 0; c < ACROSS; c++) {
+        if (my_column(c) >= column_count) break;
+        uvec3 place = place_of(my_column(c));
+        float factor = no_such_expert ? NAN : column_factor(my_column(c));
+        // Loads come first: each would wait for the store before it.
+        vec2 addends[RESULTS_DOWN];
+        [[unroll]] for (uint r = 0; r < RESULTS_DOWN; r++) {
+            uint row = first_row + my_row(r);
+            if (row < dst.ne.x) addends[r] = load_addends(uvec4(row, place));
+        }
+        [[unroll]] for (uint r = 0; r < RESULTS_DOWN; r++) {
+            uint row = first_row + my_row(r);
+            float up = sums[c][r] * factor, gate_sum = sums[c][DOWN - RESULTS_DOWN + r] * factor;
+            if (row < dst.ne.x) finish(uvec4(row, place), up, gate_sum, addends[r]);
+        }
+    }
+}
