@@ -1,7 +1,7 @@
 // Attention for one token at a time, and the plain kernel for any number.
 //
 // A workgroup takes HEADS heads that share their keys, and one part of those keys. A team of LANES threads takes a key,
-// each thread eight elements at a time, and has KEYS keys in flight. Masked keys and values are never read.
+// each thread eight elements at a time, and has KEYS keys in flight. What masked keys and values hold has no effect.
 #include "attention/scores.glsl"
 
 const uint TEAMS = WORKGROUP / LANES;
@@ -20,8 +20,15 @@ const uint K_OCTETS = (DK / 8 + LANES - 1) / LANES, V_OCTETS = (DV / 8 + LANES -
 uint lane = thread % LANES;
 mat2x4 queries[HEADS][K_OCTETS], outputs[HEADS][V_OCTETS];
 float peaks[HEADS], sums[HEADS];
+Addr my_mask;
+// The keys in flight.
+float masks[KEYS];
+k_Octet key_bytes[KEYS][K_OCTETS];
+v_Octet value_bytes[KEYS][V_OCTETS];
 
 bool holds(uint nth, uint len) { return len % (8 * LANES) == 0 || 8 * (nth * LANES + lane) < len; }
+// A thread past the end of a row takes its last octet again, so that no load is under a branch.
+uint my_octet(uint nth, uint len) { return holds(nth, len) ? nth * LANES + lane : len / 8 - 1; }
 
 // A key's mask value, and its row in the cache.
 struct Key {
@@ -29,15 +36,14 @@ struct Key {
     uint row;
 };
 
-Key look_up(uint key, uint end, uvec3 row) {
-    Key found = Key(-INFINITY, key);
-    if (key >= end) return found;
-    found.mask = 0.0;
+// Past `end` the last key comes again.
+Key look_up(uint key, uint end, uint batch) {
+    Key found = Key(0.0, min(key, end - 1));
 #if MASK
-    found.mask = load(mask, mask_row(row.y, row.x, row.z), key);
+    found.mask = load(mask, my_mask, found.row);
 #endif
 #if ROW_LIST
-    found.row = load_index(row_list, uvec4(key, row.z, 0, 0));
+    found.row = load_index(row_list, uvec4(found.row, batch, 0, 0));
     if (found.row >= k.ne.y) found = Key(int(found.row) < 0 || found.mask == -INFINITY ? -INFINITY : NAN, 0);
 #endif
     return found;
@@ -50,37 +56,38 @@ void rescale(uint h, float peak) {
     [[unroll]] for (uint o = 0; o < V_OCTETS; o++) outputs[h][o] *= shrink;
 }
 
-void attend(Key keys[KEYS], k_Octet key_bytes[KEYS][K_OCTETS], v_Octet value_bytes[KEYS][V_OCTETS], uint first_head) {
+void attend(uint first_head) {
     float scores[KEYS][HEADS];
     [[unroll]] for (uint i = 0; i < KEYS; i++) {
-        bool visible = keys[i].mask != -INFINITY;
         [[unroll]] for (uint h = 0; h < HEADS; h++) scores[i][h] = 0.0;
         [[unroll]] for (uint o = 0; o < K_OCTETS; o++) {
-            if (!holds(o, DK)) continue;
-            mat2x4 key = k_octet_floats(key_bytes[i][o], o * LANES + lane);
-            [[unroll]] for (uint h = 0; h < HEADS; h++) scores[i][h] += dot(key[0], queries[h][o][0]) + dot(key[1], queries[h][o][1]);
+            mat2x4 key = k_octet_floats(key_bytes[i][o], my_octet(o, DK));
+            [[unroll]] for (uint h = 0; h < HEADS; h++) {
+                float sum = scores[i][h];
+                [[unroll]] for (uint n = 0; n < 8; n++) sum = fma(key[n / 4][n % 4], queries[h][o][n / 4][n % 4], sum);
+                if (holds(o, DK)) scores[i][h] = sum;
+            }
         }
         [[unroll]] for (uint h = 0; h < HEADS; h++) {
-            float score = score_of(team_sum(scores[i][h])) + mask_factor(first_head + h) * keys[i].mask;
-            scores[i][h] = visible ? score : -INFINITY;
+            float score = score_of(team_sum(scores[i][h])) + mask_factor(first_head + h) * masks[i];
+            scores[i][h] = masks[i] != -INFINITY ? score : -INFINITY;
         }
     }
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
         float peak = peaks[h];
         [[unroll]] for (uint i = 0; i < KEYS; i++) peak = max(peak, scores[i][h]);
         rescale(h, peak);
-    }
-    [[unroll]] for (uint i = 0; i < KEYS; i++) {
-        if (keys[i].mask == -INFINITY) continue;
-        [[unroll]] for (uint h = 0; h < HEADS; h++) {
-            scores[i][h] = exp2(scores[i][h] - peaks[h]);
+        [[unroll]] for (uint i = 0; i < KEYS; i++) {
+            scores[i][h] = exp2(scores[i][h] - peak);
             sums[h] += scores[i][h];
         }
-        [[unroll]] for (uint o = 0; o < V_OCTETS; o++) {
-            if (!holds(o, DV)) continue;
-            mat2x4 value = v_octet_floats(value_bytes[i][o], o * LANES + lane);
-            [[unroll]] for (uint h = 0; h < HEADS; h++) outputs[h][o] += value * scores[i][h];
-        }
+    }
+    [[unroll]] for (uint n = 0; n < KEYS * V_OCTETS; n++) {
+        uint i = n / V_OCTETS, o = n % V_OCTETS;
+        mat2x4 value = v_octet_floats(value_bytes[i][o], my_octet(o, DV));
+        // A weight of zero would not cancel a NaN.
+        [[unroll]] for (uint side = 0; side < 2; side++) value[side] = masks[i] != -INFINITY ? value[side] : vec4(0);
+        [[unroll]] for (uint h = 0; h < HEADS; h++) outputs[h][o] += value * scores[i][h];
     }
 }
 
@@ -104,17 +111,23 @@ void fill_slot() {
 
 void main() {
     // Workgroups that read the same keys are neighbours, so that all but the first find them in the cache.
-    uint rows = dst.ne.y / HEADS * dst.ne.z * dst.ne.w;
-    uint part = SPLITS != 0 ? group / rows : 0;
-    uvec3 row = nth_row(uvec4(1, dst.ne.y / HEADS, dst.ne.zw), group - part * rows) * uvec3(HEADS, 1, 1);
+    uint part = group;
+    uvec3 row;
+    row.x = peel(part, dst.ne.y / HEADS) * HEADS;
+    row.y = peel(part, dst.ne.z);
+    row.z = SPLITS != 0 ? peel(part, dst.ne.w) : part;
+    if (SPLITS == 0) part = 0;
     uint start = part * part_keys, end = min(start + part_keys, key_count), team = thread / LANES;
+#if MASK
+    my_mask = row_of(mask, uvec3(row.y, mask_plane(row.x, row.z)));
+#endif
 
     Key next[KEYS];
-    [[unroll]] for (uint i = 0; i < KEYS; i++) next[i] = look_up(start + i * TEAMS + team, end, row);
+    [[unroll]] for (uint i = 0; i < KEYS; i++) next[i] = look_up(start + i * TEAMS + team, end, row.z);
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
         Addr query = row_of(q, uvec3(row.y, row.x + h, row.z));
         [[unroll]] for (uint n = 0; n < 2 * K_OCTETS; n++) {
-            if (holds(n / 2, DK)) queries[h][n / 2][n % 2] = load_query(query, 8 * (n / 2 * LANES + lane) + 4 * (n % 2));
+            queries[h][n / 2][n % 2] = load_query(query, 8 * my_octet(n / 2, DK) + 4 * (n % 2));
         }
         [[unroll]] for (uint o = 0; o < V_OCTETS; o++) outputs[h][o] = mat2x4(vec4(0), vec4(0));
         peaks[h] = NO_PEAK;
@@ -125,25 +138,24 @@ void main() {
 
     Addr all_keys = head_of(k, row.x, row.z), all_values = head_of(v, row.x, row.z);
     [[dont_unroll]] for (uint first = start; first < end; first += TEAMS * KEYS) {
-        Key keys[KEYS] = next;
-        k_Octet key_bytes[KEYS][K_OCTETS];
-        v_Octet value_bytes[KEYS][V_OCTETS];
+        uint rows[KEYS];
         bool any_visible = false;
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
-            bool visible = keys[i].mask != -INFINITY;
-            any_visible = any_visible || visible;
-            [[unroll]] for (uint o = 0; o < K_OCTETS; o++) {
-                if (visible && holds(o, DK)) key_bytes[i][o] = k_fetch_octet(advance(all_keys, keys[i].row, k.nb.y), o * LANES + lane);
-            }
-            [[unroll]] for (uint o = 0; o < V_OCTETS; o++) {
-                if (visible && holds(o, DV)) value_bytes[i][o] = v_fetch_octet(advance(all_values, keys[i].row, v.nb.y), o * LANES + lane);
-            }
+            masks[i] = first + i * TEAMS + team < end ? next[i].mask : -INFINITY;
+            // In place of a masked key comes the first one, which is in the cache.
+            rows[i] = masks[i] != -INFINITY ? next[i].row : 0;
+            any_visible = any_visible || masks[i] != -INFINITY;
+            next[i] = look_up(first + (KEYS + i) * TEAMS + team, end, row.z);
         }
-        [[unroll]] for (uint i = 0; i < KEYS; i++) next[i] = look_up(first + (KEYS + i) * TEAMS + team, end, row);
 #if SUBGROUP
         if (!subgroupAny(any_visible)) continue;
 #endif
-        attend(keys, key_bytes, value_bytes, row.x);
+        [[unroll]] for (uint i = 0; i < KEYS; i++) {
+            Addr key = advance(all_keys, rows[i], k.nb.y), value = advance(all_values, rows[i], v.nb.y);
+            [[unroll]] for (uint o = 0; o < K_OCTETS; o++) key_bytes[i][o] = k_fetch_octet(key, my_octet(o, DK));
+            [[unroll]] for (uint o = 0; o < V_OCTETS; o++) value_bytes[i][o] = v_fetch_octet(value, my_octet(o, DV));
+        }
+        attend(row.x);
     }
     fill_slot();
     combine(row, part);

@@ -20,7 +20,7 @@ shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
 
 // Head, token and batch.
 uvec3 rows[MY_ROWS];
-Addr all_keys, all_values, my_views;
+Addr all_keys, all_values, all_masks, my_views;
 k_Octet key_bytes[K_PASSES];
 v_Octet value_bytes[V_PASSES];
 Left queries[K_STEPS];
@@ -53,28 +53,32 @@ bool is_read(Tile tile, uint n, uint octets, uint len) {
     return key < TILE && 8 * (n % octets) < len && ((key < 32 ? tile.seen.x : tile.seen.y) >> (key % 32) & 1) != 0;
 }
 
+// In place of what is not read comes the first key, so that no load is under a branch.
 void fetch(Tile tile) {
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
-        Addr row = advance(all_keys, tile.index * TILE + n / K_OCTETS, k.nb.y);
-        if (is_read(tile, n, K_OCTETS, DK)) key_bytes[pass] = k_fetch_octet(row, n % K_OCTETS);
+        uint key = is_read(tile, n, K_OCTETS, DK) ? tile.index * TILE + n / K_OCTETS : 0;
+        key_bytes[pass] = k_fetch_octet(advance(all_keys, key, k.nb.y), min(n % K_OCTETS, DK / 8 - 1));
     }
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
-        Addr row = advance(all_values, tile.index * TILE + n / V_OCTETS, v.nb.y);
-        if (is_read(tile, n, V_OCTETS, DV)) value_bytes[pass] = v_fetch_octet(row, n % V_OCTETS);
+        uint key = is_read(tile, n, V_OCTETS, DV) ? tile.index * TILE + n / V_OCTETS : 0;
+        value_bytes[pass] = v_fetch_octet(advance(all_values, key, v.nb.y), min(n % V_OCTETS, DV / 8 - 1));
     }
 }
 
 void stage(Tile tile) {
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
-        uvec4 halves = is_read(tile, n, K_OCTETS, DK) ? k_octet_halves(key_bytes[pass], n % K_OCTETS) : uvec4(0);
+        uvec4 halves = k_octet_halves(key_bytes[pass], n % K_OCTETS);
+        // The score of a key that is not read is masked anyway: only the padding needs zeros.
+        if (8 * (n % K_OCTETS) >= DK) halves = uvec4(0);
         if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves;
     }
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
-        uvec4 halves = is_read(tile, n, V_OCTETS, DV) ? v_octet_halves(value_bytes[pass], n % V_OCTETS) : uvec4(0);
+        uvec4 halves = v_octet_halves(value_bytes[pass], n % V_OCTETS);
+        halves = mix(uvec4(0), halves, bvec4(is_read(tile, n, V_OCTETS, DV)));
         if (n < TILE * V_OCTETS) value_tile[n / V_OCTETS * V_PITCH + n % V_OCTETS] = halves;
     }
 }
@@ -102,7 +106,7 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
             uint key = tile.index * TILE + s * SIDE + pair_column(p) + n % 2;
             float bias = 0.0;
 #if MASK
-            bias = load(mask, mask_row(rows[r].y, rows[r].x, rows[r].z), min(key, key_count - 1));
+            bias = load(mask, advance(all_masks, rows[r].y, mask.nb.y), min(key, key_count - 1));
 #endif
             float score = scores[s].at[r][p][n % 2] + mask_factor(rows[r].x) * bias;
             scores[s].at[r][p][n % 2] = key < key_count && bias != -INFINITY ? score : -INFINITY;
@@ -110,10 +114,9 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
     }
 }
 
-// Raises each row's peak to the tile's, and shrinks what was summed so far. Soon few tiles raise any.
+// Raises each row's peak to the tile's, and shrinks what was summed so far.
 void raise_peaks(Pairs scores[KEY_STEPS]) {
     float shrink[MY_ROWS];
-    bool raised = false;
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         float peak = peaks[r];
         [[unroll]] for (uint n = 0; n < KEY_STEPS * MY_PAIRS; n++) {
@@ -122,12 +125,10 @@ void raise_peaks(Pairs scores[KEY_STEPS]) {
         }
         peak = max(peak, subgroupShuffleXor(peak, 1));
         peak = max(peak, subgroupShuffleXor(peak, 2));
-        raised = raised || peak > peaks[r];
         shrink[r] = exp2(peaks[r] - peak);
         peaks[r] = peak;
         sums[r] *= shrink[r];
     }
-    if (MAY_SKIP && !subgroupAny(raised)) return;
     float held[HELD];
     spread_over_rows(shrink, held);
     [[unroll]] for (uint n = 0; n < V_STEPS * HELD; n++) outputs[n / HELD][n % HELD] *= held[n % HELD];
@@ -185,22 +186,24 @@ void store_rows(uint first_row, uint row_count, uint part) {
 
 void main() {
     uint row_count = q.ne.y * shared_heads, row_tiles = div_ceil(row_count, TILE_ROWS);
-    uint part = group % parts;
-    uvec3 place = nth_row(uvec4(1, q.ne.z / shared_heads, row_tiles, q.ne.w), group / parts);
+    uint rest = group, part = SPLITS != 0 ? peel(rest, parts) : 0;
+    uvec3 place = nth_row(uvec4(1, divide(q.ne.z, shared_heads), row_tiles, q.ne.w), rest);
     // Late tokens see the most keys, so they start first.
     uint row_tile = row_tiles - 1 - place.y, first_head = place.x * shared_heads, batch = place.z;
     uint first_row = row_tile * TILE_ROWS + my_subgroup * SIDE;
     // Rows past the end repeat the last one, and are not stored.
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        uint row = min(first_row + pair_row(r), row_count - 1);
-        rows[r] = uvec3(first_head + row % shared_heads, row / shared_heads, batch);
+        uint token = min(first_row + pair_row(r), row_count - 1), head = peel(token, shared_heads);
+        rows[r] = uvec3(first_head + head, token, batch);
         peaks[r] = NO_PEAK;
         sums[r] = 0.0;
     }
     all_keys = head_of(k, first_head, batch);
     all_values = head_of(v, first_head, batch);
 #if MASK
-    my_views = advance(views, ((batch % mask.ne.w) * mask.ne.z + first_head % mask.ne.z) * row_tiles + row_tile, view_bytes);
+    uvec2 plane = mask_plane(first_head, batch);
+    all_masks = row_of(mask, uvec3(0, plane));
+    my_views = advance(views, (plane.y * mask.ne.z + plane.x) * row_tiles + row_tile, view_bytes);
 #endif
     uint start = part * part_keys / TILE, end = div_ceil(min((part + 1) * part_keys, key_count), TILE);
     Tile ahead = look_up(start, end);

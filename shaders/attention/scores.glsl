@@ -14,7 +14,9 @@
 #endif
 
 // Neighbouring heads and batches share keys and values where there are fewer of those.
-Addr head_of(Tensor t, uint head, uint batch) { return row_of(t, uvec3(0, uvec2(head, batch) / (q.ne.zw / t.ne.zw))); }
+Addr head_of(Tensor t, uint head, uint batch) {
+    return row_of(t, uvec3(0, divide(uvec2(head, batch), divide(q.ne.zw, t.ne.zw))));
+}
 
 float score_of(float product) {
 #if SOFT_CAP
@@ -36,7 +38,8 @@ float mask_factor(uint head) {
 }
 
 #if MASK
-Addr mask_row(uint token, uint head, uint batch) { return row_of(mask, uvec3(token, uvec2(head, batch) % mask.ne.zw)); }
+// A mask with fewer heads or batches repeats.
+uvec2 mask_plane(uint head, uint batch) { return uvec2(modulo(head, mask.ne.z), modulo(batch, mask.ne.w)); }
 #endif
 
 // Four elements of a query. WIDE says that queries are f32, in aligned rows without gaps.

@@ -29,6 +29,7 @@ layout(local_size_x = WORKGROUP) in;
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
 
+#include "base/divide.glsl"
 #include "base/memory.glsl"
 #include "base/tensor.glsl"
 

@@ -32,8 +32,8 @@ Addr row_of(Tensor t, uvec3 row) {
 uvec3 nth_row(uvec4 ne, uint n) {
     // Most shapes are matrices, and a division costs as much as the rest of a simple kernel.
     if (n < ne.y) return uvec3(n, 0, 0);
-    uint plane = n / ne.y;
-    return uvec3(n - plane * ne.y, plane % ne.z, plane / ne.z);
+    uint row = peel(n, ne.y), plane = peel(n, ne.z);
+    return uvec3(row, plane, n);
 }
 
 Addr element_of(Tensor t, uvec4 at) { return advance(row_of(t, at.yzw), at.x, t.nb.x); }

@@ -1,11 +1,11 @@
 // The mat-vec's input as signed bytes in shared memory, with a scale for each run. CAPACITY is a multiple of 256
 // that the row length does not pass.
 
-const uint MAX_UNITS = CAPACITY / w_UNIT;
+// The spare units keep the runs of one unit, which neighbouring threads write, in different banks.
+const uint MAX_UNITS = CAPACITY / w_UNIT + 8 / w_RUNS;
 const uint RUN_QUADS = RUN / 4;
-const uint PASSES = (CAPACITY / 4 + WORKGROUP - 1) / WORKGROUP;
-// Loads of the input that go out before the first weights. Loads return in order, so later ones wait behind those.
-const uint EARLY_PASSES = min(PASSES, max(1u, 4u / COLUMNS / (1 + NORM)));
+// The first QUANTISERS threads take one run of one column in each pass.
+const uint PASSES = (CAPACITY / RUN + QUANTISERS - 1) / QUANTISERS * COLUMNS;
 const uint SUBGROUPS = WORKGROUP / SUBGROUP;
 
 // By run within the unit first, so that neighbouring threads read neighbouring banks.
@@ -14,54 +14,62 @@ shared uvec4 input_bytes[COLUMNS][w_RUNS][MAX_UNITS];
 shared vec2 input_factors[COLUMNS][w_RUNS][MAX_UNITS];
 shared float subgroup_squares[COLUMNS][SUBGROUPS];
 
-vec4 early_input[EARLY_PASSES][COLUMNS];
-vec4 early_scales[EARLY_PASSES];
+struct Fetched {
+    Floats raw, scales;
+};
 
-// The unit and the run in it that this thread holds a quad of.
+// The unit, and the run in it.
 uvec2 my_run(uint pass) {
-    uint nth = (pass * WORKGROUP + thread) / RUN_QUADS;
+    uint nth = pass / COLUMNS * QUANTISERS + thread;
     return uvec2(nth / w_RUNS, nth % w_RUNS);
 }
 
-uint my_element(uint pass) {
+Fetched fetch_input(uint pass) {
     uvec2 at = my_run(pass);
-    return at.x < units ? w_run_index(at.x, at.y) * RUN + 4 * (thread % RUN_QUADS) : x.ne.x;
+    uint first = at.x < units ? w_run_index(at.x, at.y) * RUN : 0;
+    Fetched found;
+    [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
+        found.raw.quad[quad] = load_quad(x, inputs[pass % COLUMNS], first + 4 * quad, WIDE != 0);
+        found.scales.quad[quad] = norm_quad(first + 4 * quad);
+    }
+    return found;
+}
+
+void quantise(uint column, uvec2 at, Fetched found) {
+    // Adding ROUNDER leaves the nearest integer in the low bits.
+    const float SMALLEST = 1e-35, BYTE_MAX = 127.0, ROUNDER = 12582912.0;
+    vec4 peaks = vec4(0), own_squares = vec4(0);
+    Floats values;
+    [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
+        own_squares += found.raw.quad[quad] * found.raw.quad[quad];
+        values.quad[quad] = found.raw.quad[quad] * found.scales.quad[quad];
+        peaks = max(peaks, abs(values.quad[quad]));
+    }
+    float peak = max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)), SMALLEST);
+    uvec4 bytes;
+    int total = 0;
+    [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
+        uvec4 whole = floatBitsToUint(fma(values.quad[quad], vec4(BYTE_MAX / peak), vec4(ROUNDER)));
+        bytes[quad] = bitfieldInsert(bitfieldInsert(whole.x, whole.y, 8, 8), bitfieldInsert(whole.z, whole.w, 8, 8), 16, 16);
+        total += dotPacked4x8EXT(int(bytes[quad]), 0x01010101);
+    }
+    float sum = own_squares.x + own_squares.y + own_squares.z + own_squares.w;
+    squares[column] += sum;
+    input_bytes[column][at.y][at.x] = bytes;
+    // A maximum loses a NaN, and a sum does not.
+    input_factors[column][at.y][at.x] = vec2(1, total) * (isnan(sum) ? NAN : peak * (1.0 / BYTE_MAX));
 }
 
 void start_input() {
-    [[unroll]] for (uint pass = 0; pass < EARLY_PASSES; pass++) {
-        uint k = my_element(pass);
-        early_scales[pass] = norm_quad(k);
-        [[unroll]] for (uint c = 0; c < COLUMNS; c++) early_input[pass][c] = load_quad(x, inputs[c], k, WIDE != 0);
-    }
-}
-
-// Four neighbouring threads hold a run.
-void quantise(uint column, uvec2 at, vec4 quad) {
-    const float SMALLEST = 1e-37, BYTE_MAX = 127.0;
-    uint bits = peak_bits(quad);
-    bits = max(bits, subgroupShuffleXor(bits, 1));
-    float peak = uintBitsToFloat(max(bits, subgroupShuffleXor(bits, 2)));
-    uint bytes = packSnorm4x8(quad * (peak > SMALLEST ? 1.0 / peak : 0.0));
-    int total = dotPacked4x8EXT(int(bytes), 0x01010101);
-    total += subgroupShuffleXor(total, 1);
-    total += subgroupShuffleXor(total, 2);
-    if (at.x < units) {
-        input_bytes[column][at.y][at.x][thread % RUN_QUADS] = bytes;
-        if (thread % RUN_QUADS == 0) input_factors[column][at.y][at.x] = vec2(1, total) * (peak * (1.0 / BYTE_MAX));
-    }
-}
-
-void finish_input() {
+    // Passes whose loads are in flight together.
+    const uint BATCH = NORM != 0 ? 1 : 2;
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) squares[c] = 0.0;
-    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-        bool early = pass < EARLY_PASSES;
-        uint k = my_element(pass), slot = min(pass, EARLY_PASSES - 1);
-        vec4 scales = early ? early_scales[slot] : norm_quad(k);
-        [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-            vec4 raw = early ? early_input[slot][c] : load_quad(x, inputs[c], k, WIDE != 0);
-            squares[c] += dot(raw, raw);
-            quantise(c, my_run(pass), raw * scales);
+    [[unroll]] for (uint first = 0; first < PASSES; first += BATCH) {
+        if (thread >= QUANTISERS || my_run(first).x >= units) continue;
+        Fetched found[BATCH];
+        [[unroll]] for (uint pass = first; pass < min(first + BATCH, PASSES); pass++) found[pass - first] = fetch_input(pass);
+        [[unroll]] for (uint pass = first; pass < min(first + BATCH, PASSES); pass++) {
+            if (my_run(pass).x < units) quantise(pass % COLUMNS, my_run(pass), found[pass - first]);
         }
     }
 #if NORM
@@ -70,6 +78,9 @@ void finish_input() {
         if (gl_SubgroupInvocationID == 0) subgroup_squares[c][thread / SUBGROUP] = part;
     }
 #endif
+}
+
+void finish_input() {
     barrier();
 #if NORM
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) {

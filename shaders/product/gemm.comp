@@ -26,9 +26,10 @@ shared uvec4 input_slices[BUFFERS * TILE_COLUMNS * PITCH];
 #if !KNOWN_LAYOUT
 shared uvec4 weight_slices[SUBGROUPS * DOWN * SIDE * PITCH];
 #endif
-// For each column of the tile: its row in `halves`, and its indexes in the result.
-shared uvec4 column_places[TILE_COLUMNS];
+// For each column of the tile: its row in `halves`, that row's scale, and where its results go.
+shared uint column_numbers[TILE_COLUMNS];
 shared float column_scales[TILE_COLUMNS];
+shared Rows column_rows[TILE_COLUMNS];
 
 uint sharer = thread % SHARERS;
 uint units = div_ceil(w.ne.x, w_UNIT);
@@ -81,43 +82,41 @@ void store_tile(uint first_row, uvec2 plane) {
     [[unroll]] for (uint a = 0; a < ACROSS; a++) {
         // All of a batch's loads come before its stores, which might alias them.
         vec2 addends[RESULTS_DOWN * HELD];
-        [[unroll]] for (uint storing = 0; storing < 2; storing++) {
-            [[unroll]] for (uint n = 0; n < RESULTS_DOWN * HELD; n++) {
-                uint d = n / HELD, i = n % HELD;
-                uvec2 at = held_at(i) + uvec2(first_row + d * SIDE, a * SIDE);
-                if (at.x >= dst.ne.x || at.y >= tile_columns) continue;
-                uvec4 place = uvec4(at.x, column_places[at.y].yzw);
-                if (storing == 0) {
-                    addends[n] = load_addends(place);
-                } else {
-                    float scale = column_scales[at.y];
-                    float up = sums[d][a][i] * scale * row_scale(0, at.x, plane);
-                    float gate_sum = sums[DOWN - RESULTS_DOWN + d][a][i] * scale * row_scale(MATRICES - 1, at.x, plane);
-                    finish(place, up, gate_sum, addends[n]);
-                }
-            }
+        [[unroll]] for (uint n = 0; n < RESULTS_DOWN * HELD; n++) {
+            uvec2 at = held_at(n % HELD) + uvec2(first_row + n / HELD * SIDE, a * SIDE);
+            addends[n] = load_addends(column_rows[at.y], min(at.x, dst.ne.x - 1));
+        }
+        [[unroll]] for (uint n = 0; n < RESULTS_DOWN * HELD; n++) {
+            uint d = n / HELD, i = n % HELD;
+            uvec2 at = held_at(i) + uvec2(first_row + d * SIDE, a * SIDE);
+            uint row = min(at.x, dst.ne.x - 1);
+            float up = sums[d][a][i] * column_scales[at.y] * row_scale(0, row, plane);
+            float gate_sum = sums[DOWN - RESULTS_DOWN + d][a][i] * column_scales[at.y] * row_scale(MATRICES - 1, row, plane);
+            float value = finished(up, gate_sum, addends[n]);
+            Addr results = column_rows[at.y].start[0];
+            if (at.x == row && at.y < tile_columns) store(dst, results, row, value);
         }
     }
 }
 
 void main() {
-    uint tile = group / parts, part = group % parts;
+    uint tile = group, part = SPLITS != 0 ? peel(tile, parts) : 0, rest = tile;
     uint row_tiles = div_ceil(dst.ne.x, TILE_ROWS);
 #if EXPERTS
     // An expert, and a stretch of the slots that sort.comp lists for it.
-    uvec4 job = load_u32x4(advance(jobs, tile / row_tiles, 16));
+    uint row_tile = peel(rest, row_tiles);
+    uvec4 job = load_u32x4(advance(jobs, rest, 16));
     tile_columns = job.z;
     if (tile_columns == 0) return;
     bool no_such_expert = job.x >= w.ne.z;
     uvec2 plane = uvec2(no_such_expert ? 0 : job.x, 0);
-    uint row_tile = tile % row_tiles;
 #else
     // Columns count through all the batches that share a matrix. Neighbouring workgroups share weights, in the cache.
-    uvec2 repeats = dst.ne.zw / w.ne.zw;
+    uvec2 repeats = divide(dst.ne.zw, w.ne.zw);
     uvec4 plane_shape = uvec4(1, dst.ne.y, repeats);
     uint columns = dst.ne.y * repeats.x * repeats.y, column_tiles = div_ceil(columns, TILE_COLUMNS);
-    uint first_column = tile % column_tiles * TILE_COLUMNS;
-    uvec3 where = nth_row(uvec4(1, row_tiles, w.ne.zw), tile / column_tiles);
+    uint first_column = peel(rest, column_tiles) * TILE_COLUMNS;
+    uvec3 where = nth_row(uvec4(1, row_tiles, w.ne.zw), rest);
     uint row_tile = where.x;
     uvec2 plane = where.yz;
     tile_columns = min(columns - first_column, TILE_COLUMNS);
@@ -134,29 +133,33 @@ void main() {
         weight_rows[r] = advance(matrices[matrix], row, w.nb.y);
         weight_factors[r] = 1.0 / row_scale(matrix, row, plane);
     }
-    uint first_unit = part * part_units, end_unit = min(first_unit + part_units, units);
-    fetch_weights(first_unit + sharer);
+    uint first_step = part * part_steps, end_step = min(first_step + part_steps, div_ceil(units, SHARERS));
+    fetch_weights(first_step * SHARERS + sharer);
 
-    for (uint c = thread; c < TILE_COLUMNS; c += WORKGROUP) {
+    [[unroll]] for (uint first = 0; first < TILE_COLUMNS; first += WORKGROUP) {
+        uint c = first + thread;
+        if (c >= TILE_COLUMNS) break;
 #if EXPERTS
         uint slot = load_u32(advance(slots, job.y + min(c, tile_columns - 1), 4));
-        uvec3 at = uvec3(0, slot % dst.ne.z, slot / dst.ne.z);
+        uint choice = peel(slot, dst.ne.z);
+        uvec3 at = uvec3(0, choice, slot);
 #else
         uvec3 at = nth_row(plane_shape, first_column + min(c, tile_columns - 1));
         at.yz += plane * repeats;
 #endif
-        uint nth = (at.z * input_planes + at.y % input_planes) * dst.ne.y + at.x;
-        column_places[c] = uvec4(nth, at);
+        uint nth = (at.z * input_planes + min(at.y, input_planes - 1)) * dst.ne.y + at.x;
+        column_numbers[c] = nth;
         column_scales[c] = no_such_expert ? NAN : load_f32(advance(scales, nth, 4));
+        column_rows[c] = rows_of(at);
     }
     w_prepare();
     barrier();
     [[unroll]] for (uint c = 0; c < MY_COLUMNS; c++) {
         uint column = min(c * COLUMNS_AT_ONCE + thread / SHARERS, TILE_COLUMNS - 1);
-        input_rows[c] = advance(halves, column_places[column].x, 2 * padded_len);
+        input_rows[c] = advance(halves, column_numbers[column], 2 * padded_len);
     }
 
-    multiply(first_unit, end_unit);
+    multiply(first_step, end_step);
 #if SPLITS
     if (!gather_parts(tile, part)) return;
 #endif

@@ -9,19 +9,18 @@ bool stages_column(uint c) {
     return TILE_COLUMNS % COLUMNS_AT_ONCE == 0 || c * COLUMNS_AT_ONCE + thread / SHARERS < TILE_COLUMNS;
 }
 
+// Past the row's end the last unit comes again here too, and is not staged.
 void fetch_input(uint unit, uint run) {
-    uint offset = 2 * RUN * w_run_index(unit, run);
+    uint offset = 2 * RUN * w_run_index(min(unit, units - 1), run);
     [[unroll]] for (uint n = 0; n < 2 * MY_COLUMNS; n++) {
-        next_input[n / 2][n % 2] = uvec4(0);
-        if (unit < units && stages_column(n / 2)) {
-            next_input[n / 2][n % 2] = Weights4(advance(advance(input_rows[n / 2], offset), 16 * (n % 2))).bits;
-        }
+        next_input[n / 2][n % 2] = load_u32x4(advance(advance(input_rows[n / 2], offset), 16 * (n % 2)));
     }
 }
 
-void stage_input(uint base) {
+void stage_input(uint base, uint unit) {
     [[unroll]] for (uint c = 0; c < MY_COLUMNS; c++) {
         if (!stages_column(c)) continue;
+        if (WHOLE_STEPS == 0 && unit >= units) next_input[c] = uvec4[](uvec4(0), uvec4(0));
         uint start = base + (c * COLUMNS_AT_ONCE + thread / SHARERS) * PITCH;
 #if KNOWN_LAYOUT
         // Matrix q takes quad q of each sharer's run, so the pairs of the four runs interleave.
@@ -54,7 +53,7 @@ f16vec2 run_affine[MY_ROWS];
 
 void decode_run(uint unit, uint run) {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        Run decoded = w_decode(weights[r], min(unit, units - 1), run);
+        Run decoded = w_decode(weights[r], WHOLE_STEPS != 0 ? unit : min(unit, units - 1), run);
         run_bytes[r] = decoded.q;
         run_affine[r] = f16vec2(decoded.scale, decoded.bias);
     }
@@ -63,7 +62,7 @@ void decode_run(uint unit, uint run) {
 // Bytes 0 and 2, or 1 and 3, of a quad. A byte plus 128 in the mantissa of 1024 is that f16 number plus 1152.
 f16vec2 weight_pair(uint r, uint pair) {
     const uint BYTES = 0x00ff00ffu, MAGIC = 0x64806480u;
-    precise f16vec2 whole = unpackFloat2x16(((run_bytes[r][pair / 2] >> (8 * (pair % 2))) & BYTES) ^ MAGIC) - 1152.0hf;
+    precise f16vec2 whole = unpackFloat2x16(mask_and_flip(run_bytes[r][pair / 2] >> (8 * (pair % 2)), BYTES, MAGIC)) - 1152.0hf;
     return w_HAS_BIAS ? fma(whole, run_affine[r].xx, run_affine[r].yy) : whole * run_affine[r].xx;
 }
 #endif
@@ -97,20 +96,21 @@ void multiply_slice(uint base) {
     }
 }
 
-void multiply(uint first_unit, uint end_unit) {
+// A step is a unit from each sharer.
+void multiply(uint first_step, uint end_step) {
     const uint BUFFER = TILE_COLUMNS * PITCH;
     [[unroll]] for (uint n = 0; n < DOWN * ACROSS; n++) sums[n / ACROSS][n % ACROSS] = Sums(0.0);
-    fetch_input(first_unit + sharer, 0);
+    fetch_input(first_step * SHARERS + sharer, 0);
     uint base = 0;
-    [[dont_unroll]] for (uint step = first_unit; step < end_unit; step += SHARERS) {
-        uint unit = step + sharer;
+    [[dont_unroll]] for (uint step = first_step; step < end_step; step++) {
+        uint unit = step * SHARERS + sharer;
         [[unroll]] for (uint run = 0; run < w_RUNS; run++) {
             if (BUFFERS == 1) barrier();
-            stage_input(base);
+            stage_input(base, unit);
             bool unit_ends = run == w_RUNS - 1;
             fetch_input(unit_ends ? unit + SHARERS : unit, unit_ends ? 0 : run + 1);
             decode_run(unit, run);
-            if (unit_ends && step + SHARERS < end_unit) fetch_weights(unit + SHARERS);
+            if (unit_ends) fetch_weights(unit + SHARERS);
             barrier();
             multiply_slice(base);
             base = (BUFFERS - 1) * BUFFER - base;

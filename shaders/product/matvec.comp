@@ -1,8 +1,9 @@
 // Products with up to COLUMNS columns at a time, built for memory bandwidth.
 //
 // A workgroup takes a band of rows, and a team of LANES threads takes a row. Each thread keeps UNROLL units of weights
-// in flight. With INT_DOT the workgroup first quantises the input to bytes in shared memory, while its first weights
-// are on their way; the norm's factor is a scalar, so it is applied to the sums.
+// in flight. With INT_DOT some subgroups first quantise the input to bytes in shared memory, while the others' first
+// weights are on their way: a thread that waits for one load waits for all of its own. The norm's factor is a scalar,
+// so it is applied to the sums.
 #if INT_DOT
 #extension GL_EXT_integer_dot_product : require
 #endif
@@ -57,9 +58,9 @@ void main() {
     uint band = group, first_column = 0;
     uvec2 batch = uvec2(0), plane = uvec2(0);
 #if BATCHED
-    uint bands = div_ceil(dst.ne.x, band_rows);
-    band = group % bands;
-    uvec3 place = nth_row(uvec4(1, div_ceil(dst.ne.y, COLUMNS), dst.ne.zw), group / bands);
+    uint sweep = group;
+    band = peel(sweep, bands);
+    uvec3 place = nth_row(uvec4(1, div_ceil(dst.ne.y, COLUMNS), dst.ne.zw), sweep);
     first_column = place.x * COLUMNS;
     batch = place.yz;
 #if EXPERTS
@@ -87,7 +88,7 @@ void main() {
     for (uint top = first_row; top < end; top += TEAMS, row += TEAMS) {
         vec2 addends[COLUMNS];
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-            if (row < end) addends[c] = load_addends(uvec4(row, columns[c], batch));
+            if (row < end) addends[c] = load_addends(rows_of(uvec3(columns[c], batch)), row);
             if (INT_DOT == 0) squares[c] = 0.0;
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = 0.0;
         }
@@ -106,7 +107,7 @@ void main() {
             float factor = no_such_expert ? NAN : norm_factor(NORM != 0 && INT_DOT == 0 ? team_sum(squares[c]) : squares[c]);
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = team_sum(sums[m][c]) * factor;
             if (lane == 0 && row < end && first_column + c < dst.ne.y) {
-                finish(uvec4(row, columns[c], batch), sums[0][c], sums[MATRICES - 1][c], addends[c]);
+                store(dst, uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], addends[c]));
             }
         }
     }

@@ -2,23 +2,24 @@
 //
 //   dst[row, column] = gated(gate . x, w . x) + addends,   where x may first be normalised and scaled by norm_weight
 
+// Kernels that follow the units of a row without a ragged end never ask past it.
+#ifdef WHOLE_UNITS
+const bool IN_RANGE = true;
+#else
+const bool IN_RANGE = false;
+#endif
+
 // Elements k to k + 3 of a row, with zeros past its end. `wide` says that rows are f32 in whole aligned quads.
 vec4 load_quad(Tensor t, Addr row, uint k, bool wide) {
     vec4 quad = vec4(0);
     if (wide) {
-        if (k < t.ne.x) quad = load_f32x4(advance(row, k, 4));
+        if (IN_RANGE || k < t.ne.x) quad = load_f32x4(advance(row, k, 4));
     } else {
         [[unroll]] for (uint i = 0; i < 4; i++) {
             if (k + i < t.ne.x) quad[i] = load(t, row, k + i);
         }
     }
     return quad;
-}
-
-// The largest magnitude, as bits: unlike a float maximum, theirs does not lose a NaN.
-uint peak_bits(vec4 quad) {
-    uvec4 bits = floatBitsToUint(quad) & 0x7fffffffu;
-    return max(max(bits.x, bits.y), max(bits.z, bits.w));
 }
 
 #ifdef NORM
@@ -37,25 +38,42 @@ float norm_factor(float squares) { return 1.0; }
 #endif
 const uint MATRICES = GLU != 0 ? 2 : 1;
 
-// Apart from `finish`, so that kernels can start these loads early.
-vec2 load_addends(uvec4 at) {
-    vec2 both = vec2(0);
+// Where one column starts in the result, and in each addend.
+struct Rows {
+    Addr start[1 + ADDENDS];
+};
+
+Rows rows_of(uvec3 column) {
+    Rows rows;
+    rows.start[0] = row_of(dst, column);
 #if ADDENDS > 0
-    both.x = load(addend0, at);
+    rows.start[1] = row_of(addend0, column);
 #endif
 #if ADDENDS > 1
-    both.y = load(addend1, at);
+    rows.start[2] = row_of(addend1, column);
+#endif
+    return rows;
+}
+
+// Apart from `finished`, so that kernels can start these loads early.
+vec2 load_addends(Rows rows, uint row) {
+    vec2 both = vec2(0);
+#if ADDENDS > 0
+    both.x = load(addend0, rows.start[1], row);
+#endif
+#if ADDENDS > 1
+    both.y = load(addend1, rows.start[2], row);
 #endif
     return both;
 }
 
-void finish(uvec4 at, float up, float gate_sum, vec2 addends) {
+float finished(float up, float gate_sum, vec2 addends) {
 #if GLU
     up = gated(GLU, gate_sum, up, alpha, limit);
 #endif
     if (ADDENDS > 0) up += addends.x;
     if (ADDENDS > 1) up += addends.y;
-    store(dst, at, up);
+    return up;
 }
 
 // Where a batch's matrices start. `plane` counts along dimensions 2 and 3 of the weights.
@@ -67,5 +85,5 @@ void find_matrices(uvec2 plane, out Addr matrices[MATRICES]) {
 }
 
 // Neighbouring batches share a matrix where the weights have fewer.
-uvec2 shared_plane(uvec2 batch) { return batch / (dst.ne.zw / w.ne.zw); }
+uvec2 shared_plane(uvec2 batch) { return divide(batch, divide(dst.ne.zw, w.ne.zw)); }
 #endif

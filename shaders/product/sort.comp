@@ -11,7 +11,8 @@ shared uint cursors[PER_THREAD * WORKGROUP];
 shared uvec2 subgroup_totals[SUBGROUPS];
 
 uint bucket_of(uint slot) {
-    return min(load_index(ids, uvec4(slot % ids.ne.x, slot / ids.ne.x, 0, 0)), BUCKETS - 1);
+    uint choice = peel(slot, ids.ne.x);
+    return min(load_index(ids, uvec4(choice, slot, 0, 0)), BUCKETS - 1);
 }
 
 void main() {

@@ -3,10 +3,8 @@
 // Each takes `alignment`, a constant power of two that divides the address. A misaligned load reads the aligned words
 // around its bytes, and `words` shifts them into place later, so that the load need not be waited for.
 // Buffers end with slack for the words past the last block.
-
-layout(buffer_reference, std430, buffer_reference_align = 4) readonly buffer Weights1 { uint bits; };
-layout(buffer_reference, std430, buffer_reference_align = 8) readonly buffer Weights2 { uvec2 bits; };
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Weights4 { uvec4 bits; };
+// They are not marked read-only: a compiler may move such a load past a barrier, down to its use, which undoes the
+// point of fetching early.
 
 // Bytes in each load of a misaligned piece: 4, 8 or 16. Wider loads are fewer, and need more registers and selects.
 #ifndef FETCH_WIDTH
@@ -30,9 +28,9 @@ struct Piece4 {
 };
 
 Piece4 fetch4(Addr p, uint alignment) {
-    if (alignment >= 4) return Piece4(Weights1(p).bits, 0, 0);
+    if (alignment >= 4) return Piece4(load_u32(p), 0, 0);
     Addr base = align_down(p, 4);
-    return Piece4(Weights1(base).bits, Weights1(advance(base, 4)).bits, low_bits(p) & 3);
+    return Piece4(load_u32(base), load_u32(advance(base, 4)), low_bits(p) & 3);
 }
 
 uint word(Piece4 piece) { return funnel(piece.low, piece.high, piece.skew); }
@@ -43,19 +41,19 @@ struct Piece16 {
 };
 
 Piece16 fetch16(Addr p, uint alignment) {
-    if (alignment >= 16) return Piece16(Weights4(p).bits, uvec4(0), 0);
-    if (alignment >= 8) return Piece16(uvec4(Weights2(p).bits, Weights2(advance(p, 8)).bits), uvec4(0), 0);
+    if (alignment >= 16) return Piece16(load_u32x4(p), uvec4(0), 0);
+    if (alignment >= 8) return Piece16(uvec4(load_u32x2(p), load_u32x2(advance(p, 8))), uvec4(0), 0);
     uint skew = low_bits(p) & (FETCH_WIDTH - 1) & ~(alignment - 1);
     Addr base = align_down(p, FETCH_WIDTH);
 #if FETCH_WIDTH == 16
-    return Piece16(Weights4(base).bits, Weights4(advance(base, 16)).bits, skew);
+    return Piece16(load_u32x4(base), load_u32x4(advance(base, 16)), skew);
 #elif FETCH_WIDTH == 8
-    uvec4 low = uvec4(Weights2(base).bits, Weights2(advance(base, 8)).bits);
-    return Piece16(low, uvec4(Weights2(advance(base, 16)).bits, 0, 0), skew);
+    uvec4 low = uvec4(load_u32x2(base), load_u32x2(advance(base, 8)));
+    return Piece16(low, uvec4(load_u32x2(advance(base, 16)), 0, 0), skew);
 #else
-    uvec4 low = uvec4(Weights1(base).bits, Weights1(advance(base, 4)).bits, Weights1(advance(base, 8)).bits,
-                      Weights1(advance(base, 12)).bits);
-    return Piece16(low, uvec4(alignment >= 4 ? 0 : Weights1(advance(base, 16)).bits, 0, 0, 0), skew);
+    uvec4 low = uvec4(load_u32(base), load_u32(advance(base, 4)), load_u32(advance(base, 8)),
+                      load_u32(advance(base, 12)));
+    return Piece16(low, uvec4(alignment >= 4 ? 0 : load_u32(advance(base, 16)), 0, 0, 0), skew);
 #endif
 }
 

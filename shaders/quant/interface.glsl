@@ -41,6 +41,21 @@ uint byte_of(uint word, uint index) { return (word >> (8 * index)) & 0xff; }
 // Four bits, as the lowest bit of each of four bytes.
 uint spread_bits(uint nibble) { return ((nibble & 0xf) * 0x00204081u) & 0x01010101u; }
 
+// (bits & keep) ^ flip in one instruction, which has room for one constant: so `flip` is made to look like a variable.
+uint mask_and_flip(uint bits, uint keep, uint flip) { return (bits & keep) ^ (flip + gl_WorkGroupID.y); }
+
+// A run from the low or the high nibbles of 16 bytes. High ones are not shifted down: as signed bytes with the top
+// bit flipped, they are 16 * (nibble - 8).
+// A sixteenth of a small scale would lose its precision in f16, so kernels that define HALF_SCALES get the shift.
+Run nibble_run(uvec4 bytes, bool high, float scale, float bias) {
+#ifdef HALF_SCALES
+    return Run((high ? bytes >> 4 : bytes) & 0x0f0f0f0fu, scale, bias);
+#endif
+    if (!high) return Run(bytes & 0x0f0f0f0fu, scale, bias);
+    [[unroll]] for (uint i = 0; i < 4; i++) bytes[i] = mask_and_flip(bytes[i], 0xf0f0f0f0u, 0x80808080u);
+    return Run(bytes, scale * (1.0 / 16.0), fma(8.0, scale, bias));
+}
+
 #include "quant/fetch.glsl"
 
 #endif

@@ -8,10 +8,10 @@ struct Piece8 {
 };
 
 Piece8 fetch8(Addr p, uint alignment) {
-    if (alignment >= 8) return Piece8(uvec3(Weights2(p).bits, 0), 0);
-    if (alignment >= 4) return Piece8(uvec3(Weights1(p).bits, Weights1(advance(p, 4)).bits, 0), 0);
+    if (alignment >= 8) return Piece8(uvec3(load_u32x2(p), 0), 0);
+    if (alignment >= 4) return Piece8(uvec3(load_u32(p), load_u32(advance(p, 4)), 0), 0);
     Addr base = align_down(p, 4);
-    uvec3 around = uvec3(Weights1(base).bits, Weights1(advance(base, 4)).bits, Weights1(advance(base, 8)).bits);
+    uvec3 around = uvec3(load_u32(base), load_u32(advance(base, 4)), load_u32(advance(base, 8)));
     return Piece8(around, low_bits(p) & 3);
 }
 

@@ -18,5 +18,5 @@ uint Q(run_index)(uint unit, uint run) { return 2 * unit + run; }
 
 Run Q(decode)(Q(Unit) bytes, uint unit, uint run) {
     float scale = from_f16(bytes.scale);
-    return Run((words(bytes.nibbles) >> (4 * run)) & 0x0f0f0f0fu, scale, -8.0 * scale);
+    return nibble_run(words(bytes.nibbles), run == 1, scale, -8.0 * scale);
 }

@@ -16,7 +16,7 @@ struct Q(Unit) {
 Q(Unit) Q(fetch)(Addr row, uint unit) {
     Addr block = advance(row, unit, Q(BLOCK_BYTES));
     Addr base = align_down(block, 4);
-    uvec2 head = uvec2(Weights1(base).bits, Weights1(advance(base, 4)).bits);
+    uvec2 head = uvec2(load_u32(base), load_u32(advance(base, 4)));
     return Q(Unit)(head, words(fetch16(advance(base, 8), 4)), low_bits(block) & 2);
 }
 

@@ -36,10 +36,10 @@ vec2 rotation(uint pair, uint token) {
 }
 
 void main() {
-    uint lane = global_thread % lanes;
+    uint nth_head = global_thread, lane = peel(nth_head, lanes);
     uvec4 shape = uvec4(1, div_ceil(a.ne.y, HEADS), a.ne.zw);
-    // Spare threads repeat the last head, as a norm's shuffles need them all, and store nothing.
-    uvec3 place = nth_row(shape, min(global_thread, thread_count - 1) / lanes);
+    // Spare threads repeat the first head, as a norm's shuffles need them all, and store nothing.
+    uvec3 place = nth_row(shape, global_thread < thread_count ? nth_head : 0);
     uvec3 target = place;
 #if ROW_LIST
     target.y = load_index(row_list, uvec4(place.y, 0, 0, 0));

@@ -42,6 +42,9 @@ fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     let [scale, max_bias, soft_cap] = [0, 1, 2].map(|word| node.float(word));
     let attention = Attention { q, k, v, mask, sinks, row_list, dst: &node.dst, scale, max_bias, soft_cap };
     attention.check()?;
+    if attention.key_count() == 0 {
+        return super::lower(&Node::new(Op::Fill, &[node.dst], node.dst), out);
+    }
     match prefill::Tiling::choose(&attention, &out.caps) {
         Some(tiling) => prefill::lower(&attention, tiling, out),
         None => decode::lower(&attention, out),

@@ -41,7 +41,7 @@ impl Tiling {
         let is_long = attention.key_count() > tune("prefill.long", 1024);
         let least_rows =
             if is_long { tune("prefill.long_rows", 9) } else { tune("prefill.rows", 2) * caps.matrix_side + 1 };
-        if !usable || !fits(attention.k) || !fits(attention.v) || rows < least_rows || attention.key_count() == 0 {
+        if !usable || !fits(attention.k) || !fits(attention.v) || rows < least_rows {
             return None;
         }
         let most = tune("prefill.subgroups", 8).min(caps.max_workgroup / caps.subgroup);

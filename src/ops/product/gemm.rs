@@ -1,6 +1,6 @@
 //! Launches `product/gemm.comp`, the kernel for many columns, and chooses its tiles.
 
-use super::{MAX_UNIT, Product, halves};
+use super::{Product, halves};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
@@ -15,7 +15,7 @@ const SHARERS: u64 = 4;
 /// A row of a slice in shared memory: 64 halves, and padding.
 const SLICE_ROW_BYTES: u64 = 144;
 /// What shared memory holds for each column besides its slices.
-const COLUMN_BYTES: u64 = 20;
+const COLUMN_BYTES: u64 = 32;
 /// The layout probe and the arrival count.
 const SPARE_SHARED_BYTES: u64 = 1040;
 /// The sort counts in shared memory.
@@ -66,21 +66,36 @@ impl Tiling {
             return None;
         }
         let (side, ty) = (caps.matrix_side, product.weights.ty);
-        let wanted = product.columns_per_matrix()
-            * if product.ids.is_some() { tune("gemm.expert_percent", 150) } else { 100 }
-            / 100;
+        // Experts get uneven shares, so their tiles are wider than the average one.
+        let percent = if product.ids.is_some() { tune("gemm.expert_percent", 150) } else { 100 };
+        let wanted = product.columns_per_matrix() * percent / 100;
+        // A few widths only: each is a pipeline of its own, and a slow one to build.
+        let fitted = |across: u64| match wanted.div_ceil(wanted.div_ceil(across * side)).div_ceil(side) {
+            needed @ 1..=4 => side * needed,
+            needed => side * needed.next_multiple_of(2),
+        };
         // Long units take the registers that the widest tile needs.
-        let heavy = sources::unit_len(ty) == MAX_UNIT || ty == Type::F32;
-        let widest = side * if heavy { tune("gemm.heavy_across", 4) } else { tune("gemm.across", 8) };
-        let columns = wanted.div_ceil(wanted.div_ceil(widest)).next_multiple_of(side);
+        let heavy = ty.row_bytes(256) * sources::unit_len(ty) / 256 > tune("gemm.light_bytes", 36);
+        let columns = fitted(if heavy { tune("gemm.heavy_across", 4) } else { tune("gemm.across", 8) });
         let narrow = columns <= 2 * side || product.ids.is_some();
         let subgroups = if narrow { tune("gemm.narrow_subgroups", 4) } else { tune("gemm.subgroups", 8) };
-        let down = if narrow { tune("gemm.narrow_down", 2) } else { tune("gemm.down", 2) }
-            .next_multiple_of(product.matrices());
-        let mut tiling =
-            Self { subgroups: subgroups.min(caps.max_workgroup / caps.subgroup), down, columns, buffers: 2, parts: 1 };
-        while tiling.subgroups > 2 && tiling.rows(product, caps) / 2 >= product.dst.ne[0] {
-            tiling.subgroups /= 2;
+        let down = if narrow { tune("gemm.narrow_down", 2) } else { tune("gemm.down", 2) };
+        let (subgroups, down) =
+            (subgroups.min(caps.max_workgroup / caps.subgroup), down.next_multiple_of(product.matrices()));
+        let mut tiling = Self { subgroups, down, columns, buffers: 2, parts: 1 };
+
+        // Too few tiles leave cores idle. Smaller ones cost less than splitting them, down to a point.
+        let cores = product.share_of(caps.cores);
+        let is_sparse = |tiling: &Self| tiling.tiles(product, caps) * 100 < cores * tune("gemm.fill_percent", 70);
+        let is_short = product.weights.ne[0] < tune("gemm.long_row", 1 << 20);
+        for (across, subgroups) in [(4, 8), (4, 4), (2, 4)] {
+            if !narrow
+                && (is_short && is_sparse(&tiling)
+                    || tiling.rows(product, caps) / 2 >= product.dst.ne[0] && across == 4)
+            {
+                (tiling.columns, tiling.subgroups) =
+                    (tiling.columns.min(fitted(across)), tiling.subgroups.min(subgroups));
+            }
         }
         while tiling.shared_bytes(ty, caps) > caps.max_shared_bytes {
             match tiling {
@@ -91,7 +106,6 @@ impl Tiling {
             }
         }
 
-        // Too few tiles leave cores idle, so they are split along the row length.
         let per_core = if narrow { tune("gemm.narrow_groups", 4) } else { tune("gemm.groups", 1) };
         let longest =
             product.weights.ne[0] / if narrow { tune("gemm.narrow_part", 256) } else { tune("gemm.part", 512) };
@@ -133,8 +147,8 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
         .transpose()?;
 
     let units = weights.ne[0].div_ceil(sources::unit_len(weights.ty));
-    let part_units = units.div_ceil(tiling.parts).next_multiple_of(SHARERS);
-    let (parts, tiles) = (units.div_ceil(part_units), tiling.tiles(product, &caps));
+    let part_steps = units.div_ceil(SHARERS * tiling.parts);
+    let (parts, tiles) = (units.div_ceil(SHARERS * part_steps), tiling.tiles(product, &caps));
     let tile_sums = tiling.subgroups * tiling.down * caps.matrix_side * tiling.columns;
     let relay = (parts > 1).then(|| (out.scratch(Type::F32, [tile_sums, parts, tiles, 1]), out.counters(tiles)));
 
@@ -143,6 +157,8 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
         .bind(launch.matrices())
         .define("FETCH_WIDTH", tune("gemm.fetch", 4))
         .define("FLOAT_WEIGHTS", !weights.ty.is_quantised())
+        .define("HALF_SCALES", true)
+        .define("WHOLE_STEPS", units.is_multiple_of(SHARERS))
         .define("DOWN", tiling.down)
         .define("TILE_COLUMNS", tiling.columns)
         .define("BUFFERS", tiling.buffers)
@@ -151,7 +167,7 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
         .uint("padded_len", input.values.ne[0])
         .uint("input_planes", product.input.x.ne[2])
         .uint("parts", parts)
-        .uint("part_units", part_units)
+        .uint("part_steps", part_steps)
         .headroom("the number of rows", weights.ne[1] + tiling.rows(product, &caps))
         .headroom("the number of columns", product.dst.rows() + tiling.columns)
         .optional("ROW_SCALES", row_scales, |launch, scales| launch.read_address("row_scales", &scales))

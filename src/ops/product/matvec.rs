@@ -15,8 +15,8 @@ use crate::quant::Type;
 const MAX_COLUMNS: u64 = 4;
 /// Row lengths are rounded up to this when shared memory is sized, so that like lengths share a pipeline.
 const CAPACITY_STEP: u64 = 1024;
-/// Shared memory for the reduction of the norm.
-const SPARE_SHARED_BYTES: u64 = 1024;
+/// Shared memory for the reduction of the norm, and for padding.
+const SPARE_SHARED_BYTES: u64 = 1536;
 /// Threads on a row where there are no subgroups.
 const PLAIN_LANES: u64 = 16;
 /// A thread takes no more rows than this, so that a dispatch can be sliced and no loop runs very long.
@@ -79,11 +79,11 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
 
     // Each workgroup quantises the whole input, so with bytes they are few and large, and all run at once.
     let (threads, per_core) = match byte_columns {
-        Some(1) => (tune("matvec.threads", 512), tune("matvec.groups", 2)),
-        Some(_) => (tune("matvec.wide_threads", 512), tune("matvec.wide_groups", 1)),
+        Some(1) => (tune("matvec.subgroups", 32) * caps.subgroup, tune("matvec.groups", 1)),
+        Some(_) => (tune("matvec.wide_subgroups", 16) * caps.subgroup, 1),
         None => (tune("matvec.float_threads", 128), tune("matvec.float_groups", 16)),
     };
-    let threads = threads.min(caps.max_workgroup).min(16 * caps.subgroup.max(8) * per_core.max(2));
+    let threads = threads.min(caps.max_workgroup);
     let bands = (product.share_of(caps.cores * per_core) / sweeps).max(1);
     let units = product.weights.ne[0].div_ceil(sources::unit_len(product.weights.ty));
     let widest = if caps.has(Feature::Subgroups) { caps.subgroup } else { PLAIN_LANES };
@@ -106,7 +106,11 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
     let traffic = product.weight_bytes() + product.input.x.bytes() + product.dst.bytes();
     let launch = product.bind(product.input.bind(launch));
     let launch = launch
-        .optional("INT_DOT", byte_columns, |launch, _| launch.define("CAPACITY", capacity(&product)))
+        .optional("INT_DOT", byte_columns, |launch, _| {
+            launch
+                .define("CAPACITY", capacity(&product))
+                .define("QUANTISERS", threads / tune("matvec.quantiser_share", 2))
+        })
         .optional("EXPERTS", product.ids, |launch, ids| launch.read("ids", &ids))
         .define("BATCHED", sweeps > 1 || product.ids.is_some())
         .define("COLUMNS", columns)
@@ -114,6 +118,7 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
         .define("UNROLL", if tuned { unroll(&product, units.div_ceil(lanes)) } else { 1 })
         .headroom("the number of rows", rows + band_rows + teams)
         .headroom("the row length", capacity(&product) + CAPACITY_STEP)
+        .uint("bands", rows.div_ceil(band_rows))
         .uint("band_rows", band_rows);
     out.push(launch.groups(rows.div_ceil(band_rows) * sweeps).traffic(traffic))
 }
