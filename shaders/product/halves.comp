@@ -8,12 +8,6 @@
 const uint TEAM_SUBGROUPS = max(1u, TEAM / SUBGROUP);
 shared uvec2 partials[WORKGROUP / SUBGROUP];
 
-// The largest magnitude, as bits: unlike a float maximum, theirs does not lose a NaN.
-uint peak_bits(vec4 quad) {
-    uvec4 bits = floatBitsToUint(quad) & 0x7fffffffu;
-    return max(max(bits.x, bits.y), max(bits.z, bits.w));
-}
-
 void reduce(inout uint peak, inout float squares) {
     [[unroll]] for (uint gap = min(TEAM, SUBGROUP) / 2; gap > 0; gap /= 2) {
         peak = max(peak, subgroupShuffleXor(peak, gap));

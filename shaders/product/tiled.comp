@@ -79,12 +79,12 @@ void main() {
         vec2 addends[RESULTS_DOWN];
         [[unroll]] for (uint r = 0; r < RESULTS_DOWN; r++) {
             uint row = first_row + my_row(r);
-            if (row < dst.ne.x) addends[r] = load_addends(uvec4(row, place));
+            if (row < dst.ne.x) addends[r] = load_addends(rows_of(place), row);
         }
         [[unroll]] for (uint r = 0; r < RESULTS_DOWN; r++) {
             uint row = first_row + my_row(r);
             float up = sums[c][r] * factor, gate_sum = sums[c][DOWN - RESULTS_DOWN + r] * factor;
-            if (row < dst.ne.x) finish(uvec4(row, place), up, gate_sum, addends[r]);
+            if (row < dst.ne.x) store(dst, uvec4(row, place), finished(up, gate_sum, addends[r]));
         }
     }
 }

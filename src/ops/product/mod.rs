@@ -205,3 +205,5 @@ impl Product {
 
 /// Elements in a run of `quant/interface.glsl`.
 const RUN: u64 = 16;
+/// No decoder's unit is longer than this.
+const MAX_UNIT: u64 = 4 * RUN;
