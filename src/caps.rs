@@ -41,6 +41,8 @@ pub struct Caps {
     pub subgroup: u64,
     /// The side of the square f16 matrices that sum in f32, if [`Feature::Coopmat`] is there.
     pub matrix_side: u64,
+    /// The driver spells out each matrix product, and takes minutes to build a kernel that has many.
+    pub emulates_matrices: bool,
     /// Multiprocessors or compute units; an estimate where the driver does not say.
     pub cores: u64,
     pub max_workgroup: u64,
@@ -67,6 +69,7 @@ impl Caps {
             features: [Feature::Fusion, Feature::Replay].into_iter().collect(),
             subgroup: 1,
             matrix_side: 0,
+            emulates_matrices: false,
             cores: 1,
             max_workgroup: 128,
             max_shared_bytes: 16 << 10,
@@ -82,6 +85,7 @@ impl Caps {
             features: Feature::all().collect(),
             subgroup: 32,
             matrix_side: 16,
+            emulates_matrices: false,
             cores: 132,
             max_workgroup: 1024,
             max_shared_bytes: 48 << 10,

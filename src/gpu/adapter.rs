@@ -200,6 +200,7 @@ impl Adapter {
         }
         if on(&[coopmat.cooperative_matrix]) {
             self.caps.matrix_side = self.matrix_side().into();
+            self.caps.emulates_matrices = self.identity.kind == DeviceKind::Cpu;
         }
         Ok(lacking([
             (Feature::Int64, on(&[int64])),

@@ -11,6 +11,8 @@ use crate::tensor::Tensor;
 
 /// Larger heads do not fit in registers.
 const MAX_HEAD_SIZE: u64 = 256;
+/// Where matrices are emulated, the kernel for larger heads takes minutes to build.
+const MAX_EMULATED_HEAD_SIZE: u64 = 64;
 /// Keys in a word of the mask's survey, which is the smallest tile; the largest is twice that.
 const WORD_KEYS: u64 = 32;
 const SURVEY_WORKGROUP: u64 = 128;
@@ -35,8 +37,9 @@ impl Tiling {
     /// None where the other kernel is better, or this one cannot do it.
     pub fn choose(attention: &Attention, caps: &Caps) -> Option<Self> {
         let rows = attention.q.ne[1] * attention.shared_heads();
+        let largest = if caps.emulates_matrices { MAX_EMULATED_HEAD_SIZE } else { MAX_HEAD_SIZE };
         // f32 and bf16 may hold what f16 cannot.
-        let fits = |cache: &Tensor| cache.ne[0] <= MAX_HEAD_SIZE && !matches!(cache.ty, Type::F32 | Type::BF16);
+        let fits = |cache: &Tensor| cache.ne[0] <= largest && !matches!(cache.ty, Type::F32 | Type::BF16);
         let usable = caps.has(Feature::Attention) && caps.has(Feature::Coopmat) && attention.row_list.is_none();
         let is_long = attention.key_count() > tune("prefill.long", 1024);
         let least_rows =
@@ -47,7 +50,8 @@ impl Tiling {
         let most = tune("prefill.subgroups", 8).min(caps.max_workgroup / caps.subgroup);
         let subgroups = rows.div_ceil(caps.matrix_side).next_power_of_two().max(4).min(most);
         let small_heads = attention.k.ne[0] + attention.v.ne[0] <= MAX_HEAD_SIZE;
-        let widest = if small_heads && subgroups == most { tune("prefill.words", 2) } else { 1 };
+        let widest =
+            if small_heads && subgroups == most && !caps.emulates_matrices { tune("prefill.words", 2) } else { 1 };
         let mut tilings = (1..=widest).rev().map(|words| Self { subgroups, keys: words * WORD_KEYS });
         tilings.find(|tiling| tiling.shared_bytes(attention, caps) <= caps.max_shared_bytes)
     }

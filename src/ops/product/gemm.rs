@@ -97,6 +97,9 @@ impl Tiling {
                     (tiling.columns.min(fitted(across)), tiling.subgroups.min(subgroups));
             }
         }
+        if caps.emulates_matrices {
+            (tiling.down, tiling.columns) = (product.matrices(), side);
+        }
         while tiling.shared_bytes(ty, caps) > caps.max_shared_bytes {
             match tiling {
                 Self { subgroups: 5.., .. } => tiling.subgroups /= 2,
