@@ -1,6 +1,8 @@
 //! Element-wise, row, sampling and training kernels on a device, for what ggml's own op tests leave out: odd views,
 //! ties, bad indexes, extreme values and very long rows. Each graph runs with all features and on the floor.
 
+mod fusion;
+
 use std::sync::Arc;
 
 use geist_vk::backend::{self, Buffer, Device, Memory, Options};

@@ -4,6 +4,8 @@ mod fuse;
 mod placement;
 mod rename;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
 use rustc_hash::FxHashMap;
 

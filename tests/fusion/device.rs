@@ -1,0 +1,95 @@
+//! Runs a graph on the device with and without fusion.
+
+use std::sync::Arc;
+
+use geist_vk::backend::{self, Device, Memory, Options};
+use geist_vk::caps::Caps;
+use geist_vk::feature::{Feature, Features};
+use geist_vk::quant::Type;
+use geist_vk::tensor::{BufferId, Tensor};
+
+use super::graph::{Graph, index};
+
+/// For kernels that differ only in the order of their f32 roundings. Tolerances are shares of a result's peak.
+pub const ROUNDING: f32 = 1e-5;
+/// For products that round their input to f16 or to bytes: after the norm's factor when apart, before it when fused.
+pub const NARROWED: f32 = 3e-3;
+
+pub const FLOOR: &[Feature] = &[Feature::Int64, Feature::SmallStorage, Feature::Subgroups];
+
+fn device() -> &'static Arc<Device> {
+    backend::devices().unwrap().first().expect("these tests need a Vulkan device")
+}
+
+pub fn caps(disabled: &[Feature]) -> Caps {
+    device().caps().without(disabled.iter().copied().collect())
+}
+
+fn values(tensor: &Tensor, memory: &[u8]) -> Vec<f32> {
+    let value = |mut nth: u64| {
+        let mut at = tensor.offset;
+        for (len, stride) in tensor.ne.into_iter().zip(tensor.nb) {
+            (at, nth) = (at + nth % len * stride, nth / len);
+        }
+        let bytes = &memory[index(at)..];
+        match tensor.ty {
+            Type::F16 => half::f16::from_le_bytes(*bytes.first_chunk().unwrap()).to_f32(),
+            Type::I32 => i32::from_le_bytes(*bytes.first_chunk().unwrap()) as f32,
+            _ => f32::from_le_bytes(*bytes.first_chunk().unwrap()),
+        }
+    };
+    (0..tensor.elements()).map(value).collect()
+}
+
+/// The results that the graph keeps. Checks that no input changes, other than where a node says so.
+pub fn run(graph: &Graph, disabled: Features) -> Vec<Vec<f32>> {
+    let buffer = device().allocate(graph.lay_out(BufferId(0)).bytes, Memory::Device, false).unwrap();
+    let layout = graph.lay_out(buffer.id());
+    // A NaN in every float type, so that reading what nobody stored shows.
+    let mut before = vec![0xff; index(layout.bytes)];
+    for (bytes, pattern) in &layout.inputs {
+        let input = &mut before[index(bytes.start)..index(bytes.end)];
+        input.iter_mut().zip(pattern.iter().cycle()).for_each(|(byte, &given)| *byte = given);
+    }
+    buffer.write(0, &before).unwrap();
+    let mut stream = device().stream(Options { strict: true, disabled }).unwrap();
+    stream.compute(layout.nodes, None).unwrap();
+    stream.synchronize().unwrap();
+    let mut after = vec![0; before.len()];
+    buffer.read(0, &mut after).unwrap();
+    for (bytes, _) in &layout.inputs {
+        let is_output = layout.outputs.iter().any(|output| bytes.contains(&output.offset));
+        let bytes = index(bytes.start)..index(bytes.end);
+        assert!(is_output || before[bytes.clone()] == after[bytes], "an input changed");
+    }
+    layout.outputs.iter().map(|output| values(output, &after)).collect()
+}
+
+#[track_caller]
+pub fn assert_close(found: &[f32], expected: &[f32], tolerance: f32, what: &str) {
+    assert_eq!(found.len(), expected.len(), "{what}");
+    let peak = expected.iter().fold(0.0, |peak: f32, value| peak.max(value.abs()));
+    assert!(peak.is_finite(), "{what}: the expected values overflow");
+    for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
+        assert!((found - expected).abs() <= tolerance * peak, "{what}: element {at} is {found}, not {expected}");
+    }
+}
+
+#[track_caller]
+pub fn assert_agrees(graph: &Graph, disabled: &[Feature], tolerance: f32) {
+    let what = format!("{} (seed {})", graph.outline(&caps(disabled)), graph.seed);
+    let disabled: Features = disabled.iter().copied().collect();
+    let (fused, apart) = (run(graph, disabled), run(graph, disabled.with(Feature::Fusion)));
+    assert!(!apart.is_empty(), "{what}: nothing is kept");
+    for (fused, apart) in fused.iter().zip(&apart) {
+        assert_close(fused, apart, tolerance, &what);
+    }
+}
+
+/// Checks that the graph becomes exactly `kernels`, and that those give the results of its nodes.
+#[track_caller]
+pub fn assert_fuses(graph: &Graph, disabled: &[Feature], kernels: &str, tolerance: f32) {
+    assert_eq!(graph.outline(&caps(disabled)), kernels);
+    assert_ne!(graph.outline(&caps(&[disabled, &[Feature::Fusion]].concat())), kernels);
+    assert_agrees(graph, disabled, tolerance);
+}

@@ -1,0 +1,11 @@
+//! Fusion: what the planner makes of graphs as hosts lay them out, and that fused kernels agree with the nodes that
+//! they stand for.
+
+mod chains;
+mod device;
+mod experts;
+mod graph;
+mod models;
+mod plans;
+mod products;
+mod random;

@@ -1,0 +1,154 @@
+//! The parts of transformer layers, node for node as llama.cpp orders them.
+
+use geist_vk::op::Op::{self, *};
+use geist_vk::quant::Type;
+
+use super::graph::{Graph, Value, reshaped, view};
+
+pub const EPSILON: f32 = 1e-5;
+const DESCENDING: u32 = 1;
+/// The smallest normal f16, which llama.cpp keeps the sum of the weights above.
+const SMALLEST_SUM: f32 = 1.0 / 16384.0;
+
+/// What keeps the sum of the experts' weights from zero.
+#[derive(Clone, Copy)]
+pub enum Guard {
+    Nothing,
+    Clamp,
+    /// As hosts before ggml 1.0.0 do.
+    ClampInPlace,
+    Shift,
+}
+
+#[derive(Clone, Copy)]
+pub struct Router {
+    pub gating: &'static [Op],
+    pub biased: bool,
+    pub sort: Op,
+    pub chosen: u64,
+    pub late_soft_max: bool,
+    pub normaliser: Option<Guard>,
+    pub scale: Option<f32>,
+}
+
+pub const QWEN_ROUTER: Router = Router {
+    gating: &[SoftMax],
+    biased: false,
+    sort: Argsort,
+    chosen: 8,
+    late_soft_max: false,
+    normaliser: Some(Guard::Clamp),
+    scale: None,
+};
+
+impl Graph {
+    pub fn norm(&mut self, x: Value) -> Value {
+        let (normal, weight) = (self.map(RmsNorm, &[EPSILON], &[x]), self.input(&x.tensor.ne[..1]));
+        self.map(Mul, &[], &[normal, weight])
+    }
+
+    /// A product with new weights: a matrix for each of `experts`, where `ids` chooses.
+    pub fn linear(&mut self, ty: Type, rows: u64, x: Value, experts: Option<(u64, Value)>) -> Value {
+        let weights = self.typed(ty, &[x.tensor.ne[0], rows, experts.map_or(1, |(count, _)| count)]);
+        self.product(weights, x, experts.map(|(_, ids)| ids))
+    }
+
+    pub fn gated(&mut self, ty: Type, rows: u64, x: Value, experts: Option<(u64, Value)>) -> Value {
+        let both = [(); 2].map(|()| self.linear(ty, rows, x, experts));
+        self.map(Swiglu, &[], &both)
+    }
+
+    pub fn rotated(&mut self, heads: Value, mode: u32) -> Value {
+        let [len, _, tokens, _] = heads.tensor.ne;
+        let positions = self.indexes(&[tokens], |token| 3 + token);
+        let params = [[0, u32::try_from(len).unwrap(), mode, 0, 0], [1e4, 1.0, 0.0, 1.0, 32.0].map(f32::to_bits)];
+        self.node(Rope, params.as_flattened(), &[heads, positions], Type::F32, &heads.tensor.ne)
+    }
+
+    /// Stores each token's heads as a row of a new cache, in reverse order.
+    pub fn cached(&mut self, heads: Value, capacity: u64) -> Value {
+        let [len, count, tokens, _] = heads.tensor.ne;
+        let cache = self.typed(Type::F16, &[len * count, capacity]);
+        let rows = self.indexes(&[tokens], |token| tokens - token);
+        self.onto(SetRows, &[], &[reshaped(heads, &[len * count, tokens]), rows], cache.tensor);
+        view(reshaped(cache, &[len, count, capacity]), |tensor| tensor.permuted([0, 2, 1, 3]))
+    }
+
+    /// The attention half of a layer, with its residual.
+    pub fn attention(&mut self, ty: Type, x: Value, norms_heads: bool) -> Value {
+        const HEAD: u64 = 128;
+        const KEYS: u64 = 1024;
+        let ([width, tokens, ..], normal) = (x.tensor.ne, self.norm(x));
+        let [q, k, v] =
+            [32, 8, 8].map(|heads| reshaped(self.linear(ty, HEAD * heads, normal, None), &[HEAD, heads, tokens]));
+        let [q, k] = [q, k].map(|heads| {
+            let heads = if norms_heads { self.norm(heads) } else { heads };
+            self.rotated(heads, 0)
+        });
+        let [k, v] = [k, v].map(|heads| self.cached(heads, KEYS));
+        let sources = [view(q, |tensor| tensor.permuted([0, 2, 1, 3])), k, v, self.typed(Type::F16, &[KEYS, tokens])];
+        let mixed = self.node(FlashAttnExt, &[1f32.to_bits()], &sources, Type::F32, &q.tensor.ne);
+        let projected = self.linear(ty, width, reshaped(mixed, &[HEAD * 32, tokens]), None);
+        self.map(Add, &[], &[projected, x])
+    }
+
+    pub fn feed_forward(&mut self, ty: Type, hidden: u64, x: Value) -> Value {
+        let normal = self.norm(x);
+        let gated = self.gated(ty, hidden, normal, None);
+        let down = self.linear(ty, x.tensor.ne[0], gated, None);
+        self.map(Add, &[], &[down, x])
+    }
+
+    /// The probabilities and the ids.
+    pub fn choose(&mut self, router: Router, logits: Value) -> [Value; 2] {
+        let [experts, tokens, ..] = logits.tensor.ne;
+        let gate = |x, &op| self.map(op, if op == SoftMax { &[1.0] } else { &[] }, &[x]);
+        let probabilities = router.gating.iter().fold(logits, gate);
+        let bias = router.biased.then(|| self.noise(Type::F32, &[experts], 4));
+        let scores = bias.map_or(probabilities, |bias| self.map(Add, &[], &[probabilities, bias]));
+        let sorted = match router.sort {
+            Argsort => self.node(Argsort, &[DESCENDING], &[scores], Type::I32, &[experts, tokens]),
+            op => self.node(op, &[], &[scores], Type::I32, &[router.chosen, tokens]),
+        };
+        [probabilities, view(sorted, |tensor| tensor.sliced(0, 0..router.chosen))]
+    }
+
+    pub fn weigh(&mut self, router: Router, [probabilities, ids]: [Value; 2]) -> Value {
+        let ([experts, tokens, ..], chosen) = (probabilities.tensor.ne, router.chosen);
+        let table = reshaped(probabilities, &[1, experts, tokens]);
+        let mut weights =
+            reshaped(self.node(GetRows, &[], &[table, ids], Type::F32, &[1, chosen, tokens]), &[chosen, tokens]);
+        if router.late_soft_max {
+            weights = self.map(SoftMax, &[1.0], &[weights]);
+        }
+        if let Some(guard) = router.normaliser {
+            let sum = self.node(SumRows, &[], &[weights], Type::F32, &[1, tokens]);
+            let divisor = match guard {
+                Guard::Nothing => sum,
+                Guard::Clamp => self.map(Clamp, &[SMALLEST_SUM, f32::INFINITY], &[sum]),
+                Guard::ClampInPlace => self.in_place(Clamp, &[0.5, f32::INFINITY], &[sum]),
+                Guard::Shift => self.map(Scale, &[1.0, 0.25], &[sum]),
+            };
+            weights = self.map(Div, &[], &[weights, divisor]);
+        }
+        weights = reshaped(weights, &[1, chosen, tokens]);
+        router.scale.map_or(weights, |scale| self.map(Scale, &[scale], &[weights]))
+    }
+
+    pub fn blend(&mut self, results: Value, weights: Value) -> Value {
+        let weighted = self.map(Mul, &[], &[results, weights]);
+        let part = |choice| view(weighted, |tensor| tensor.sliced(1, choice..choice + 1).permuted([0, 2, 1, 3]));
+        (1..results.tensor.ne[1]).fold(part(0), |sum, choice| self.map(Add, &[], &[sum, part(choice)]))
+    }
+
+    pub fn experts(&mut self, ty: Type, count: u64, hidden: u64, x: Value) -> Value {
+        let ([width, tokens, ..], normal) = (x.tensor.ne, self.norm(x));
+        let logits = self.linear(Type::F32, count, normal, None);
+        let choice = self.choose(QWEN_ROUTER, logits);
+        let (weights, experts) = (self.weigh(QWEN_ROUTER, choice), Some((count, choice[1])));
+        let gated = self.gated(ty, hidden, reshaped(normal, &[width, 1, tokens]), experts);
+        let results = self.linear(ty, width, gated, experts);
+        let blended = self.blend(results, weights);
+        self.map(Add, &[], &[blended, x])
+    }
+}

@@ -1,0 +1,212 @@
+//! What the planner fuses, and what it must leave apart. Needs no device.
+
+use geist_vk::caps::Caps;
+use geist_vk::feature::Feature;
+use geist_vk::graph::Node;
+use geist_vk::op::Op::*;
+use geist_vk::quant::Type::{self, F32, Q4_K};
+use geist_vk::tensor::BufferId;
+
+use super::graph::{Graph, Value, outline, reshaped, view};
+use super::models::{EPSILON, QWEN_ROUTER};
+
+/// A large discrete GPU.
+pub fn large() -> Caps {
+    Caps {
+        features: Feature::all().collect(),
+        subgroup: 32,
+        matrix_side: 16,
+        cores: 132,
+        max_workgroup: 1024,
+        max_shared_bytes: 48 << 10,
+        max_push_bytes: 256,
+        ..Caps::floor()
+    }
+}
+
+fn built(build: impl FnOnce(&mut Graph) -> Value) -> Graph {
+    let mut graph = Graph::default();
+    let result = build(&mut graph);
+    graph.keep(result);
+    graph
+}
+
+fn planned(build: impl FnOnce(&mut Graph) -> Value) -> String {
+    built(build).outline(&large())
+}
+
+/// With the last node's result moved to `shift` bytes after the start of the first node's source number `slot`.
+fn planned_onto_source(slot: usize, shift: u64, build: impl FnOnce(&mut Graph) -> Value) -> String {
+    let mut nodes: Vec<Node> = built(build).lay_out(BufferId(1)).nodes;
+    nodes.last_mut().unwrap().dst.offset = nodes[0].src(slot).unwrap().offset + shift;
+    outline(&nodes, &large())
+}
+
+/// Three layers, so that later ones reuse the memory of earlier ones.
+fn layers(width: u64, tokens: u64, layer: impl Fn(&mut Graph, Value) -> Value) -> String {
+    let plan = planned(|graph| (0..3).fold(graph.input(&[width, tokens]), |x, _| layer(graph, x)));
+    // How attention is split is its own affair.
+    plan.replace("decode | merge", "decode")
+}
+
+#[test]
+fn a_llama_layer_takes_six_phases_for_a_token() {
+    let plan = layers(4096, 1, |graph, x| {
+        let x = graph.attention(Q4_K, x, false);
+        graph.feed_forward(Q4_K, 14336, x)
+    });
+    let layer = "matvec matvec matvec | rope rope set_rows | decode | matvec | matvec | matvec";
+    assert_eq!(plan, [layer; 3].join(" | "));
+}
+
+#[test]
+fn a_layer_of_experts_takes_nine_phases_for_a_token() {
+    let plan = layers(2048, 1, |graph, x| {
+        let x = graph.attention(Q4_K, x, true);
+        graph.experts(Q4_K, 128, 768, x)
+    });
+    let layer =
+        "matvec matvec matvec | rope rope set_rows | decode | matvec | matvec | route | matvec | matvec | blend";
+    assert_eq!(plan, [layer; 3].join(" | "));
+}
+
+#[test]
+fn a_prompt_leaves_no_element_wise_node_on_its_own() {
+    let dense = layers(4096, 512, |graph, x| graph.feed_forward(Q4_K, 14336, x));
+    let sparse = layers(2048, 512, |graph, x| graph.experts(Q4_K, 128, 768, x));
+    for (plan, fused) in [(dense, &[("gemm", 6)][..]), (sparse, &[("route", 3), ("sort", 3), ("blend", 3)])] {
+        let count = |kernel: &str| plan.split(' ').filter(|name| *name == kernel).count();
+        assert_eq!(["norm", "binary", "unary", "glu", "soft_max", "copy"].map(count), [0; 6], "{plan}");
+        assert!(fused.iter().all(|&(kernel, times)| count(kernel) == times), "{plan}");
+    }
+}
+
+#[test]
+fn a_result_that_is_kept_or_read_elsewhere_is_stored() {
+    for (kept, read, kernels) in
+        [(false, false, "unary"), (true, false, "unary | binary"), (false, true, "unary | binary")]
+    {
+        let plan = planned(|graph| {
+            let [x, y] = [(); 2].map(|()| graph.input(&[64]));
+            let activated = graph.map(Silu, &[], &[x]);
+            if kept {
+                graph.keep(activated);
+            }
+            graph.map(Mul, &[], &[activated, if read { activated } else { y }])
+        });
+        assert_eq!(plan, kernels);
+    }
+}
+
+#[test]
+fn a_norm_that_more_than_products_read_is_stored() {
+    let plan = planned(|graph| {
+        let x = graph.input(&[256]);
+        let normal = graph.norm(x);
+        let product = graph.linear(Q4_K, 256, normal, None);
+        graph.map(Add, &[], &[product, normal])
+    });
+    assert_eq!(plan, "norm | matvec");
+}
+
+#[test]
+fn a_result_in_a_narrower_type_keeps_its_rounding() {
+    let plan = planned(|graph| {
+        let x = graph.input(&[64]);
+        let narrow = graph.node(Silu, &[], &[x], Type::F16, &[64]);
+        graph.map(Mul, &[], &[narrow, x])
+    });
+    assert_eq!(plan, "unary | binary");
+}
+
+#[test]
+fn a_node_does_not_wait_past_a_write_to_its_input() {
+    let disturbed = |head: fn(&mut Graph, Value) -> Value, last: fn(&mut Graph, Value) -> Value| {
+        planned(|graph| {
+            let x = graph.input(&[256]);
+            let first = head(graph, x);
+            graph.in_place(Fill, &[1.0], &[x]);
+            last(graph, first)
+        })
+    };
+    let add = |graph: &mut Graph, x| {
+        let bias = graph.input(&[256]);
+        graph.map(Add, &[], &[x, bias])
+    };
+    let product = |graph: &mut Graph, x| graph.linear(Q4_K, 256, x, None);
+    assert_eq!(disturbed(|graph, x| graph.map(Silu, &[], &[x]), add), "unary | ramp binary");
+    assert_eq!(disturbed(product, add), "matvec | ramp binary");
+    assert_eq!(disturbed(Graph::norm, product), "norm | ramp matvec");
+    assert_eq!(disturbed(Graph::norm, |graph, x| graph.rotated(x, 0)), "norm | ramp rope");
+}
+
+#[test]
+fn a_result_may_replace_an_input_only_exactly() {
+    let chain = |graph: &mut Graph| {
+        let [x, y] = [(); 2].map(|()| graph.input(&[64, 4]));
+        let activated = graph.map(Silu, &[], &[view(x, |tensor| tensor.sliced(1, 0..2))]);
+        graph.map(Mul, &[], &[activated, view(y, |tensor| tensor.sliced(1, 0..2))])
+    };
+    assert_eq!(planned_onto_source(0, 0, chain), "unary");
+    assert_eq!(planned_onto_source(0, 16, chain), "unary | binary");
+}
+
+#[test]
+fn a_product_does_not_store_over_its_weights() {
+    let plan = planned_onto_source(0, 0, |graph| {
+        let x = graph.input(&[256]);
+        let product = graph.linear(F32, 256, x, None);
+        graph.map(Add, &[], &[product, x])
+    });
+    assert_eq!(plan, "matvec | binary");
+}
+
+#[test]
+fn a_weighted_sum_over_its_own_input_goes_through_working_memory() {
+    let plan = planned_onto_source(0, 0, |graph| {
+        let (results, weights) = (graph.input(&[64, 4, 3]), graph.input(&[1, 4, 3]));
+        graph.blend(results, weights)
+    });
+    assert_eq!(plan, "blend | copy");
+}
+
+#[test]
+fn a_value_that_is_read_before_it_is_overwritten_in_place_is_stored() {
+    let plan = planned(|graph| {
+        let x = graph.input(&[64]);
+        let normal = graph.map(Norm, &[EPSILON], &[x]);
+        // Through the memory, as a view from outside the graph would.
+        let seen = graph.map(Cont, &[], &[Value { producer: None, ..normal }]);
+        graph.keep(seen);
+        graph.in_place(Mul, &[], &[normal, x])
+    });
+    assert_eq!(plan, "standardise | copy | binary");
+}
+
+#[test]
+fn probabilities_that_are_kept_stay_outside_the_router() {
+    let plan = planned(|graph| {
+        let logits = graph.input(&[32, 2]);
+        let choice = graph.choose(QWEN_ROUTER, logits);
+        graph.keep(choice[0]);
+        graph.weigh(QWEN_ROUTER, choice)
+    });
+    assert_eq!(plan, "soft_max | route");
+}
+
+#[test]
+fn the_router_does_not_store_early_over_what_is_still_read() {
+    let mut nodes = built(|graph| {
+        let (logits, other) = (graph.input(&[32, 2]), graph.input(&[8, 2]));
+        let choice = graph.choose(QWEN_ROUTER, logits);
+        let bystander = graph.map(Cont, &[], &[other]);
+        [bystander, choice[1]].into_iter().for_each(|value| graph.keep(value));
+        reshaped(graph.weigh(QWEN_ROUTER, choice), &[8, 2])
+    })
+    .lay_out(BufferId(1))
+    .nodes;
+    assert_eq!(outline(&nodes, &large()), "route copy");
+    nodes.last_mut().unwrap().dst.offset = nodes[2].src(0).unwrap().offset;
+    let plan = outline(&nodes, &large());
+    assert!(plan.starts_with("route") && plan.ends_with("| binary"), "{plan}");
+}

@@ -1,0 +1,85 @@
+//! Seeded graphs of nodes that could fuse, with shared results, work in place, overlapping views and reused memory.
+
+use geist_vk::caps::Caps;
+use geist_vk::feature::Feature;
+use geist_vk::op::Op::*;
+use geist_vk::plan::Plan;
+use geist_vk::quant::Type;
+use geist_vk::tensor::{BufferId, Region, Span};
+
+use super::device::{FLOOR, assert_agrees, caps};
+use super::graph::{Graph, Value, index, view};
+use super::plans::large;
+
+const SIDE: u64 = 8;
+
+fn random_graph(seed: u64, nodes: usize) -> Graph {
+    let mut graph = Graph::default();
+    graph.seed = seed;
+    // Two of the first values overlap.
+    let both = graph.input(&[SIDE, SIDE + 1]);
+    let mut values = vec![graph.input(&[SIDE, SIDE])];
+    values.extend([0, 1].map(|row| view(both, |tensor| tensor.sliced(1, row..row + SIDE))));
+    for _ in 0..nodes {
+        // The first source is mostly the latest value, which makes chains.
+        let sources: [Value; 2] = [3, 1].map(|odds| {
+            let any = index(graph.below(values.len() as u64));
+            values[if graph.below(odds) == 0 { any } else { values.len() - 1 }]
+        });
+        let (op, count) = [(Add, 2), (Add, 2), (Tanh, 1), (MulMat, 2)][index(graph.below(4))];
+        let value = match op {
+            MulMat => graph.product(sources[1], sources[0], None),
+            _ if graph.below(3) == 0 => graph.in_place(op, &[], &sources[..count]),
+            _ => graph.map(op, &[], &sources[..count]),
+        };
+        if graph.below(8) == 0 {
+            graph.keep(value);
+        }
+        values.push(value);
+    }
+    graph.keep(values[values.len() - 1]);
+    graph
+}
+
+fn dispatches(graph: &Graph, caps: &Caps) -> usize {
+    Plan::new(&graph.lay_out(BufferId(1)).nodes, caps).unwrap().dispatches().count()
+}
+
+#[test]
+fn random_graphs_give_the_same_results_fused() {
+    /// Rounding errors grow through several products in a row.
+    const TOLERANCE: f32 = 1e-4;
+    let (fused, apart) = (caps(FLOOR), caps(&[FLOOR, &[Feature::Fusion]].concat()));
+    let mut shortened = 0;
+    for graph in (0..200).map(|seed| random_graph(seed, 8)) {
+        assert_agrees(&graph, FLOOR, TOLERANCE);
+        shortened += usize::from(dispatches(&graph, &fused) < dispatches(&graph, &apart));
+    }
+    assert!(shortened > 100, "only {shortened} graphs had anything fused");
+}
+
+#[test]
+fn no_dispatch_touches_what_another_of_its_phase_writes() {
+    for (seed, caps) in (0..300).zip([large(), Caps::floor()].into_iter().cycle()) {
+        let mut graph = random_graph(seed, 30);
+        let x = graph.input(&[256, 1 + seed % 40]);
+        let result = (0..2).fold(x, |x, _| graph.experts(Type::Q4_K, 16, 256, x));
+        graph.keep(result);
+        let plan = Plan::new(&graph.lay_out(BufferId(1)).nodes, &caps).unwrap();
+        let placed = |span: &Span| {
+            let Some(start) = plan.offset_of(span.region) else { return span.clone() };
+            let counts = matches!(span.region, Region::Counters(_));
+            assert!(start + span.bytes.end <= if counts { plan.counter_bytes } else { plan.scratch_bytes });
+            let region = if counts { Region::Counters(0) } else { Region::Scratch(0) };
+            Span { region, bytes: start + span.bytes.start..start + span.bytes.end }
+        };
+        for phase in &plan.phases {
+            for (nth, writer) in phase.iter().enumerate() {
+                let others = phase[..nth].iter().chain(&phase[nth + 1..]);
+                let mut touched = others.flat_map(|other| other.reads.iter().chain(&other.writes)).map(placed);
+                let clashes = touched.any(|span| writer.writes.iter().any(|write| placed(write).overlaps(&span)));
+                assert!(!clashes, "seed {seed}: {}", writer.kernel.shader);
+            }
+        }
+    }
+}
