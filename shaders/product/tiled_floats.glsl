@@ -16,7 +16,8 @@ float squares[MOVED];
 uint moved_column(uint i) { return (i * WORKGROUP + thread) / RUN_QUADS; }
 
 void fetch_input(uint unit, uint run) {
-    uint k = unit < units ? w_run_index(unit, run) * RUN + 4 * (thread % RUN_QUADS) : x.ne.x;
+    // After the last unit that one comes again, unused.
+    uint k = w_run_index(min(unit, units - 1), run) * RUN + 4 * (thread % RUN_QUADS);
     next_scales = norm_quad(k);
     [[unroll]] for (uint i = 0; i < MOVED; i++) next_input[i] = load_quad(x, inputs[i], k, WIDE != 0);
 }

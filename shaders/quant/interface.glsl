@@ -47,6 +47,7 @@ uint mask_and_flip(uint bits, uint keep, uint flip) { return (bits & keep) ^ (fl
 // A run from the low or the high nibbles of 16 bytes. High ones are not shifted down: as signed bytes with the top
 // bit flipped, they are 16 * (nibble - 8).
 // A sixteenth of a small scale would lose its precision in f16, so kernels that define HALF_SCALES get the shift.
+// The tiled product defines it too, because it needs both runs of a block to have the same factors.
 Run nibble_run(uvec4 bytes, bool high, float scale, float bias) {
 #ifdef HALF_SCALES
     return Run((high ? bytes >> 4 : bytes) & 0x0f0f0f0fu, scale, bias);
