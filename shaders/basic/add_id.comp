@@ -1,15 +1,8 @@
-// Adds to each row of `src` the row of `biases` that `ids` names. An id of -1 adds nothing.
+// dst = src plus the biases that `ids` names.
 #include "base/elements.glsl"
-#include "base/quads.glsl"
-
-const uint NO_ROW = ~0u;
+#include "basic/biases.glsl"
 
 void main() {
     Share share = my_share();
-    if (share.first >= share.end) return;
-    vec4 values = load(src, share);
-    uint id = load_index(ids, uvec4(share.row.xy, 0, 0));
-    if (id < biases.ne.y) values += load(biases, in_row(share, uvec3(id, 0, 0)));
-    else if (id != NO_ROW) values = vec4(NAN);
-    store(dst, share, values);
+    if (share.first < share.end) store(dst, share, biased(load(src, share), share));
 }

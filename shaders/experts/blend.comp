@@ -1,6 +1,9 @@
 // dst[column, token] = the sum over a token's CHOICES of results[column, choice, token] * weights[choice, token].
 #include "base/elements.glsl"
 #include "base/tail.glsl"
+#if BIASED
+#include "basic/biases.glsl"
+#endif
 
 void main() {
     Share share = my_share();
@@ -10,6 +13,9 @@ void main() {
     [[unroll]] for (uint choice = 0; choice < CHOICES; choice++) {
         uvec3 row = uvec3(choice, share.row.x, 0);
         parts[choice] = load(results, in_row(share, row));
+#if BIASED
+        parts[choice] = biased(parts[choice], in_row(share, row));
+#endif
         factors[choice] = load(weights, uvec4(0, row));
     }
     vec4 sum = parts[0] * factors[0];

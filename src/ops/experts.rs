@@ -107,16 +107,21 @@ pub struct Blend {
     pub results: Tensor,
     /// One by choices by tokens.
     pub weights: Tensor,
+    /// The biases and the ids of an ADD_ID that the results pass through first.
+    pub biases: Option<[Tensor; 2]>,
 }
 
 impl Blend {
     pub fn lower(&self, tail: &Tail, dst: &Tensor, out: &mut Lowering) -> Result<()> {
-        let Self { results, weights } = self;
+        let Self { results, weights, biases } = self;
         let at_risk = tail.operands().filter(|operand| !operand.is_same_view(dst)).chain([results, weights]);
-        staged(out, at_risk, dst, |out, dst| {
+        staged(out, at_risk.chain(biases.iter().flatten()), dst, |out, dst| {
             let launch = out.launch("experts/blend").workgroup(BLEND_WORKGROUP).define("CHOICES", results.ne[1]);
             let launch = launch.read("results", results).read("weights", weights).write("dst", dst);
-            out.push(tail.bind(launch, dst.ne[0], in_quads([results, dst])).elements(dst.ne))
+            let launch = launch
+                .optional("BIASED", *biases, |launch, [rows, ids]| launch.read("biases", &rows).read("ids", &ids));
+            let quads = in_quads([results, dst]) && in_quads(biases.as_ref().map(|[rows, _]| rows));
+            out.push(tail.bind(launch, dst.ne[0], quads).elements(dst.ne))
         })
     }
 }

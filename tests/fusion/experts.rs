@@ -87,6 +87,18 @@ fn the_weighted_sum_takes_the_shared_expert_and_the_residual() {
 }
 
 #[test]
+fn the_weighted_sum_takes_the_biases_of_the_experts() {
+    const NO_BIAS: u64 = u32::MAX as u64;
+    let mut graph = Graph::default();
+    let (results, biases, weights) = (graph.input(&[40, 4, 3]), graph.input(&[40, 7]), graph.input(&[1, 4, 3]));
+    let ids = graph.indexes(&[4, 3], |slot| if slot == 5 { NO_BIAS } else { slot * 3 % 7 });
+    let biased = graph.map(AddId, &[], &[results, biases, ids]);
+    let sum = graph.blend(biased, weights);
+    graph.keep(sum);
+    assert_fuses(&graph, &[], "blend", ROUNDING);
+}
+
+#[test]
 fn layers_of_experts_that_reuse_memory_agree_with_their_nodes() {
     let mut graph = Graph::default();
     let result = (0..2).fold(graph.input(&[32, 1]), |x, _| graph.experts(Type::F32, 16, 32, x));

@@ -8,6 +8,7 @@ use crate::op::Op;
 use crate::ops::movement::copy;
 use crate::ops::{Lowering, ensure_shape, require_floats, require_type};
 use crate::quant::Type;
+use crate::tensor::Tensor;
 
 pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     lower_with(node, &Tail::default(), out)
@@ -38,13 +39,19 @@ pub fn lower_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
     out.push(launch.read("a", a).read("b", b).write("dst", dst).elements(a.ne))
 }
 
-pub fn add_id(node: &Node, out: &mut Lowering) -> Result<()> {
+/// The sources of an ADD_ID, checked.
+pub fn add_id_operands(node: &Node) -> Result<[&Tensor; 3]> {
     let ([src, biases, ids], dst) = (node.srcs()?, &node.dst);
     require_floats([src, biases, dst])?;
     require_type(Type::I32, [ids])?;
     ensure_shape("the result", dst, src.ne)?;
     ensure_shape("the biases", biases, [src.ne[0], biases.ne[1], 1, 1])?;
     ensure_shape("the ids", ids, [src.ne[1], src.ne[2], 1, 1])?;
+    Ok([src, biases, ids])
+}
+
+pub fn add_id(node: &Node, out: &mut Lowering) -> Result<()> {
+    let ([src, biases, ids], dst) = (add_id_operands(node)?, &node.dst);
     let launch = out.launch("basic/add_id").define("QUADS", in_quads([src, biases, dst]));
     let launch = launch.read("src", src).read("biases", biases).read("ids", ids).write("dst", dst);
     out.push(launch.traffic(3 * dst.bytes()).elements(dst.ne))

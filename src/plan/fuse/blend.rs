@@ -3,6 +3,7 @@
 use super::chain::{self, Head};
 use super::flow::Flow;
 use crate::op::Op;
+use crate::ops::basic::binary::add_id_operands;
 use crate::ops::experts::Blend;
 
 /// The kernel keeps a quad of each choice in registers.
@@ -33,7 +34,15 @@ fn starting_at(flow: &Flow, index: usize) -> Option<(Blend, Vec<usize>)> {
         }
         members.extend((reader != last).then_some(reader));
     }
-    Some((Blend { results, weights }, members))
+    Some((Blend { results, weights, biases: None }, members))
+}
+
+/// The same sum, with the ADD_ID before it.
+fn with_biases(flow: &Flow, blend: Blend, members: &[usize]) -> Option<(Blend, Vec<usize>)> {
+    let first = flow.previous(members[0], 0).filter(|&first| flow.nodes[first].op == Op::AddId)?;
+    let [&results, &rows, &ids] = add_id_operands(&flow.nodes[first]).ok()?;
+    let larger = [&[first], members].concat();
+    flow.can_wait(&larger, *members.last()?).then_some((Blend { results, biases: Some([rows, ids]), ..blend }, larger))
 }
 
 pub fn find(flow: &mut Flow) {
@@ -42,6 +51,7 @@ pub fn find(flow: &mut Flow) {
             && flow.is_free(index)
             && let Some((blend, members)) = starting_at(flow, index)
         {
+            let (blend, members) = with_biases(flow, blend, &members).unwrap_or((blend, members));
             chain::grow(flow, Head::Blend(blend), members);
         }
     }
