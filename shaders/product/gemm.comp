@@ -100,7 +100,17 @@ void store_tile(uint first_row, uvec2 plane) {
 }
 
 void main() {
-    uint tile = group, part = SPLITS != 0 ? peel(tile, parts) : 0, rest = tile;
+    // Tiles that would leave cores idle at the end are split along the row length.
+    uint tile = group, first_step = 0, end_step = div_ceil(units, SHARERS);
+#if SPLITS
+    uint split_tile = group - whole_tiles, part = peel(split_tile, parts);
+    if (group >= whole_tiles) {
+        tile = whole_tiles + split_tile;
+        first_step = part * part_steps;
+        end_step = min(first_step + part_steps, end_step);
+    }
+#endif
+    uint rest = tile;
     uint row_tiles = div_ceil(dst.ne.x, TILE_ROWS);
 #if EXPERTS
     // An expert, and a stretch of the slots that sort.comp lists for it.
@@ -133,7 +143,6 @@ void main() {
         weight_rows[r] = advance(matrices[matrix], row, w.nb.y);
         weight_factors[r] = 1.0 / row_scale(matrix, row, plane);
     }
-    uint first_step = part * part_steps, end_step = min(first_step + part_steps, div_ceil(units, SHARERS));
     fetch_weights(first_step * SHARERS + sharer);
 
     [[unroll]] for (uint first = 0; first < TILE_COLUMNS; first += WORKGROUP) {
@@ -161,7 +170,7 @@ void main() {
 
     multiply(first_step, end_step);
 #if SPLITS
-    if (!gather_parts(tile, part)) return;
+    if (group >= whole_tiles && !gather_parts(split_tile, part)) return;
 #endif
     store_tile(first_row, plane);
 }

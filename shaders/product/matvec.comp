@@ -7,6 +7,7 @@
 #if INT_DOT
 #extension GL_EXT_integer_dot_product : require
 #endif
+#define KEEPS_TO_UNITS
 #include "base/team.glsl"
 #include "product/operands.glsl"
 

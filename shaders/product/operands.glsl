@@ -2,8 +2,8 @@
 //
 //   dst[row, column] = gated(gate . x, w . x) + addends,   where x may first be normalised and scaled by norm_weight
 
-// Kernels that follow the units of a row without a ragged end never ask past it.
-#ifdef WHOLE_UNITS
+// A kernel that never reads past the units of a row defines KEEPS_TO_UNITS.
+#if defined(KEEPS_TO_UNITS) && defined(WHOLE_UNITS)
 const bool IN_RANGE = true;
 #else
 const bool IN_RANGE = false;

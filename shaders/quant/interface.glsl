@@ -5,7 +5,8 @@
 // A decoder's file is included with Q(name) adding a prefix, Q_TYPE its type, and Q_ALIGN a power of two up to 16
 // that divides the address of every row. It may be included twice under different prefixes. It defines:
 //
-//   const uint Q(RUNS)                           runs in a unit: 2 or 4, and never more than one block
+//   const uint Q(RUNS)                           runs in a unit: 2 or 4, and never more than one block; it may
+//                                                be more where the kernel defines LONG_UNITS
 //   struct Q(Unit)                               the unit's bytes
 //   Q(Unit) Q(fetch)(Addr row, uint unit)        only loads: kernels call it early, and arithmetic would wait for them
 //   uint Q(run_index)(uint unit, uint run)       where a run lies in the row, counted in runs

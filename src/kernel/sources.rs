@@ -41,23 +41,30 @@ pub(super) fn decoder_file(ty: Type) -> String {
     }
 }
 
-/// The elements in a unit of the type's decoder, as its file declares them.
-fn declared_unit_len(ty: Type) -> Option<u64> {
+/// The fewest and the most elements in a unit of the type's decoder, as its file declares them.
+fn declared_unit_lens(ty: Type) -> Option<(u64, u64)> {
     const RUN: u64 = 16;
-    static LENGTHS: OnceLock<Vec<Option<u64>>> = OnceLock::new();
+    static LENGTHS: OnceLock<Vec<Option<(u64, u64)>>> = OnceLock::new();
     let parse = |&ty: &Type| {
         let text = read(&decoder_file(ty))?;
-        Some(RUN * text.split_once("const uint Q(RUNS) = ")?.1.split_once(';')?.0.parse::<u64>().ok()?)
+        let runs =
+            || text.split("const uint Q(RUNS) = ").filter_map(|rest| rest.split_once(';')?.0.parse::<u64>().ok());
+        Some((RUN * runs().min()?, RUN * runs().max()?))
     };
     LENGTHS.get_or_init(|| Type::ALL.iter().map(parse).collect())[Type::ALL.iter().position(|&known| known == ty)?]
 }
 
 /// Whether kernels can read rows of this type. Adding the decoder's file is all that it takes.
 pub fn has_decoder(ty: Type) -> bool {
-    declared_unit_len(ty).is_some()
+    declared_unit_lens(ty).is_some()
 }
 
 /// The elements that one thread decodes at a time.
 pub fn unit_len(ty: Type) -> u64 {
-    declared_unit_len(ty).unwrap_or(ty.block_len())
+    declared_unit_lens(ty).map_or(ty.block_len(), |lens| lens.0)
+}
+
+/// The same, in a kernel that defines `LONG_UNITS`.
+pub fn long_unit_len(ty: Type) -> u64 {
+    declared_unit_lens(ty).map_or(ty.block_len(), |lens| lens.1)
 }

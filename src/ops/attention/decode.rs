@@ -33,7 +33,7 @@ pub fn lower(attention: &Attention, out: &mut Lowering) -> Result<()> {
         1
     };
     let mut threads = match (tuned, is_short) {
-        (true, true) => tune("decode.short_threads", 16 * widest),
+        (true, true) => tune("decode.short_threads", 8 * widest),
         (true, false) => tune("decode.threads", 4 * widest),
         (false, _) => PLAIN_WORKGROUP.max(widest),
     }

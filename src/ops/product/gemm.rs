@@ -28,8 +28,9 @@ pub struct Tiling {
     down: u64,
     columns: u64,
     buffers: u64,
-    /// How many workgroups share a tile, each summing a stretch of the row length.
+    /// How many workgroups share each of the last `split_tiles`, each summing a stretch of the row length.
     parts: u64,
+    split_tiles: u64,
 }
 
 impl Tiling {
@@ -75,14 +76,14 @@ impl Tiling {
             needed => side * needed.next_multiple_of(2),
         };
         // Long units take the registers that the widest tile needs.
-        let heavy = ty.row_bytes(256) * sources::unit_len(ty) / 256 > tune("gemm.light_bytes", 36);
+        let heavy = ty.row_bytes(256) * sources::unit_len(ty) / 256 > tune("gemm.light_bytes", 32);
         let columns = fitted(if heavy { tune("gemm.heavy_across", 4) } else { tune("gemm.across", 8) });
         let narrow = columns <= 2 * side || product.ids.is_some();
         let subgroups = if narrow { tune("gemm.narrow_subgroups", 4) } else { tune("gemm.subgroups", 8) };
         let down = if narrow { tune("gemm.narrow_down", 2) } else { tune("gemm.down", 2) };
         let (subgroups, down) =
             (subgroups.min(caps.max_workgroup / caps.subgroup), down.next_multiple_of(product.matrices()));
-        let mut tiling = Self { subgroups, down, columns, buffers: 2, parts: 1 };
+        let mut tiling = Self { subgroups, down, columns, buffers: 2, parts: 1, split_tiles: 0 };
 
         // Too few tiles leave cores idle. Smaller ones cost less than splitting them, down to a point.
         let cores = product.share_of(caps.cores);
@@ -111,9 +112,12 @@ impl Tiling {
 
         let per_core = if narrow { tune("gemm.narrow_groups", 4) } else { tune("gemm.groups", 1) };
         let longest =
-            product.weights.ne[0] / if narrow { tune("gemm.narrow_part", 256) } else { tune("gemm.part", 512) };
-        let wanted_parts = product.share_of(caps.cores * per_core) / tiling.tiles(product, caps);
-        tiling.parts = wanted_parts.min(longest).clamp(1, tune("gemm.parts", 16));
+            product.weights.ne[0] / if narrow { tune("gemm.narrow_part", 256) } else { tune("gemm.part", 1024) };
+        let (at_once, tiles) = (product.share_of(caps.cores * per_core), tiling.tiles(product, caps));
+        if tiles < at_once * if narrow { 1 } else { tune("gemm.split_waves", 6) } {
+            tiling.split_tiles = tiles % at_once;
+            tiling.parts = (at_once / tiling.split_tiles.max(1)).min(longest).clamp(1, if narrow { 16 } else { 4 });
+        }
         Some(tiling)
     }
 }
@@ -153,12 +157,21 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
     let part_steps = units.div_ceil(SHARERS * tiling.parts);
     let (parts, tiles) = (units.div_ceil(SHARERS * part_steps), tiling.tiles(product, &caps));
     let tile_sums = tiling.subgroups * tiling.down * caps.matrix_side * tiling.columns;
-    let relay = (parts > 1).then(|| (out.scratch(Type::F32, [tile_sums, parts, tiles, 1]), out.counters(tiles)));
+    let split_tiles = if parts > 1 { tiling.split_tiles } else { 0 };
+    let relay = (split_tiles > 0)
+        .then(|| (out.scratch(Type::F32, [tile_sums, parts, split_tiles, 1]), out.counters(split_tiles)));
 
     let launch = out.launch("product/gemm").tuned(Feature::Gemm).workgroup(tiling.subgroups * caps.subgroup);
     let launch = product
         .bind(launch.matrices())
-        .define("FETCH_WIDTH", tune("gemm.fetch", 4))
+        .define(
+            "FETCH_WIDTH",
+            if sources::unit_len(weights.ty) == super::MAX_UNIT || tiling.columns <= 64 {
+                tune("gemm.wide_fetch", 16)
+            } else {
+                tune("gemm.fetch", 4)
+            },
+        )
         .define("FLOAT_WEIGHTS", !weights.ty.is_quantised())
         .define("HALF_SCALES", true)
         .define("WHOLE_STEPS", units.is_multiple_of(SHARERS))
@@ -169,8 +182,6 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
         .read_address("scales", &input.scales)
         .uint("padded_len", input.values.ne[0])
         .uint("input_planes", product.input.x.ne[2])
-        .uint("parts", parts)
-        .uint("part_steps", part_steps)
         .headroom("the number of rows", weights.ne[1] + tiling.rows(product, &caps))
         .headroom("the number of columns", product.dst.rows() + tiling.columns)
         .optional("ROW_SCALES", row_scales, |launch, scales| launch.read_address("row_scales", &scales))
@@ -178,7 +189,13 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
             launch.read_address("slots", &slots).read_address("jobs", &jobs)
         })
         .optional("SPLITS", relay, |launch, (partials, counters)| {
+            let launch =
+                launch.uint("whole_tiles", tiles - split_tiles).uint("parts", parts).uint("part_steps", part_steps);
             launch.write_address("partials", &partials).write_address("counters", &counters)
         });
-    out.push(launch.groups(tiles * parts).traffic(product.weight_bytes() + input.values.bytes() + product.dst.bytes()))
+    out.push(
+        launch
+            .groups(tiles + split_tiles * (parts - 1))
+            .traffic(product.weight_bytes() + input.values.bytes() + product.dst.bytes()),
+    )
 }

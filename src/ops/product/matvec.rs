@@ -54,12 +54,21 @@ pub fn is_better(product: &Product, caps: &Caps) -> bool {
             && (bytes_fit(product, columns, caps) || !product.weights.ty.is_quantised())
 }
 
-/// Units that a thread keeps in flight: as many as its registers hold, without a mostly empty last batch.
-fn unroll(product: &Product, steps: u64) -> u64 {
+/// Units that a thread's registers hold.
+fn most_units(product: &Product) -> u64 {
     let ty = product.weights.ty;
-    let unit_bytes = (ty.block_bytes() * sources::unit_len(ty)).div_ceil(ty.block_len()) * product.matrices();
-    let most = (tune("matvec.bytes", 72) / unit_bytes).clamp(1, tune("matvec.unroll", 4));
-    steps.div_ceil(steps.div_ceil(most))
+    let unit_bytes = (ty.block_bytes() * sources::long_unit_len(ty)).div_ceil(ty.block_len()) * product.matrices();
+    (tune("matvec.bytes", 72) / unit_bytes).clamp(1, tune("matvec.unroll", 4))
+}
+
+/// Units that a thread keeps in flight: as many as it can, without a mostly empty last round.
+fn unroll(product: &Product, steps: u64) -> u64 {
+    steps.div_ceil(steps.div_ceil(most_units(product)))
+}
+
+/// Elements that a thread loads at a time. Each such round waits for memory once.
+pub fn round_len(product: &Product) -> u64 {
+    sources::long_unit_len(product.weights.ty) * most_units(product)
 }
 
 pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
@@ -85,15 +94,12 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
     };
     let threads = threads.min(caps.max_workgroup);
     let bands = (product.share_of(caps.cores * per_core) / sweeps).max(1);
-    let units = product.weights.ne[0].div_ceil(sources::unit_len(product.weights.ty));
+    let units = product.weights.ne[0].div_ceil(sources::long_unit_len(product.weights.ty));
     let widest = if caps.has(Feature::Subgroups) { caps.subgroup } else { PLAIN_LANES };
     let mut lanes = units.next_power_of_two().min(widest);
     // Narrower teams keep more loads in flight, as long as there are rows for all of them.
     let min_lanes = tune("matvec.min_lanes", 8);
-    while lanes > min_lanes
-        && units.div_ceil(lanes) < unroll(&product, u64::MAX >> 1)
-        && rows.div_ceil(bands) * lanes > threads
-    {
+    while lanes > min_lanes && units.div_ceil(lanes) < most_units(&product) && rows.div_ceil(bands) * lanes > threads {
         lanes /= 2;
     }
     let teams = threads / lanes;
@@ -113,6 +119,7 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
         })
         .optional("EXPERTS", product.ids, |launch, ids| launch.read("ids", &ids))
         .define("BATCHED", sweeps > 1 || product.ids.is_some())
+        .define("LONG_UNITS", true)
         .define("COLUMNS", columns)
         .define("LANES", lanes)
         .define("UNROLL", if tuned { unroll(&product, units.div_ceil(lanes)) } else { 1 })

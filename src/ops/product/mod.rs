@@ -60,8 +60,8 @@ pub struct Product {
     pub addends: Vec<Tensor>,
     pub dst: Tensor,
     pub coarsest: u32,
-    /// The weight bytes of this product and of those that will run beside it, which share the device by size.
-    pub phase_bytes: u64,
+    /// The effort of this product, and of all that will run beside it: they share the device in that proportion.
+    pub share: (u64, u64),
 }
 
 fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
@@ -125,7 +125,7 @@ impl Product {
             addends: Vec::new(),
             dst: node.dst,
             coarsest: node.params[COARSEST_WORD],
-            phase_bytes: 0,
+            share: (1, 1),
         })
     }
 
@@ -176,16 +176,21 @@ impl Product {
     }
 
     /// The bytes of the weights that are in use.
-    pub fn weight_bytes(&self) -> u64 {
+    fn weight_bytes(&self) -> u64 {
         let experts = self.weights.ne[2];
         let bytes = self.matrices() * self.weights.bytes();
         self.ids.map_or(bytes, |ids| bytes / experts * ids.elements().min(experts))
     }
 
+    /// A measure of the work that compares products of one input.
+    pub fn effort(&self) -> u64 {
+        let weights = self.matrices() * self.weights.ne[0] * self.weights.ne[1];
+        if self.dst.ne[1] == 1 { weights.div_ceil(matvec::round_len(self)) } else { weights }
+    }
+
     /// This product's part of `whole`, rounded down so that the parts never add up to more.
     fn share_of(&self, whole: u64) -> u64 {
-        let mine = self.weight_bytes().max(1);
-        (whole.saturating_mul(mine) / self.phase_bytes.max(mine)).max(1)
+        (whole * self.share.0 / self.share.1).max(1)
     }
 
     /// Columns that each matrix meets; for experts, on average.

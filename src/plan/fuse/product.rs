@@ -129,7 +129,7 @@ pub fn fold_norms(flow: &mut Flow) {
     }
 }
 
-/// Products of one input will run side by side: tells each how much there is to read in all.
+/// Products of one input will run side by side: tells each its share of the device.
 pub fn find_siblings(flow: &mut Flow) {
     let mut products: Vec<(usize, &mut Product)> = (flow.steps.iter_mut().enumerate())
         .filter_map(
@@ -140,7 +140,7 @@ pub fn find_siblings(flow: &mut Flow) {
         b.0 - a.0 <= REACH && (a.1.input, a.1.ids) == (b.1.input, b.1.ids)
     };
     for siblings in products.chunk_by_mut(are_siblings) {
-        let bytes = siblings.iter().map(|(_, product)| product.weight_bytes()).sum();
-        siblings.iter_mut().for_each(|(_, product)| product.phase_bytes = bytes);
+        let whole = siblings.iter().map(|(_, product)| product.effort()).sum();
+        siblings.iter_mut().for_each(|(_, product)| product.share = (product.effort(), whole));
     }
 }
