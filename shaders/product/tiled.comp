@@ -18,9 +18,10 @@ uint first_row, first_column, column_count;
 uvec2 batch;
 float sums[ACROSS][DOWN];
 
-// Where in the tile this thread's results are. Neighbouring threads have neighbouring rows.
-uint my_row(uint i) { return i * ROW_THREADS + thread % ROW_THREADS; }
-uint my_column(uint i) { return i * COLUMN_THREADS + thread / ROW_THREADS; }
+// Where in the tile this thread's results are. Four neighbouring threads make a square, so that each wide load from
+// shared memory serves two of them.
+uint my_row(uint i) { return i * ROW_THREADS + thread / 2 % ROW_THREADS; }
+uint my_column(uint i) { return i * COLUMN_THREADS + thread / (2 * ROW_THREADS) * 2 + thread % 2; }
 
 // Past the last row or column, that one is computed again, and not stored.
 Addr weight_row(uint row) {

@@ -91,7 +91,7 @@ impl Tiling {
         let in_bytes = caps.has(Feature::IntDot) && ty.is_quantised() && product.may_use_bytes();
         let power = |name, default| tune(name, default).next_power_of_two();
         let mut tiling = Self {
-            threads: power("tiled.threads", 256).clamp(ROW_THREADS, 1 << caps.max_workgroup.ilog2()),
+            threads: power("tiled.threads", 256).clamp(2 * ROW_THREADS, 1 << caps.max_workgroup.ilog2()),
             down: power("tiled.down", 8).max(product.matrices()),
             across: power("tiled.across", 8),
             bytes: in_bytes

@@ -52,7 +52,7 @@ pub fn find(flow: &mut Flow) {
             && let Some((blend, members)) = starting_at(flow, index)
         {
             let (blend, members) = with_biases(flow, blend, &members).unwrap_or((blend, members));
-            chain::grow(flow, Head::Blend(blend), members);
+            chain::grow(flow, Head::Blend(Box::new(blend)), members);
         }
     }
 }

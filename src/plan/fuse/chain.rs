@@ -14,11 +14,11 @@ use crate::tensor::Tensor;
 
 type Lower = fn(&Node, &Tail, &mut Lowering) -> Result<()>;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Head {
     /// The node of this number, and how to lower it with a tail.
     Node(usize, Lower),
-    Blend(Blend),
+    Blend(Box<Blend>),
 }
 
 #[derive(Clone)]
@@ -30,8 +30,8 @@ pub struct Chain {
 
 impl Chain {
     pub fn lower(&self, nodes: &[Node], out: &mut Lowering) -> Result<()> {
-        match self.head {
-            Head::Node(index, lower) => lower(&Node { dst: self.dst, ..nodes[index].clone() }, &self.tail, out),
+        match &self.head {
+            &Head::Node(index, lower) => lower(&Node { dst: self.dst, ..nodes[index].clone() }, &self.tail, out),
             Head::Blend(blend) => blend.lower(&self.tail, &self.dst, out),
         }
     }
