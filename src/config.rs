@@ -21,6 +21,7 @@ pub struct Config {
     pub verbose: bool,
     /// Whether to serve a ggml of a later major version, if its structures measure as known ones.
     pub trust_ggml: bool,
+    pub ignore_quirks: bool,
     pub profile: Profile,
     pub disabled: Features,
     /// None where the user has no cache folder.
@@ -132,6 +133,7 @@ impl<F: Fn(&str) -> Option<String>> Reader<F> {
             strict: self.flag("GEIST_VK_STRICT"),
             verbose: self.flag("GEIST_VK_VERBOSE"),
             trust_ggml: self.flag("GEIST_VK_TRUST_GGML"),
+            ignore_quirks: self.flag("GEIST_VK_IGNORE_QUIRKS"),
             profile: self.profile(),
             disabled: self.disabled(),
             cache_dir: self.cache_dir(),

@@ -13,6 +13,7 @@ pub mod config;
 pub mod logging;
 
 pub mod caps;
+pub mod quirks;
 
 pub mod quant;
 pub mod tensor;

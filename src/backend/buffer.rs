@@ -73,11 +73,11 @@ impl Device {
 
     fn reserve(&self, size: u64, placement: Placement) -> Result<Arc<Allocation>> {
         let open = self.opened()?;
-        let allocation = match open.context.allocate(size, placement) {
+        let allocation = match open.queue.allocate(size, placement) {
             // Queued work may hold buffers that their owners have freed.
             Err(Error::OutOfMemory(_)) if size <= self.max_buffer_size() => {
                 open.queue.drain()?;
-                open.context.allocate(size, placement)
+                open.queue.allocate(size, placement)
             }
             other => other,
         };

@@ -3,8 +3,9 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, RwLock};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::pace::Pace;
 use super::{Ticket, selection};
 use crate::caps::{Caps, Identity};
 use crate::error::{Error, Latch, Result};
@@ -12,7 +13,7 @@ use crate::feature::{Feature, Features};
 use crate::gpu::{self, Adapter, Context, Pipelines, Queue};
 use crate::graph::Node;
 use crate::tensor::{BufferId, Region};
-use crate::{config, logging, ops};
+use crate::{config, logging, ops, quirks};
 
 /// Past this many remembered answers about support, all are forgotten.
 const MAX_ANSWERS: usize = 4096;
@@ -30,6 +31,9 @@ pub struct Device {
     open: OnceLock<Result<Open>>,
     /// Kernel families that failed here.
     broken: Mutex<Features>,
+    /// Kernel families that gave their known answers, each with the features that were on.
+    pub(super) vetted: Mutex<FxHashSet<(Features, Feature)>>,
+    pub(super) pace: Pace,
     answers: Mutex<FxHashMap<Node, Result<()>>>,
     pub(super) buffers: RwLock<FxHashMap<BufferId, Weak<super::buffer::Shared>>>,
 }
@@ -53,8 +57,9 @@ fn list() -> Result<Vec<Arc<Device>>> {
 
 impl Device {
     fn new(index: usize, adapter: Adapter) -> Self {
-        let (open, broken, answers, buffers) = Default::default();
-        Self { index, adapter, latch: Box::leak(Box::default()), open, broken, answers, buffers }
+        let (open, broken, vetted, answers, buffers) = Default::default();
+        let pace = Pace::new(adapter.identity.kind, adapter.caps.cores);
+        Self { index, adapter, latch: Box::leak(Box::default()), open, broken, vetted, pace, answers, buffers }
     }
 
     pub fn index(&self) -> usize {
@@ -76,7 +81,12 @@ impl Device {
     }
 
     pub fn max_buffer_size(&self) -> u64 {
-        Context::max_buffer_size(&self.adapter)
+        self.adapter.max_buffer_size()
+    }
+
+    /// The largest buffer that is one allocation, as pinned ones must be.
+    pub fn max_block_size(&self) -> u64 {
+        self.adapter.max_block_size()
     }
 
     /// Whether the node can be computed, and if not, why. Its tensors need no memory.
@@ -122,6 +132,13 @@ impl Device {
     pub(super) fn opened(&self) -> Result<&Open> {
         self.check()?;
         let open = || {
+            for quirk in quirks::of(self.identity()) {
+                let (name, feature) = (&self.identity().name, quirk.turns_off.name());
+                log::warn!(
+                    "{name} runs without {feature}: {}. GEIST_VK_IGNORE_QUIRKS=1 overrides this",
+                    quirk.evidence
+                );
+            }
             let context = Context::open(&self.adapter, self.latch)?;
             Ok(Open { context, queue: Queue::new(context)?, pipelines: Pipelines::new(context) })
         };

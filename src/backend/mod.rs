@@ -3,6 +3,8 @@
 mod buffer;
 mod device;
 pub mod fallback;
+mod known_answer;
+mod pace;
 mod profile;
 mod program;
 mod selection;

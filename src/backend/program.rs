@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::pace::Cuts;
 use super::profile::Phase;
 use super::{Device, Ticket};
-use crate::caps::DeviceKind;
 use crate::error::{Error, Result};
 use crate::gpu::{Allocation, Pipeline, Recorder, Recording};
 use crate::kernel::Dispatch;
@@ -19,14 +19,6 @@ const MIN_SCRATCH_BYTES: u64 = 1 << 20;
 const MIN_COUNTER_BYTES: u64 = 64 << 10;
 /// Spilled arguments start at multiples of this many words.
 const SPILL_ALIGNMENT_WORDS: usize = 4;
-
-/// A submission ends once its estimated time passes this.
-const SUBMISSION_SECONDS: f64 = 0.25;
-
-/// Bytes and operations a second on a slow device of the kind.
-fn slow_rates(kind: DeviceKind) -> (f64, f64) {
-    if kind == DeviceKind::Discrete { (100e9, 2e12) } else { (20e9, 0.2e12) }
-}
 
 /// A stream's working memory, which all its plans share.
 #[derive(Clone, Default)]
@@ -137,6 +129,7 @@ pub struct Program {
     buffers: Vec<BufferId>,
     workspace: Workspace,
     spilled: Option<Arc<Allocation>>,
+    pub cuts: Cuts,
     /// Empty unless profiled.
     phases: Vec<Phase>,
 }
@@ -155,28 +148,22 @@ impl Program {
         let spilled = spill(device, plan, &mut arguments)?;
 
         let max_groups = narrow::to_u32("the grid limit", device.caps().max_groups)?;
-        let (bandwidth, speed) = slow_rates(device.identity().kind);
         let stamps = if profiled { plan.phases.len() as u64 + 1 } else { 0 };
         let mut recorder = Recorder::new(device.opened()?.context, stamps)?;
         let mut launches = pipelines.iter().zip(&arguments);
-        let mut seconds = 0.0;
+        let mut cuts = device.pace.cuts();
         recorder.stamp();
         for (index, phase) in plan.phases.iter().enumerate() {
-            if seconds > SUBMISSION_SECONDS {
-                recorder.cut()?;
-                seconds = 0.0;
-            } else if index > 0 {
+            if index > 0 {
                 recorder.barrier();
             }
             for (dispatch, (&pipeline, arguments)) in phase.iter().zip(&mut launches) {
-                for first in (0..dispatch.groups).step_by(max_groups as usize) {
-                    recorder.dispatch(
-                        pipeline,
-                        &[&[first], arguments.as_slice()].concat(),
-                        max_groups.min(dispatch.groups - first),
-                    );
+                for (first, count, cut) in cuts.slices(dispatch, max_groups) {
+                    if cut {
+                        recorder.cut()?;
+                    }
+                    recorder.dispatch(pipeline, &[&[first], arguments.as_slice()].concat(), count);
                 }
-                seconds += dispatch.bytes as f64 / bandwidth + dispatch.flops as f64 / speed;
             }
             recorder.stamp();
         }
@@ -185,6 +172,7 @@ impl Program {
             buffers: addresses.buffers.into_keys().collect(),
             workspace: workspace.clone(),
             spilled,
+            cuts,
             phases: plan.phases.iter().filter(|_| profiled).map(|phase| Phase::of(phase)).collect(),
         })
     }

@@ -2,14 +2,7 @@
 
 use crate::caps::{DeviceKind, Identity};
 use crate::error::{Error, Result};
-
-/// `VkDriverId` values.
-const AMD_PROPRIETARY: i32 = 1;
-const AMD_OPEN_SOURCE: i32 = 2;
-const MOLTENVK: i32 = 14;
-const MESA_TURNIP: i32 = 18;
-const MESA_DOZEN: i32 = 23;
-const MESA_NVK: i32 = 24;
+use crate::quirks::driver::*;
 
 /// Lower is better, among the drivers of one GPU: Mesa on AMD, the vendor's on NVIDIA and Qualcomm, Dozen last.
 fn driver_rank(identity: &Identity) -> u8 {
@@ -67,8 +60,6 @@ pub fn choose(found: &[(&Identity, Option<&str>)], wanted: Option<&[usize]>) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const MESA_RADV: i32 = 3;
 
     fn gpu(vulkan_index: usize, driver_id: i32, uuid: u8, kind: DeviceKind) -> Identity {
         Identity {

@@ -4,9 +4,10 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::fallback::{self, Site};
+use super::pace::Watch;
 use super::profile::Profile;
 use super::program::{Program, Workspace};
-use super::{Buffer, Device, Ticket};
+use super::{Buffer, Device, Ticket, known_answer};
 use crate::config;
 use crate::error::{Error, Result};
 use crate::feature::{Feature, Features};
@@ -44,14 +45,23 @@ pub struct Stream {
     /// The least recently used comes first.
     cache: Vec<Cached>,
     last: Ticket,
+    watch: Watch,
     profile: Option<Profile>,
+    /// Whether tuned kernels must give their known answers before they run.
+    vets: bool,
 }
 
 impl Device {
     pub fn stream(self: &Arc<Self>, options: Options) -> Result<Stream> {
+        let mut stream = self.unvetted_stream(options)?;
+        (stream.profile, stream.vets) = (Profile::if_wanted(), true);
+        Ok(stream)
+    }
+
+    pub(super) fn unvetted_stream(self: &Arc<Self>, options: Options) -> Result<Stream> {
         self.opened()?;
-        let (workspace, cache, last) = Default::default();
-        Ok(Stream { device: Arc::clone(self), options, workspace, cache, last, profile: Profile::if_wanted() })
+        let (workspace, cache, last, watch) = Default::default();
+        Ok(Stream { device: Arc::clone(self), options, workspace, cache, last, watch, profile: None, vets: false })
     }
 }
 
@@ -74,6 +84,7 @@ impl Stream {
     pub fn compute(&mut self, nodes: Vec<Node>, uid: Option<NonZeroU64>) -> Result<()> {
         self.device.check()?;
         self.cache.iter_mut().filter(|cached| cached.uid == uid).for_each(|cached| cached.uid = None);
+        self.cache.retain(|cached| cached.program.cuts.suit(&self.device.pace));
         if let Some(index) = self.cache.iter().rposition(|cached| cached.nodes == nodes) {
             self.cache[index].uid = uid;
             return self.run(index);
@@ -88,7 +99,7 @@ impl Stream {
     /// Queues the graph that last had this `uid` again. None if it is not kept.
     pub fn replay(&mut self, uid: NonZeroU64) -> Option<Result<()>> {
         let index = self.cache.iter().rposition(|cached| cached.uid == Some(uid))?;
-        Some(self.run(index))
+        self.cache[index].program.cuts.suit(&self.device.pace).then(|| self.run(index))
     }
 
     /// Starts a copy at once: for transfers to and from pinned memory.
@@ -105,12 +116,19 @@ impl Stream {
     }
 
     pub fn synchronize(&mut self) -> Result<()> {
-        self.device.wait(self.last)
+        self.waiter()()
+    }
+
+    /// [`Self::synchronize`] for later, so that a shared stream need not stay locked while it waits.
+    pub fn waiter(&mut self) -> impl FnOnce() -> Result<()> + use<> {
+        let (device, ticket, watch) = (Arc::clone(&self.device), self.last, std::mem::take(&mut self.watch));
+        move || watch.stop(&device.pace, || device.wait(ticket))
     }
 
     fn run(&mut self, index: usize) -> Result<()> {
         self.cache[index..].rotate_left(1);
         let program = &self.cache[self.cache.len() - 1].program;
+        self.watch.add(&program.cuts);
         self.last = program.run(&self.device)?;
         if let Some(profile) = &mut self.profile {
             self.device.wait(self.last)?;
@@ -139,6 +157,12 @@ impl Stream {
         loop {
             let caps = self.device.caps().without(self.options.disabled);
             let plan = Plan::new(nodes, &caps)?;
+            if self.vets {
+                known_answer::vet(&self.device, self.options, &caps, &plan)?;
+                if self.device.caps().without(self.options.disabled) != caps {
+                    continue;
+                }
+            }
             let kernels: Vec<_> = plan.dispatches().map(|dispatch| &dispatch.kernel).collect();
             let built = self.device.opened()?.pipelines.get(&kernels);
             let failure =

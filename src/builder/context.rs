@@ -74,6 +74,9 @@ impl Context {
 
     /// Waits for everything queued on the device so far, transfers included.
     pub fn synchronize(&self) -> Result<()> {
+        // The stream times its graphs by its own wait.
+        let wait = self.stream.lock().waiter();
+        wait()?;
         self.device.wait_idle()?;
         self.device.check()
     }

@@ -6,8 +6,8 @@ use ash::vk;
 
 use super::instance::Instance;
 use crate::caps::{Caps, DeviceKind, Identity};
-use crate::config;
 use crate::feature::{Feature, Features};
+use crate::{config, quirks};
 
 /// More would not be used, and some drivers offer kilobytes.
 const MAX_PUSH_BYTES: u32 = 256;
@@ -17,10 +17,17 @@ const PREFERRED_SUBGROUP: u32 = 32;
 const DISCRETE_CORES: u32 = 32;
 const OTHER_CORES: u32 = 4;
 
+/// How a device binds several allocations to one buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Sparse {
+    pub queue_family: u32,
+    pub max_size: u64,
+}
+
 #[derive(Clone)]
 pub struct Adapter {
     pub identity: Identity,
-    /// Without what the environment turns off.
+    /// Without what the environment and the driver's quirks turn off.
     pub caps: Caps,
     pub rejected: Option<String>,
     pub max_allocation: u64,
@@ -28,6 +35,7 @@ pub struct Adapter {
     pub(super) raw: vk::PhysicalDevice,
     pub(super) version: u32,
     pub(super) queue_family: u32,
+    pub(super) sparse: Option<Sparse>,
     /// Nanoseconds in a timestamp's tick, if the queue has timestamps.
     pub(super) tick: Option<f32>,
     /// Whether pipelines can and must ask for their subgroup width.
@@ -75,6 +83,7 @@ impl Adapter {
             raw,
             version: properties.api_version.min(instance.version),
             queue_family: 0,
+            sparse: None,
             tick: None,
             pins_subgroup: false,
             extensions: extensions
@@ -95,29 +104,34 @@ impl Adapter {
             let (major, minor) = self.identity.api_version;
             return Err(format!("its driver has Vulkan {major}.{minor}, and 1.2 is needed: update the driver"));
         }
-        self.choose_queue(limits.timestamp_period)?;
+        self.choose_queues(limits)?;
         self.caps.max_workgroup =
             limits.max_compute_work_group_invocations.min(limits.max_compute_work_group_size[0]).into();
         self.caps.max_shared_bytes = limits.max_compute_shared_memory_size.into();
         self.caps.max_push_bytes = limits.max_push_constants_size.min(MAX_PUSH_BYTES).into();
         self.caps.max_groups = limits.max_compute_work_group_count[0].into();
         let lacking = self.read_properties().union(self.read_features()?);
+        let lacking = lacking.union(quirks::of(&self.identity).iter().map(|quirk| quirk.turns_off).collect());
         self.caps.features = Feature::all().collect::<Features>().without(lacking.union(config::get().disabled));
         Ok(())
     }
 
     /// Prefers a queue without graphics, which a desktop does not compete for.
-    fn choose_queue(&mut self, tick: f32) -> Result<(), String> {
+    fn choose_queues(&mut self, limits: &vk::PhysicalDeviceLimits) -> Result<(), String> {
         // SAFETY: `raw` came from this instance.
         let families = unsafe { self.instance.raw.get_physical_device_queue_family_properties(self.raw) };
         let graphics = config::get().allow_graphics_queue;
         let (index, family) = (0u32..)
-            .zip(families)
+            .zip(&families)
             .filter(|(_, family)| family.queue_flags.contains(vk::QueueFlags::COMPUTE))
             .min_by_key(|(_, family)| family.queue_flags.contains(vk::QueueFlags::GRAPHICS) != graphics)
             .ok_or("it has no compute queue")?;
         self.queue_family = index;
-        self.tick = (family.timestamp_valid_bits > 0).then_some(tick);
+        self.tick = (family.timestamp_valid_bits > 0).then_some(limits.timestamp_period);
+        let binding =
+            (0u32..).zip(&families).filter(|pair| pair.1.queue_flags.contains(vk::QueueFlags::SPARSE_BINDING));
+        let max_size = limits.sparse_address_space_size;
+        self.sparse = binding.min_by_key(|pair| pair.0 != index).map(|pair| Sparse { queue_family: pair.0, max_size });
         Ok(())
     }
 
@@ -153,6 +167,10 @@ impl Adapter {
             format!("{:04x}:{:02x}:{:02x}.{:x}", pci.pci_domain, pci.pci_bus, pci.pci_device, pci.pci_function)
         });
         self.max_allocation = v11.max_memory_allocation_size;
+        if v13.max_buffer_size > 0 {
+            self.max_allocation = self.max_allocation.min(v13.max_buffer_size);
+            self.sparse.iter_mut().for_each(|sparse| sparse.max_size = sparse.max_size.min(v13.max_buffer_size));
+        }
         let guess = if self.identity.kind == DeviceKind::Discrete { DISCRETE_CORES } else { OTHER_CORES };
         let counted = nvidia.shader_sm_count.max(amd.active_compute_unit_count);
         self.caps.cores = if counted > 0 { counted } else { guess }.into();
@@ -193,6 +211,9 @@ impl Adapter {
         // SAFETY: the chain holds only structures that this device knows.
         unsafe { self.instance.raw.get_physical_device_features2(self.raw, &mut all) };
         let int64 = all.features.shader_int64;
+        let total = self.memory().1;
+        let sparse = self.sparse.filter(|_| all.features.sparse_binding == vk::TRUE);
+        self.sparse = sparse.map(|sparse| Sparse { max_size: sparse.max_size.min(total), ..sparse });
 
         let on = |flags: &[vk::Bool32]| flags.iter().all(|&flag| flag == vk::TRUE);
         if !on(&[v12.buffer_device_address, v12.timeline_semaphore]) {

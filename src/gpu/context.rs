@@ -27,7 +27,9 @@ pub struct Context {
 /// Turns on what the caps promise, and no more.
 fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<ash::Device> {
     let has = |feature| adapter.caps.has(feature);
-    let features = vk::PhysicalDeviceFeatures::default().shader_int64(has(Feature::Int64));
+    let features = vk::PhysicalDeviceFeatures::default()
+        .sparse_binding(adapter.sparse.is_some())
+        .shader_int64(has(Feature::Int64));
     let mut v11 = vk::PhysicalDeviceVulkan11Features::default().storage_buffer16_bit_access(has(Feature::SmallStorage));
     let mut v12 = vk::PhysicalDeviceVulkan12Features::default()
         .buffer_device_address(true)
@@ -59,8 +61,9 @@ fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<
         info = info.push_next(&mut executables);
     }
     let names: Vec<_> = extensions.iter().map(|name| name.as_ptr()).collect();
-    let queues =
-        [vk::DeviceQueueCreateInfo::default().queue_family_index(adapter.queue_family).queue_priorities(&[1.0])];
+    let binding = adapter.sparse.map(|sparse| sparse.queue_family).filter(|&family| family != adapter.queue_family);
+    let queue = |family| vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0]);
+    let queues: Vec<_> = [adapter.queue_family].into_iter().chain(binding).map(queue).collect();
     let info = info.enabled_extension_names(&names).queue_create_infos(&queues);
     // SAFETY: the adapter offers everything that is asked for, and all that `info` points to outlives the call.
     unsafe { adapter.instance.raw.create_device(adapter.raw, &info, None) }

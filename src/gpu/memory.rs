@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use ash::vk;
 use vk_mem::Alloc as _;
 
-use super::Context;
+use super::{Adapter, Context};
 use crate::caps::DeviceKind;
 use crate::config;
 use crate::error::{Error, Result};
@@ -37,7 +37,7 @@ pub(super) fn main_heaps(heaps: &[vk::MemoryHeap], kind: DeviceKind) -> Vec<usiz
     all.max_by_key(rank).into_iter().collect()
 }
 
-fn creation(context: &Context, placement: Placement) -> vk_mem::AllocationCreateInfo {
+pub(super) fn creation(context: &Context, placement: Placement) -> vk_mem::AllocationCreateInfo {
     type Flags = vk::MemoryPropertyFlags;
     let heaps = main_heaps(context.memory.memory_heaps_as_slice(), context.adapter.identity.kind);
     let types = |keep: &dyn Fn(&vk::MemoryType) -> bool| {
@@ -65,11 +65,27 @@ fn creation(context: &Context, placement: Placement) -> vk_mem::AllocationCreate
     }
 }
 
+/// A buffer and its memory, which are freed together.
+pub(super) struct Backing {
+    pub context: &'static Context,
+    pub buffer: vk::Buffer,
+    pub parts: Vec<vk_mem::Allocation>,
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        // SAFETY: queued work holds the allocation, so none is using it now.
+        unsafe {
+            self.context.device.destroy_buffer(self.buffer, None);
+            self.parts.iter_mut().for_each(|part| self.context.allocator.free_memory(part));
+        }
+    }
+}
+
 /// Freed when dropped, so whatever queues work on it holds an `Arc` until that work is done.
 pub struct Allocation {
-    context: &'static Context,
     pub(super) buffer: vk::Buffer,
-    memory: vk_mem::Allocation,
+    _backing: Backing,
     size: u64,
     address: u64,
     mapped: Option<NonNull<u8>>,
@@ -80,38 +96,52 @@ unsafe impl Send for Allocation {}
 // SAFETY: shared use only reads the fields.
 unsafe impl Sync for Allocation {}
 
-impl Context {
-    pub fn max_buffer_size(adapter: &super::Adapter) -> u64 {
-        let config = config::get();
-        let limit =
-            [config.max_allocation, config.max_buffer].into_iter().flatten().fold(adapter.max_allocation, u64::min);
-        limit.saturating_sub(SLACK_BYTES) / REGION_ALIGNMENT * REGION_ALIGNMENT
+/// The largest size that leaves room for the slack within `limit`, and within the user's own limit.
+fn usable(limit: u64) -> u64 {
+    let limit = limit.min(config::get().max_buffer.unwrap_or(u64::MAX));
+    limit.saturating_sub(SLACK_BYTES) / REGION_ALIGNMENT * REGION_ALIGNMENT
+}
+
+impl Adapter {
+    /// The largest buffer that is one allocation.
+    pub fn max_block_size(&self) -> u64 {
+        usable(self.max_allocation.min(config::get().max_allocation.unwrap_or(u64::MAX)))
     }
 
-    pub fn allocate(&'static self, size: u64, placement: Placement) -> Result<Allocation> {
-        let (name, limit) = (&self.adapter.identity.name, Self::max_buffer_size(&self.adapter));
-        if size > limit {
-            return Err(Error::OutOfMemory(format!("{size} bytes are more than one buffer on {name} holds ({limit})")));
-        }
-        type Usage = vk::BufferUsageFlags;
-        let info = vk::BufferCreateInfo::default()
-            .size(size + SLACK_BYTES)
-            .usage(Usage::STORAGE_BUFFER | Usage::SHADER_DEVICE_ADDRESS | Usage::TRANSFER_SRC | Usage::TRANSFER_DST);
-        let creation = creation(self, placement);
+    pub fn max_buffer_size(&self) -> u64 {
+        self.max_block_size().max(self.sparse.map_or(0, |sparse| usable(sparse.max_size)))
+    }
+}
+
+pub(super) fn buffer_info(size: u64) -> vk::BufferCreateInfo<'static> {
+    type Usage = vk::BufferUsageFlags;
+    vk::BufferCreateInfo::default()
+        .size(size + SLACK_BYTES)
+        .usage(Usage::STORAGE_BUFFER | Usage::SHADER_DEVICE_ADDRESS | Usage::TRANSFER_SRC | Usage::TRANSFER_DST)
+}
+
+impl Context {
+    /// A buffer in one piece. `Queue::allocate` checks sizes that come from outside.
+    pub(super) fn allocate(&'static self, size: u64, placement: Placement) -> Result<Allocation> {
+        let (info, creation) = (buffer_info(size), creation(self, placement));
         // SAFETY: the device is alive, and the size is within its limit.
         let (buffer, memory) =
             unsafe { self.allocator.create_buffer_with_alignment(&info, &creation, REGION_ALIGNMENT) }
                 .map_err(|cause| self.refused(&format!("allocating {size} bytes"), cause))?;
-        // SAFETY: the buffer is bound, and was made for device addresses.
-        let address =
-            unsafe { self.device.get_buffer_device_address(&vk::BufferDeviceAddressInfo::default().buffer(buffer)) };
         let mapped = NonNull::new(self.allocator.get_allocation_info(&memory).mapped_data.cast());
-        let mapped = mapped.filter(|_| placement == Placement::Host);
-        Ok(Allocation { context: self, buffer, memory, size, address, mapped })
+        let backing = Backing { context: self, buffer, parts: vec![memory] };
+        Ok(Allocation::new(backing, size, mapped.filter(|_| placement == Placement::Host)))
     }
 }
 
 impl Allocation {
+    pub(super) fn new(backing: Backing, size: u64, mapped: Option<NonNull<u8>>) -> Self {
+        let info = vk::BufferDeviceAddressInfo::default().buffer(backing.buffer);
+        // SAFETY: the buffer is bound, and was made for device addresses.
+        let address = unsafe { backing.context.device.get_buffer_device_address(&info) };
+        Self { buffer: backing.buffer, _backing: backing, size, address, mapped }
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -131,13 +161,6 @@ impl Allocation {
         // SAFETY: the mapping covers `size` bytes while `self` lives, and `self` is borrowed exclusively.
         let bytes = unsafe { std::slice::from_raw_parts_mut(base.as_ptr(), all) };
         Ok(&mut bytes[narrow::to_usize("an offset", range.start)?..narrow::to_usize("an offset", range.end)?])
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        // SAFETY: queued work holds the allocation, so none is using it now.
-        unsafe { self.context.allocator.destroy_buffer(self.buffer, &mut self.memory) };
     }
 }
 

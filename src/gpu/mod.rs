@@ -11,6 +11,7 @@ mod memory;
 mod pipelines;
 mod queue;
 mod recording;
+mod sparse;
 mod transfer;
 
 pub use adapter::Adapter;

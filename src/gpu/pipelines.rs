@@ -6,8 +6,10 @@ use std::sync::{Arc, OnceLock};
 use ash::vk;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Context, compile, disk_cache};
+use crate::caps::Identity;
 use crate::error::{Error, Result};
 use crate::kernel::{Kernel, sources};
 use crate::narrow;
@@ -83,20 +85,29 @@ impl Pipelines {
         });
     }
 
+    /// Names the kernel's code on this driver.
+    fn key(&self, kernel: &Kernel) -> u128 {
+        let Identity { vendor_id, device_id, driver_version, driver, .. } = &self.context.adapter.identity;
+        let maker = (env!("CARGO_PKG_VERSION"), vendor_id, device_id, driver_version, driver);
+        sources::fingerprint(&format!("{}\n{maker:?}", kernel.source()))
+    }
+
+    fn pass_key(&self, kernels: &[Kernel]) -> u128 {
+        xxh3_128(&kernels.iter().flat_map(|kernel| self.key(kernel).to_le_bytes()).collect::<Vec<_>>())
+    }
+
+    /// Whether these kernels have given a known answer on this driver before.
+    pub fn have_passed(&self, kernels: &[Kernel]) -> bool {
+        disk_cache::load(self.pass_key(kernels)).is_some()
+    }
+
+    pub fn remember_pass(&self, kernels: &[Kernel]) {
+        disk_cache::store(self.pass_key(kernels), &[]);
+    }
+
     fn build(&self, kernel: &Kernel) -> Result<Pipeline> {
         let start = std::time::Instant::now();
-        let identity = &self.context.adapter.identity;
-        let key = sources::fingerprint(&format!(
-            "{}\n{:?}",
-            kernel.source(),
-            (
-                env!("CARGO_PKG_VERSION"),
-                identity.vendor_id,
-                identity.device_id,
-                identity.driver_version,
-                &identity.driver
-            )
-        ));
+        let key = self.key(kernel);
         let file = disk_cache::load(key);
         let cached = file.as_deref().and_then(unpack);
         let is_new = cached.is_none();

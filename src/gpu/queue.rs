@@ -16,7 +16,7 @@ use crate::error::Result;
 /// Waking from a blocked wait costs a few percent of a token, so the end of a wait polls for up to this long.
 const SPIN: Duration = Duration::from_millis(10);
 /// A wait gives the device up after this long without any submission finishing.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 const SOFTWARE_PATIENCE: Duration = Duration::from_secs(1800);
 
 /// A point in the queue's work.

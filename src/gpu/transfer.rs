@@ -19,6 +19,8 @@ const STAGING_BYTES: usize = 4 << 20;
 const MAX_BUSY_BATCHES: usize = 8;
 /// A batch goes out at this many commands, which bounds the search for hazards.
 const MAX_COMMANDS: usize = 256;
+/// The most that one command copies or fills, and so one submission, give or take a command.
+const MAX_MOVED_BYTES: u64 = 1 << 30;
 const MAX_SPARE_READBACKS: usize = 4;
 const STAGING_ALIGNMENT: u64 = 64;
 /// `vkCmdFillBuffer` writes whole words.
@@ -33,6 +35,8 @@ pub(super) struct Batch {
     commands: vk::CommandBuffer,
     staging: Allocation,
     staged: u64,
+    /// The bytes that its commands write.
+    moved: u64,
     held: Vec<Arc<Allocation>>,
     /// What commands since the last barrier use.
     touched: Vec<(vk::Buffer, Range<u64>)>,
@@ -43,11 +47,11 @@ impl Batch {
         let staging = context.allocate(STAGING_BYTES as u64, Placement::Host)?;
         let pool = Pool::new(context)?;
         let commands = pool.command_buffer()?;
-        Ok(Self { context, pool, commands, staging, staged: 0, held: Vec::new(), touched: Vec::new() })
+        Ok(Self { context, pool, commands, staging, staged: 0, moved: 0, held: Vec::new(), touched: Vec::new() })
     }
 
     pub fn cleared(mut self) -> Self {
-        self.staged = 0;
+        (self.staged, self.moved) = (0, 0);
         self.held.clear();
         self.touched.clear();
         self
@@ -55,6 +59,10 @@ impl Batch {
 
     pub fn holds_buffers(&self) -> bool {
         !self.held.is_empty()
+    }
+
+    fn has_room(&self, staged: u64) -> bool {
+        self.staged + staged <= STAGING_BYTES as u64 && self.held.len() < MAX_COMMANDS && self.moved < MAX_MOVED_BYTES
     }
 
     fn begin(&self) -> Result<()> {
@@ -73,7 +81,9 @@ impl Batch {
     }
 
     /// Keeps the allocations alive, and orders the next command after those that use the same bytes.
+    /// The bytes that it writes come first.
     fn touch(&mut self, touches: &[Touch]) {
+        self.moved += touches.first().map_or(0, |(_, written)| written.end - written.start);
         let clashes = |(allocation, range): &Touch| {
             self.touched.iter().any(|earlier| earlier.0 == allocation.buffer && narrow::overlap(&earlier.1, range))
         };
@@ -94,6 +104,12 @@ impl Batch {
     }
 }
 
+/// Splits a range into those of single commands.
+fn commands(all: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let starts = std::iter::successors(Some(all.start), |start| Some(start + MAX_MOVED_BYTES));
+    starts.take_while(move |&start| start < all.end).map(move |start| start..all.end.min(start + MAX_MOVED_BYTES))
+}
+
 impl Queue {
     /// Calls `record` on an open batch with room for `staged` bytes.
     fn with_batch<T>(&self, staged: u64, record: impl FnOnce(&mut Batch) -> Result<T>) -> Result<T> {
@@ -101,7 +117,7 @@ impl Queue {
         loop {
             self.context.latch.check()?;
             match &mut state.open {
-                Some(batch) if batch.staged + staged <= STAGING_BYTES as u64 && batch.held.len() < MAX_COMMANDS => {
+                Some(batch) if batch.has_room(staged) => {
                     return record(batch);
                 }
                 Some(_) => drop(self.submit(&mut state, None)?),
@@ -182,14 +198,17 @@ impl Queue {
             return Ok(());
         }
         if same_buffer && narrow::overlap(&written, &read) {
-            let between = Arc::new(self.context.allocate(len, Placement::Device)?);
+            let between = Arc::new(self.allocate(len, Placement::Device)?);
             self.copy(&between, 0, from, from_offset, len)?;
             return self.copy(to, offset, &between, 0, len);
         }
-        self.with_batch(0, |batch| {
-            batch.touch(&[(to, written), (from, read)]);
-            batch.copy(to, offset, from, from_offset, len);
-            Ok(())
+        commands(0..len).try_for_each(|part| {
+            let (offset, from_offset, len) = (offset + part.start, from_offset + part.start, part.end - part.start);
+            self.with_batch(0, |batch| {
+                batch.touch(&[(to, offset..offset + len), (from, from_offset..from_offset + len)]);
+                batch.copy(to, offset, from, from_offset, len);
+                Ok(())
+            })
         })
     }
 
@@ -201,22 +220,14 @@ impl Queue {
         for ragged in [all.start..start, end..all.end] {
             self.upload(to, ragged.start, &word[..narrow::to_usize("a length", ragged.end - ragged.start)?])?;
         }
-        if start == end {
-            return Ok(());
-        }
-        self.with_batch(0, |batch| {
-            batch.touch(&[(to, start..end)]);
-            // SAFETY: the command buffer is recording, and the range is whole words inside the buffer.
-            unsafe {
-                self.context.device.cmd_fill_buffer(
-                    batch.commands,
-                    to.buffer,
-                    start,
-                    end - start,
-                    u32::from_ne_bytes(word),
-                );
-            }
-            Ok(())
+        commands(start..end).try_for_each(|Range { start, end }| {
+            self.with_batch(0, |batch| {
+                batch.touch(&[(to, start..end)]);
+                let (device, word) = (&self.context.device, u32::from_ne_bytes(word));
+                // SAFETY: the command buffer is recording, and the range is whole words inside the buffer.
+                unsafe { device.cmd_fill_buffer(batch.commands, to.buffer, start, end - start, word) };
+                Ok(())
+            })
         })
     }
 

@@ -157,7 +157,7 @@ extern "C" fn alignment(_: TypeHandle) -> u64 {
 extern "C" fn block_size(ty: TypeHandle) -> usize {
     let gpu = ty.gpu();
     let wanted = config::get().block_size.unwrap_or(BLOCK_SIZE);
-    gpu.guard(|| narrow::to_usize("the block size", wanted.min(gpu.device.max_buffer_size()))).unwrap_or(usize::MAX)
+    gpu.guard(|| narrow::to_usize("the block size", wanted.min(gpu.device.max_block_size()))).unwrap_or(usize::MAX)
 }
 
 extern "C" fn allocate(ty: TypeHandle, size: usize) -> Option<Object> {
