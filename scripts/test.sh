@@ -23,7 +23,7 @@ while [ $# -gt 0 ]; do
 done
 [ ${#groups[@]} -gt 0 ] || groups=(rust c hosts)
 
-test_rust() { cargo test --release --locked --no-fail-fast; }
+test_rust() { GEIST_VK_LLAMA_BIN=$LLAMA_BIN cargo test --release --locked --no-fail-fast; }
 
 test_c() { scripts/test-c-api.sh; }
 

@@ -1,0 +1,62 @@
+//! Refuses or spoils kernels. Tuned ones are known by their use of the Vulkan memory model.
+
+use ash::vk::{self, Handle as _};
+
+use crate::calls::{Arguments, forward, pass};
+use crate::state::{self, setting};
+
+/// The SPIR-V instruction `OpCapability VulkanMemoryModel`.
+const MEMORY_MODEL: [u32; 2] = [2 << 16 | 17, 5345];
+
+fn mark(handle: usize, tuned: bool) {
+    let known = &mut state::lock().tuned;
+    _ = if tuned { known.insert(handle) } else { known.remove(&handle) };
+}
+
+fn is_tuned(handle: usize) -> bool {
+    state::lock().tuned.contains(&handle)
+}
+
+pub unsafe fn create_module(arguments @ [_, info, _, module, ..]: Arguments) -> vk::Result {
+    // SAFETY: these are the arguments of vkCreateShaderModule.
+    unsafe {
+        let info = &*(info as *const vk::ShaderModuleCreateInfo);
+        let tuned =
+            std::slice::from_raw_parts(info.p_code, info.code_size / 4).windows(2).any(|pair| pair == MEMORY_MODEL);
+        *state::lock().figure("tuned modules") += usize::from(tuned);
+        let result = forward("vkCreateShaderModule", arguments);
+        if result == vk::Result::SUCCESS {
+            mark(*(module as *const usize), tuned);
+        }
+        result
+    }
+}
+
+pub unsafe fn create_pipeline(arguments @ [_, _, _, info, _, pipeline]: Arguments) -> vk::Result {
+    // SAFETY: these are the arguments of vkCreateComputePipelines, which the library calls for one pipeline.
+    unsafe {
+        let module = (*(info as *const vk::ComputePipelineCreateInfo)).stage.module.as_raw();
+        let (tuned, pipeline) = (is_tuned(usize::try_from(module).unwrap()), pipeline as *mut usize);
+        *pipeline = 0;
+        if setting("refuse").is_some_and(|which| which == "all" || tuned) {
+            return vk::Result::ERROR_UNKNOWN;
+        }
+        let result = forward("vkCreateComputePipelines", arguments);
+        mark(*pipeline, tuned);
+        result
+    }
+}
+
+pub unsafe fn bind(arguments @ [commands, _, pipeline, ..]: Arguments) -> vk::Result {
+    mark(commands, is_tuned(pipeline));
+    // SAFETY: these are the arguments of vkCmdBindPipeline.
+    unsafe { pass("vkCmdBindPipeline", arguments) }
+}
+
+pub unsafe fn dispatch(arguments: Arguments) -> vk::Result {
+    if setting("skip").is_some() && is_tuned(arguments[0]) {
+        return vk::Result::SUCCESS;
+    }
+    // SAFETY: these are the arguments of vkCmdDispatch.
+    unsafe { pass("vkCmdDispatch", arguments) }
+}

@@ -1,0 +1,19 @@
+//! What the tests share: ggml's functions, graphs built with them, and processes of their own to run in.
+
+#[allow(unsafe_code)]
+pub mod ggml;
+mod graph;
+mod process;
+mod rng;
+mod session;
+
+pub use ggml::{Tensor, Type};
+pub use graph::Graph;
+pub use process::{Child, Scratch, setting};
+pub use rng::Rng;
+pub use session::{Backend, Placement, Session, assert_close, assert_like_cpu, floats};
+
+/// A size or an index, in the integer type that its user wants.
+pub fn int<T: TryFrom<usize>>(value: usize) -> T {
+    T::try_from(value).ok().expect("the value fits")
+}

@@ -1,0 +1,161 @@
+//! Runs a test's body in processes of its own: settings and failures belong to a whole process.
+
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt as _;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use super::ggml;
+
+const IS_CHILD: &str = "GEIST_VK_TEST_CHILD";
+const VALIDATION: &str = "VK_LAYER_KHRONOS_validation";
+const TEST_LAYER: &str = "VK_LAYER_GEIST_test";
+/// A child that takes longer has hung.
+const DEADLINE: Duration = Duration::from_secs(1200);
+
+/// A file beside this program, or else where cargo builds it.
+pub fn built(folder: &str, name: &str) -> PathBuf {
+    let beside = env::current_exe().unwrap().with_file_name(name);
+    if beside.exists() { beside } else { beside.parent().unwrap().with_file_name(folder).join(name) }
+}
+
+/// The number in `GEIST_VK_TEST_{name}`.
+pub fn setting(name: &str, default: usize) -> usize {
+    env::var(format!("GEIST_VK_TEST_{name}")).map_or(default, |text| text.parse().expect("a number"))
+}
+
+/// The loader skips a missing layer in silence, and then nothing would be checked.
+pub fn assert_layers_loaded() {
+    let wanted = env::var("VK_INSTANCE_LAYERS").unwrap_or_default();
+    let loaded = fs::read_to_string("/proc/self/maps").unwrap();
+    for (layer, file) in [(VALIDATION, "VkLayer_khronos_validation"), (TEST_LAYER, "libtest_layer")] {
+        assert!(!wanted.contains(layer) || loaded.contains(file), "{layer} did not load");
+    }
+}
+
+/// A folder that is removed with this.
+pub struct Scratch(pub PathBuf);
+
+impl Scratch {
+    pub fn new() -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("geist-vk-test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        let path = env::temp_dir().join(name);
+        fs::create_dir_all(&path).unwrap();
+        Self(path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+#[derive(Clone)]
+pub struct Child {
+    test: String,
+    variables: Vec<(String, String)>,
+    layers: Vec<&'static str>,
+}
+
+impl Child {
+    /// Must come first in a test. In a child it runs `body` and exits; in the parent it does nothing yet.
+    pub fn of(body: impl FnOnce()) -> Self {
+        if env::var_os(IS_CHILD).is_some() {
+            body();
+            println!("\n{IS_CHILD} is done");
+            std::process::exit(0);
+        }
+        Self { test: thread::current().name().unwrap().into(), variables: Vec::new(), layers: Vec::new() }
+    }
+
+    pub fn with(&self, name: &str, value: impl ToString) -> Self {
+        let mut child = self.clone();
+        child.variables.push((name.into(), value.to_string()));
+        child
+    }
+
+    pub fn strict(&self) -> Self {
+        self.with("GEIST_VK_STRICT", 1)
+    }
+
+    /// Under the Vulkan validation layer, which must stay silent.
+    pub fn validated(&self) -> Self {
+        let mut child = self.clone();
+        if setting("VALIDATE", 1) != 0 {
+            child.layers.insert(0, VALIDATION);
+        }
+        child
+    }
+
+    /// Under the test layer, whose source lists the settings.
+    pub fn layer(&self, settings: &str) -> Self {
+        let mut child = self.with("GEIST_VK_TEST_LAYER", settings);
+        child.layers.push(TEST_LAYER);
+        child
+    }
+
+    fn command(&self, scratch: &Scratch) -> Command {
+        let manifest = format!(
+            r#"{{"file_format_version": "1.2.0", "layer": {{"name": "{TEST_LAYER}", "type": "GLOBAL", "library_path": {:?},
+            "api_version": "1.4.0", "implementation_version": "1", "description": "Faults and limits"}}}}"#,
+            *ggml::LAYER
+        );
+        fs::write(scratch.0.join("layer.json"), manifest).unwrap();
+        let search = if env::var_os("VK_LAYER_PATH").is_some() { "VK_LAYER_PATH" } else { "VK_ADD_LAYER_PATH" };
+        let folders = format!("{}:{}", env::var(search).unwrap_or_default(), scratch.0.display());
+
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args([&self.test, "--exact", "--include-ignored", "--nocapture"]);
+        for name in ["GEIST_VK_STRICT", "GEIST_VK_LOG", "GEIST_VK_VERBOSE"] {
+            command.env_remove(name);
+        }
+        // An abort under strict mode need not start a debugger.
+        command.env(IS_CHILD, "1").env("GGML_NO_BACKTRACE", "1").env(search, folders.trim_start_matches(':'));
+        command.env("VK_INSTANCE_LAYERS", self.layers.join(":")).envs(self.variables.iter().cloned());
+        command
+    }
+
+    fn outcome(&self) -> (ExitStatus, String) {
+        let scratch = Scratch::new();
+        let path = scratch.0.join("log");
+        let file = File::create(&path).unwrap();
+        let mut process = self.command(&scratch).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let start = Instant::now();
+        while process.try_wait().unwrap().is_none() {
+            if start.elapsed() > DEADLINE {
+                process.kill().unwrap();
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        (process.wait().unwrap(), String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned())
+    }
+
+    /// Gives what the body printed. The body must pass, and the process must exit cleanly.
+    #[track_caller]
+    pub fn run(&self) -> String {
+        let (status, log) = self.outcome();
+        let valid = !log.contains("Validation Error") && !log.contains("VUID-");
+        assert!(status.success() && log.contains(IS_CHILD) && valid, "{status} with {:?}:\n{log}", self.variables);
+        log
+    }
+
+    /// Like [`Self::run`], and the log must hold each of `texts`.
+    #[track_caller]
+    pub fn says(&self, texts: &[&str]) -> String {
+        let log = self.run();
+        assert!(texts.iter().all(|text| log.contains(text)), "not all of {texts:?} are in:\n{log}");
+        log
+    }
+
+    /// The host must abort, saying `text`.
+    #[track_caller]
+    pub fn aborts(&self, text: &str) {
+        let (status, log) = self.outcome();
+        assert!(status.signal() == Some(libc::SIGABRT) && log.contains(text), "{status}:\n{log}");
+    }
+}

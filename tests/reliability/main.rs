@@ -1,0 +1,14 @@
+//! Drives the built library through a real ggml, and compares it with ggml's CPU backend. docs/reliability.md says how
+//! to run this. Tests that need a large GPU are ignored by default.
+
+mod caches;
+mod failures;
+mod fallbacks;
+mod hard_cases;
+mod harness;
+mod large;
+mod limits;
+mod model;
+mod own_api;
+mod random;
+mod threads;
