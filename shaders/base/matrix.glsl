@@ -35,6 +35,13 @@ Left left_of(f16vec2 a, f16vec2 b, f16vec2 c, f16vec2 d) {
     matrix[4] = c.x, matrix[5] = c.y, matrix[6] = d.x, matrix[7] = d.y;
     return matrix;
 }
+
+// From pairs of f16 in the order of the elements. The layout is that of `Left`, transposed.
+Right right_of(uvec4 pairs) {
+    Right matrix;
+    [[unroll]] for (uint i = 0; i < HELD; i++) matrix[i] = unpackFloat2x16(pairs[i / 2])[i % 2];
+    return matrix;
+}
 #else
 shared float layout_probe[SIDE * SIDE];
 Sums layout_numbers;

@@ -2,30 +2,21 @@
 //
 // Each subgroup owns DOWN matrices' worth of weight rows and all TILE_COLUMNS columns, so every weight is decoded
 // once. Four threads share a row, and take a unit each. A slice is one run from each of the four: 64 elements, in an
-// order that no sum cares about as long as the input follows it. The input, made by halves.comp, passes through
-// shared memory a slice at a time. With KNOWN_LAYOUT the weights never leave registers.
+// order that no sum cares about as long as the input follows it. halves.comp puts it in that order.
+// With KNOWN_LAYOUT the weights never leave registers.
 #include "base/matrix.glsl"
 #include "base/relay.glsl"
 #include "product/operands.glsl"
 
 const uint SHARERS = 4;
-const uint SLICE = SHARERS * RUN;
-const uint ACROSS = TILE_COLUMNS / SIDE;
+const uint ACROSS = (TILE_COLUMNS + SIDE - 1) / SIDE;
 // With a gate, the second half of a subgroup's matrices are the gate's, for the same rows.
 const uint RESULTS_DOWN = DOWN / MATRICES;
 const uint SUBGROUP_ROWS = RESULTS_DOWN * SIDE;
-const uint TILE_ROWS = SUBGROUPS * SUBGROUP_ROWS;
+const uint TILE_ROWS = SUBGROUPS / TEAM * SUBGROUP_ROWS;
 const uint ROWS_AT_ONCE = SUBGROUP / SHARERS;
 const uint MY_ROWS = DOWN * SIDE / ROWS_AT_ONCE;
-const uint COLUMNS_AT_ONCE = WORKGROUP / SHARERS;
-const uint MY_COLUMNS = (TILE_COLUMNS + COLUMNS_AT_ONCE - 1) / COLUMNS_AT_ONCE;
-// In uvec4s. The odd one keeps neighbouring rows in different banks.
-const uint PITCH = SLICE / 8 + 1;
 
-shared uvec4 input_slices[BUFFERS * TILE_COLUMNS * PITCH];
-#if !KNOWN_LAYOUT
-shared uvec4 weight_slices[SUBGROUPS * DOWN * SIDE * PITCH];
-#endif
 // For each column of the tile: its row in `halves`, that row's scale, and where its results go.
 shared uint column_numbers[TILE_COLUMNS];
 shared float column_scales[TILE_COLUMNS];
@@ -37,12 +28,29 @@ uint tile_columns;
 
 Addr weight_rows[MY_ROWS];
 float weight_factors[MY_ROWS];
-w_Unit weights[MY_ROWS];
-Addr input_rows[MY_COLUMNS];
-uvec4 next_input[MY_COLUMNS][2];
 Sums sums[DOWN][ACROSS];
 
+// This thread's sums, four at a time.
+vec4 sum_quad(uint n) {
+    uint d = 4 * n / HELD / ACROSS, a = 4 * n / HELD % ACROSS, i = 4 * n % HELD;
+    return vec4(sums[d][a][i], sums[d][a][i + 1], sums[d][a][i + 2], sums[d][a][i + 3]);
+}
+
+void add_to_quad(uint n, vec4 more) {
+    [[unroll]] for (uint i = 0; i < 4; i++) sums[4 * n / HELD / ACROSS][4 * n / HELD % ACROSS][4 * n % HELD + i] += more[i];
+}
+
+void clear_sums() {
+    [[unroll]] for (uint n = 0; n < DOWN * ACROSS; n++) sums[n / ACROSS][n % ACROSS] = Sums(0.0);
+}
+
+// Each defines `start_weights`, and `multiply`, which is true in the subgroups that hold sums afterwards.
+#include "product/gemm_operands.glsl"
+#if DIRECT
+#include "product/gemm_direct.glsl"
+#else
 #include "product/gemm_slices.glsl"
+#endif
 
 // What undoes the scaling of a row of f32 or bf16 weights.
 float row_scale(uint matrix, uint row, uvec2 plane) {
@@ -57,20 +65,19 @@ float row_scale(uint matrix, uint row, uvec2 plane) {
 #if SPLITS
 // Adds up the parts of a tile in their order. False in all but the workgroup that ends up with the total.
 bool gather_parts(uint tile, uint part) {
-    const uint QUADS = HELD / 4, PART_BYTES = DOWN * ACROSS * QUADS * WORKGROUP * 16;
+    const uint QUADS = DOWN * ACROSS * HELD / 4, PART_BYTES = QUADS * WORKGROUP * 16;
     Addr first = advance(advance(partials, tile * parts, PART_BYTES), 16 * thread);
-    [[unroll]] for (uint n = 0; n < DOWN * ACROSS * QUADS; n++) {
-        uint d = n / QUADS / ACROSS, a = n / QUADS % ACROSS, i = 4 * (n % QUADS);
-        vec4 quad = vec4(sums[d][a][i], sums[d][a][i + 1], sums[d][a][i + 2], sums[d][a][i + 3]);
-        Relayed4(advance(advance(first, part, PART_BYTES), 16 * WORKGROUP * n)).values = quad;
+    [[unroll]] for (uint n = 0; n < QUADS; n++) {
+        Relayed4(advance(advance(first, part, PART_BYTES), 16 * WORKGROUP * n)).values = sum_quad(n);
     }
     if (!arrives_last(advance(counters, tile, 4), parts)) return false;
 
-    [[unroll]] for (uint n = 0; n < DOWN * ACROSS; n++) sums[n / ACROSS][n % ACROSS] = Sums(0.0);
-    for (uint other = 0; other < parts; other++) {
-        [[unroll]] for (uint n = 0; n < DOWN * ACROSS * QUADS; n++) {
-            vec4 quad = Relayed4(advance(advance(first, other, PART_BYTES), 16 * WORKGROUP * n)).values;
-            [[unroll]] for (uint i = 0; i < 4; i++) sums[n / QUADS / ACROSS][n / QUADS % ACROSS][4 * (n % QUADS) + i] += quad[i];
+    // The sum of the first two parts is the same in either order, so a workgroup that has one of them keeps it.
+    if (part > 1) clear_sums();
+    [[dont_unroll]] for (uint other = 0; other < parts; other++) {
+        if (other == part && part <= 1) continue;
+        [[unroll]] for (uint n = 0; n < QUADS; n++) {
+            add_to_quad(n, Relayed4(advance(advance(first, other, PART_BYTES), 16 * WORKGROUP * n)).values);
         }
     }
     return true;
@@ -84,11 +91,13 @@ void store_tile(uint first_row, uvec2 plane) {
         vec2 addends[RESULTS_DOWN * HELD];
         [[unroll]] for (uint n = 0; n < RESULTS_DOWN * HELD; n++) {
             uvec2 at = held_at(n % HELD) + uvec2(first_row + n / HELD * SIDE, a * SIDE);
-            addends[n] = load_addends(column_rows[at.y], min(at.x, dst.ne.x - 1));
+            addends[n] = load_addends(column_rows[TILE_COLUMNS < SIDE ? at.y % TILE_COLUMNS : at.y], min(at.x, dst.ne.x - 1));
         }
         [[unroll]] for (uint n = 0; n < RESULTS_DOWN * HELD; n++) {
             uint d = n / HELD, i = n % HELD;
             uvec2 at = held_at(i) + uvec2(first_row + d * SIDE, a * SIDE);
+            // A tile of half a matrix: known when compiling.
+            if (TILE_COLUMNS < SIDE && at.y >= TILE_COLUMNS) continue;
             uint row = min(at.x, dst.ne.x - 1);
             float up = sums[d][a][i] * column_scales[at.y] * row_scale(0, row, plane);
             float gate_sum = sums[DOWN - RESULTS_DOWN + d][a][i] * column_scales[at.y] * row_scale(MATRICES - 1, row, plane);
@@ -118,8 +127,7 @@ void main() {
     uvec4 job = load_u32x4(advance(jobs, rest, 16));
     tile_columns = job.z;
     if (tile_columns == 0) return;
-    bool no_such_expert = job.x >= w.ne.z;
-    uvec2 plane = uvec2(no_such_expert ? 0 : job.x, 0);
+    uvec2 plane = choose_expert(job.x);
 #else
     // Columns count through all the batches that share a matrix. Neighbouring workgroups share weights, in the cache.
     uvec2 repeats = divide(dst.ne.zw, w.ne.zw);
@@ -130,10 +138,9 @@ void main() {
     uint row_tile = where.x;
     uvec2 plane = where.yz;
     tile_columns = min(columns - first_column, TILE_COLUMNS);
-    const bool no_such_expert = false;
 #endif
 
-    uint first_row = row_tile * TILE_ROWS + my_subgroup * SUBGROUP_ROWS;
+    uint first_row = row_tile * TILE_ROWS + my_subgroup / TEAM * SUBGROUP_ROWS;
     Addr matrices[MATRICES];
     find_matrices(plane, matrices);
     // Rows and columns past the end repeat the last one, and are not stored.
@@ -143,7 +150,6 @@ void main() {
         weight_rows[r] = advance(matrices[matrix], row, w.nb.y);
         weight_factors[r] = 1.0 / row_scale(matrix, row, plane);
     }
-    fetch_weights(first_step * SHARERS + sharer);
 
     [[unroll]] for (uint first = 0; first < TILE_COLUMNS; first += WORKGROUP) {
         uint c = first + thread;
@@ -158,17 +164,15 @@ void main() {
 #endif
         uint nth = (at.z * input_planes + min(at.y, input_planes - 1)) * dst.ne.y + at.x;
         column_numbers[c] = nth;
-        column_scales[c] = no_such_expert ? NAN : load_f32(advance(scales, nth, 4));
+        column_scales[c] = load_f32(advance(scales, nth, 4));
         column_rows[c] = rows_of(at);
     }
+    start_weights(first_step);
     w_prepare();
     barrier();
-    [[unroll]] for (uint c = 0; c < MY_COLUMNS; c++) {
-        uint column = min(c * COLUMNS_AT_ONCE + thread / SHARERS, TILE_COLUMNS - 1);
-        input_rows[c] = advance(halves, column_numbers[column], 2 * padded_len);
-    }
 
-    multiply(first_step, end_step);
+    clear_sums();
+    if (!multiply(first_step, end_step)) return;
 #if SPLITS
     if (group >= whole_tiles && !gather_parts(split_tile, part)) return;
 #endif

@@ -1,8 +1,11 @@
 // Prepares rows for the matrix kernel, which multiplies f16. Each row is scaled by a power of two that brings its
 // peak near the top of f16's range, so that no value overflows and small rows keep their precision.
 //
-// `scales` gets what undoes that, times the norm's factor. With CONVERT, `halves` gets the values, each quad in the
-// order 0, 2, 1, 3, in which weights decode most cheaply. TEAM threads take a row, and keep KEPT quads each.
+// `scales` gets what undoes that, times the norm's factor. TEAM threads take a row, and keep KEPT quads each.
+//
+// With CONVERT, `halves` gets the values in the order in which gemm.comp decodes the weights, so that it reads
+// neighbouring bytes only: by slice, half of a run, row, and sharer; each quad in the order 0, 2, 1, 3; zeros up to
+// `padded_len`.
 #include "product/operands.glsl"
 
 const uint TEAM_SUBGROUPS = max(1u, TEAM / SUBGROUP);
@@ -24,20 +27,32 @@ void reduce(inout uint peak, inout float squares) {
     }
 }
 
-vec4 take(Addr row, uint k, inout uint peak, inout float squares) {
+#if CONVERT
+const uint SHARERS = 4, OCTET = 8, BAND = SHARERS * OCTET;
+
+// The element that belongs at this position of a row.
+uint element_at(uint position) {
+    uint band = position / BAND, slice = band / 2, unit = slice / w_RUNS * SHARERS + position % BAND / OCTET;
+    return unit * w_UNIT < x.ne.x ? w_run_index(unit, slice % w_RUNS) * RUN + band % 2 * OCTET + position % OCTET : x.ne.x;
+}
+
+void put(uint nth, uint position, vec4 quad) {
+    Addr p = advance(advance(halves, position / BAND, band_bytes), 2 * (nth * BAND + position % BAND));
+    if (position < padded_len) store_u32x2(p, uvec2(packHalf2x16(quad.xz), packHalf2x16(quad.yw)));
+}
+#else
+uint padded_len = x.ne.x;
+uint element_at(uint position) { return position; }
+#endif
+
+vec4 take(Addr row, uint position, inout uint peak, inout float squares) {
+    uint k = element_at(position);
     vec4 raw = load_quad(x, row, k, WIDE != 0);
     vec4 scaled = raw * norm_quad(k);
     squares += dot(raw, raw);
     peak = max(peak, peak_bits(scaled));
     return scaled;
 }
-
-#if CONVERT
-void put(uint nth, uint k, vec4 quad) {
-    Addr p = advance(advance(halves, nth, 2 * padded_len), k, 2);
-    if (k < padded_len) store_u32x2(p, uvec2(packHalf2x16(quad.xz), packHalf2x16(quad.yw)));
-}
-#endif
 
 void main() {
     const uint MANTISSA_BITS = 23, BIAS = 127, PEAK_EXPONENT = 14, STEP = 4 * TEAM;
@@ -49,7 +64,7 @@ void main() {
     float squares = 0.0;
     vec4 kept[KEPT];
     [[unroll]] for (uint i = 0; i < KEPT; i++) kept[i] = take(row, first + i * STEP, peak, squares);
-    for (uint k = first + KEPT * STEP; k < x.ne.x; k += STEP) take(row, k, peak, squares);
+    for (uint k = first + KEPT * STEP; k < padded_len; k += STEP) take(row, k, peak, squares);
     reduce(peak, squares);
     if (nth >= rows) return;
 

@@ -65,13 +65,12 @@ void main() {
     first_column = place.x * COLUMNS;
     batch = place.yz;
 #if EXPERTS
-    plane.x = load_index(ids, uvec4(batch, 0, 0));
+    plane = choose_expert(load_index(ids, uvec4(batch, 0, 0)));
 #else
     plane = shared_plane(batch);
 #endif
 #endif
-    bool no_such_expert = EXPERTS != 0 && plane.x >= w.ne.z;
-    find_matrices(no_such_expert ? uvec2(0) : plane, matrices);
+    find_matrices(plane, matrices);
     // Past the last column that one is computed again, and not stored.
     uint columns[COLUMNS];
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
@@ -105,7 +104,7 @@ void main() {
             }
         }
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-            float factor = no_such_expert ? NAN : norm_factor(NORM != 0 && INT_DOT == 0 ? team_sum(squares[c]) : squares[c]);
+            float factor = norm_factor(NORM != 0 && INT_DOT == 0 ? team_sum(squares[c]) : squares[c]);
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = team_sum(sums[m][c]) * factor;
             if (lane == 0 && row < end && first_column + c < dst.ne.y) {
                 store(dst, uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], addends[c]));

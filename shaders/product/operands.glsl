@@ -73,7 +73,18 @@ vec2 load_addends(Rows rows, uint row) {
     return both;
 }
 
+// The expert that this workgroup multiplies by. A choice of -1 gives zeros, and any other unknown one NaN.
+const uint SKIPPED = ~0u;
+uint expert = 0;
+
+// Takes note of the expert, and returns the plane of the weights to read.
+uvec2 choose_expert(uint chosen) {
+    expert = chosen;
+    return uvec2(chosen < w.ne.z ? chosen : 0, 0);
+}
+
 float finished(float up, float gate_sum, vec2 addends) {
+    if (EXPERTS != 0 && expert >= w.ne.z) up = gate_sum = expert == SKIPPED ? 0.0 : NAN;
 #if GLU
     up = gated(GLU, gate_sum, up, alpha, limit);
 #endif

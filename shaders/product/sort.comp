@@ -1,7 +1,8 @@
 // Groups the slots of an expert product by expert, for the matrix kernel. A slot is one of a token's choices.
 //
 // One workgroup counts, then fills `slots`, and lists in `jobs` each stretch of up to TILE_COLUMNS slots as
-// (expert, first, count); the jobs left over get a count of zero. Unknown experts share a last bucket.
+// (expert, first, count); the jobs left over get a count of zero. The last two buckets are for unknown
+// experts and for the choice -1, whose jobs keep that number.
 // The order within a bucket varies from run to run, and changes no result: columns do not affect each other.
 
 const uint SUBGROUPS = WORKGROUP / SUBGROUP;
@@ -12,7 +13,8 @@ shared uvec2 subgroup_totals[SUBGROUPS];
 
 uint bucket_of(uint slot) {
     uint choice = peel(slot, ids.ne.x);
-    return min(load_index(ids, uvec4(choice, slot, 0, 0)), BUCKETS - 1);
+    uint expert = load_index(ids, uvec4(choice, slot, 0, 0));
+    return expert == ~0u ? BUCKETS - 1 : min(expert, BUCKETS - 2);
 }
 
 void main() {
@@ -37,7 +39,8 @@ void main() {
         uint count = cursors[bucket];
         cursors[bucket] = before.x;
         for (uint done = 0; done < count; done += TILE_COLUMNS) {
-            store_u32x4(advance(jobs, before.y++, 16), uvec4(bucket, before.x + done, min(count - done, TILE_COLUMNS), 0));
+            uint expert = bucket == BUCKETS - 1 ? ~0u : bucket;
+            store_u32x4(advance(jobs, before.y++, 16), uvec4(expert, before.x + done, min(count - done, TILE_COLUMNS), 0));
         }
         before.x += count;
     }

@@ -56,10 +56,8 @@ void main() {
     first_column = job.y;
     column_count = job.z;
     if (column_count == 0) return;
-    bool no_such_expert = job.x >= w.ne.z;
-    find_matrices(uvec2(no_such_expert ? 0 : job.x, 0), matrices);
+    find_matrices(choose_expert(job.x), matrices);
 #else
-    const bool no_such_expert = false;
     first_column = group % column_tiles * COLUMNS;
     column_count = min(dst.ne.y - first_column, COLUMNS);
     batch = band.yz;
@@ -75,7 +73,7 @@ void main() {
     [[unroll]] for (uint c = 0; c < ACROSS; c++) {
         if (my_column(c) >= column_count) break;
         uvec3 place = place_of(my_column(c));
-        float factor = no_such_expert ? NAN : column_factor(my_column(c));
+        float factor = column_factor(my_column(c));
         // Loads come first: each would wait for the store before it.
         vec2 addends[RESULTS_DOWN];
         [[unroll]] for (uint r = 0; r < RESULTS_DOWN; r++) {

@@ -29,3 +29,69 @@ pub fn compile(kernel: &Kernel) -> Result<Vec<u32>> {
         .and_then(|shader| shader.compile())
         .map_err(|cause| failed(&cause))
 }
+
+/// No software driver has NVIDIA's matrix layout or sizes, so these variants would otherwise first compile for a user.
+#[cfg(test)]
+mod tests {
+    use rustc_hash::FxHashSet;
+
+    use crate::caps::Caps;
+    use crate::feature::{Feature, Features};
+    use crate::graph::Node;
+    use crate::kernel::sources;
+    use crate::op::Op;
+    use crate::ops::{self, Lowering};
+    use crate::quant::Type;
+    use crate::tensor::{Region, Tensor};
+
+    fn node(op: Op, sources: &[(Type, [u64; 4])], ne: [u64; 4]) -> Node {
+        let tensor = |(region, &(ty, ne))| Tensor::packed(ty, ne, Region::Temporary(region));
+        let sources: Vec<_> = (1..).zip(sources).map(tensor).collect();
+        Node::new(op, &sources, tensor((0, &(Type::F32, ne))))
+    }
+
+    fn compile_all(nodes: &[Node]) {
+        let mut kernels = FxHashSet::default();
+        for caps in [Caps::large(), Caps::large().without(Features::default().with(Feature::KnownLayout))] {
+            let mut out = Lowering::new(&caps);
+            nodes.iter().for_each(|node| ops::lower(node, &mut out).unwrap());
+            kernels.extend(out.dispatches.into_iter().map(|dispatch| dispatch.kernel));
+        }
+        for kernel in kernels {
+            let code = super::compile(&kernel).unwrap_or_else(|error| panic!("{error}"));
+            assert_eq!(code[0], 0x0723_0203, "{} is not SPIR-V", kernel.label());
+        }
+    }
+
+    #[test]
+    fn products_compile_for_a_large_gpu() {
+        let mut nodes = Vec::new();
+        for &ty in Type::ALL.iter().filter(|&&ty| sources::has_decoder(ty)) {
+            for n in [1, 8, 512] {
+                nodes.push(node(
+                    Op::MulMat,
+                    &[(ty, [8192, 4096, 1, 1]), (Type::F32, [8192, n, 1, 1])],
+                    [4096, n, 1, 1],
+                ));
+            }
+        }
+        for n in [1, 32, 128, 512] {
+            let sources = [(Type::Q4_K, [2048, 768, 128, 1]), (Type::F32, [2048, 1, n, 1]), (Type::I32, [8, n, 1, 1])];
+            nodes.push(node(Op::MulMatId, &sources, [768, 8, n, 1]));
+        }
+        compile_all(&nodes);
+    }
+
+    #[test]
+    fn attention_compiles_for_a_large_gpu() {
+        let mut nodes = Vec::new();
+        for ty in [Type::F16, Type::Q8_0, Type::Q4_0] {
+            for (n, keys) in [(1, 256), (1, 16384), (8, 16384), (512, 512)] {
+                let cache = (ty, [128, keys, 8, 1]);
+                let sources = [(Type::F32, [128, n, 32, 1]), cache, cache, (Type::F16, [keys, n, 1, 1])];
+                nodes.push(node(Op::FlashAttnExt, &sources, [128, 32, n, 1]));
+            }
+        }
+        compile_all(&nodes);
+    }
+}

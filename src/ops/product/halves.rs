@@ -1,19 +1,23 @@
 //! Launches `product/halves.comp`, which scales rows into f16's range for the matrix kernel.
 
-use super::{Input, RUN};
+use super::Input;
+use super::tiling::{SHARERS, Tiling};
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::kernel::Launch;
 use crate::ops::Lowering;
 use crate::quant::Type;
-use crate::tensor::Tensor;
+use crate::tensor::{Region, Tensor};
 
 /// Quads that a thread holds between finding the peak and converting. It reads any more twice.
 const KEPT: u64 = 4;
 const MIN_WORKGROUP: u64 = 128;
 
-/// The input as f16 rows, padded with zeros to whole runs, and a factor for each row.
+/// Elements of a row in a band: half of a run from each sharer.
+const BAND: u64 = 32;
+
+/// The input as f16, by band and row, and a factor for each row.
 pub struct Halves {
     pub values: Tensor,
     pub scales: Tensor,
@@ -24,24 +28,28 @@ fn launch(input: &Input, scales: &Tensor, out: &Lowering) -> Launch {
     let team = input.x.ne[0].div_ceil(4 * KEPT).next_power_of_two().min(widest);
     let launch = out.launch("product/halves").tuned(Feature::Gemm).workgroup(team.max(MIN_WORKGROUP));
     let launch = input.bind(launch).write_address("scales", scales).define("TEAM", team).define("KEPT", KEPT);
-    launch.headroom("the row length", input.x.ne[0] + 4 * KEPT * team).threads(input.x.rows() * team)
+    launch.headroom("the row length", input.x.ne[0] + 8 * KEPT * team).threads(input.x.rows() * team)
 }
 
-/// Products that share an input share the result.
-pub fn convert(input: &Input, out: &mut Lowering) -> Result<Halves> {
-    let (padded_len, rows) = (input.x.ne[0].next_multiple_of(RUN), input.x.rows());
+/// In the order in which `tiling` reads `weights`. Products that share an input and that order share the result.
+pub fn convert(input: &Input, weights: &Tensor, tiling: &Tiling, out: &mut Lowering) -> Result<Halves> {
+    let (padded_len, rows) = (input.x.ne[0].next_multiple_of(SHARERS * tiling.unit_len), input.x.rows());
+    // Only the type of the weights matters, and all floats are in one order.
+    let order = Tensor::packed(if weights.ty.is_quantised() { weights.ty } else { Type::F16 }, [0; 4], Region::Nowhere);
     // Only the order of the rows matters, so reshaped views count as the same input.
     let x = if input.x.is_packed() { input.x.reshaped([input.x.ne[0], rows, 1, 1]) } else { input.x };
     let input = &Input { x, ..*input };
     let inputs: Vec<_> = input.tensors().copied().collect();
-    let [values, scales] =
-        out.shared("halves", &inputs, &[input.norm.map_or(0, |norm| norm.eps.to_bits().into())], |out| {
-            let (values, scales) =
-                (out.scratch(Type::F16, [padded_len, rows, 1, 1]), out.scratch(Type::F32, [rows, 1, 1, 1]));
-            let launch = launch(input, &scales, out).define("CONVERT", true).write_address("halves", &values);
-            out.push(launch.headroom("a row's bytes", values.nb[1]).uint("padded_len", padded_len))?;
-            Ok([values, scales])
-        })?;
+    let settings = [input.norm.map_or(0, |norm| norm.eps.to_bits().into()), order.ty as u64, tiling.unit_len];
+    let [values, scales] = out.shared("halves", &inputs, &settings, |out| {
+        let values = out.scratch(Type::F16, [BAND, rows, padded_len / BAND, 1]);
+        let scales = out.scratch(Type::F32, [rows, 1, 1, 1]);
+        let launch =
+            tiling.ask_for_units(launch(input, &scales, out), order.ty).decoder("w", &order).define("CONVERT", true);
+        let launch = launch.write_address("halves", &values).uint("band_bytes", values.nb[2]);
+        out.push(launch.uint("padded_len", padded_len))?;
+        Ok([values, scales])
+    })?;
     Ok(Halves { values, scales })
 }
 

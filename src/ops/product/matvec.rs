@@ -90,7 +90,14 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
     let (threads, per_core) = match byte_columns {
         Some(1) => (tune("matvec.subgroups", 32) * caps.subgroup, tune("matvec.groups", 1)),
         Some(_) => (tune("matvec.wide_subgroups", 16) * caps.subgroup, 1),
-        None => (tune("matvec.float_threads", 128), tune("matvec.float_groups", 16)),
+        None => (
+            if rows * sweeps < 4 * caps.cores {
+                caps.subgroup.max(PLAIN_LANES)
+            } else {
+                tune("matvec.float_threads", 128)
+            },
+            tune("matvec.float_groups", 16),
+        ),
     };
     let threads = threads.min(caps.max_workgroup);
     let bands = (product.share_of(caps.cores * per_core) / sweeps).max(1);
@@ -107,7 +114,10 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
 
     let mut launch = out.launch("product/matvec").workgroup(threads);
     if tuned {
-        launch = launch.tuned(Feature::MatVec).define("FETCH_WIDTH", tune("matvec.fetch", 4));
+        launch = launch.tuned(Feature::MatVec).define(
+            "FETCH_WIDTH",
+            tune("matvec.fetch", if sources::unit_len(product.weights.ty) == super::MAX_UNIT { 8 } else { 4 }),
+        );
     }
     let traffic = product.weight_bytes() + product.input.x.bytes() + product.dst.bytes();
     let launch = product.bind(product.input.bind(launch));

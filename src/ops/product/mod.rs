@@ -4,6 +4,7 @@ mod gemm;
 mod halves;
 mod matvec;
 mod tiled;
+mod tiling;
 
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::error::Result;
@@ -139,7 +140,7 @@ impl Product {
                 *tensor = tensor.permuted(CHOICES_AS_BATCHES);
             }
         }
-        match gemm::Tiling::choose(&self, &out.caps).filter(|_| !matvec::is_better(&self, &out.caps)) {
+        match tiling::Tiling::choose(&self, &out.caps).filter(|_| !matvec::is_better(&self, &out.caps)) {
             Some(tiling) => gemm::lower(&self, tiling, out),
             None => match tiled::Tiling::choose(&self, &out.caps) {
                 Some(tiling) => tiled::lower(&self, tiling, out),

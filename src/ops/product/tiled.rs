@@ -60,7 +60,7 @@ impl Tiling {
     /// For experts, the most that any choice can need.
     fn column_tiles(&self, product: &Product) -> u64 {
         match product.ids {
-            Some(ids) => (ids.elements() / self.columns() + product.weights.ne[2] + 1).min(ids.elements()),
+            Some(ids) => gemm::most_jobs(&ids, product.weights.ne[2], self.columns()),
             None => product.dst.ne[1].div_ceil(self.columns()),
         }
     }
