@@ -38,7 +38,8 @@ GRAPH_GROUPS = (
 )
 
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-VERDICT = re.compile(r"^(.*?)  ([A-Z][A-Z0-9_]*)\((.*)\): (OK|FAIL|not supported \[.*\])", re.MULTILINE)
+# Another worker's note on a failure can land just before a verdict.
+VERDICT = re.compile(r"^(.*?)  ([A-Z][A-Z0-9_]*)\((.*)\): .*?(OK|FAIL|not supported \[.*\])", re.MULTILINE)
 SUMMARY = re.compile(r"^ *\d+/(\d+) tests passed", re.MULTILINE)
 
 
@@ -96,11 +97,15 @@ class OpRunner:
         rows = csv.DictReader(line for line in out.splitlines() if line.startswith('"'))
         return [(Case(row["op_name"], row["op_params"]), row["supported"] == "1") for row in rows]
 
-    def test(self, names: Sequence[str], params: str | None, timeout: float) -> Outcome:
+    def test(self, names: Sequence[str], params: str | None, timeout: float, workers: int = 1) -> Outcome:
         """Runs the groups or whole cases in `names` whose parameters match the pattern `params`."""
         options = ["-o", ",".join(names), *(["-p", params] if params else [])]
-        status, out, _ = self.start("test", options, timeout, subprocess.STDOUT)
-        return read_outcome(COLOUR.sub("", out), status, self.device)
+        if workers == 1:
+            status, out, err = self.start("test", options, timeout, subprocess.STDOUT)
+        else:
+            # One worker's log lines would cut another's verdicts in two.
+            status, out, err = self.start("test", [*options, "-j", str(workers)], timeout, subprocess.PIPE)
+        return read_outcome(COLOUR.sub("", out + err), status, self.device)
 
 
 def read_outcome(output: str, status: int | None, device: str) -> Outcome:

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Run all of test-backend-ops on a backend, each op group in processes of its own, and count the results.
+"""Run all of test-backend-ops on a backend, in one process with a thread for each core, and count the results.
 
 usage: ops.py libgeist_vk.so [--peer peer/libggml-vulkan.so] [--ops 'MUL_MAT|ROPE'] [--deadline 300]
 
-A crash or a hang costs only the rest of that process's cases, and the report names the case that was due.
+After a crash or a hang the unfinished groups run again, apart, so it costs only the rest of the group that caused it.
 Every process's output and the full lists of failing and declined cases are written to --out.
 """
 
@@ -13,57 +13,58 @@ import os
 import re
 import sys
 import time
-from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cases import GRAPH_GROUPS, Case, OpRunner, Outcome
 
 HERE = Path(__file__).resolve().parent
-CASES_PER_PROCESS = 300
-# A large group is halved by whether each of these occurs an even or an odd number of times in a case's parameters.
-SPLITTERS = "12460"
 
 
-@dataclass(frozen=True)
-class Job:
-    group: str
-    odd: tuple[bool, ...]  # one answer for each splitter in use
-    known: tuple[Case, ...]  # the accepted cases that `support` lists
+@dataclass
+class Group:
+    name: str
+    known: list[Case] = field(default_factory=list)  # the accepted cases that `support` lists
+    outcome: Outcome = field(default_factory=lambda: Outcome(""))
 
     @property
-    def name(self) -> str:
-        return self.group.strip("$") + "".join(f".{int(odd)}" for odd in self.odd)
+    def pattern(self) -> str:
+        return self.name if self.name.endswith("$") else f"^{self.name}$"
 
-    def pattern(self, params: str | None) -> str | None:
-        counts = [
-            f"(?=[^{c}]*{f'{c}[^{c}]*' if odd else ''}(?:{c}[^{c}]*{c}[^{c}]*)*$)"
-            for c, odd in zip(SPLITTERS, self.odd, strict=False)
-        ]
-        return "^" + "".join(counts) + (f".*(?:{params})" if params else "") if counts else params
+    def not_run(self) -> list[Case]:
+        seen = set(verdicts(self.outcome))
+        return [case for case in self.known if case not in seen]
+
+    def take(self, run: Outcome) -> None:
+        """Keeps the run that got furthest in this group, and every run's failures."""
+        mine = re.compile(self.pattern).search
+        new = Outcome("", failed=[failure for failure in run.failed if mine(failure[0].op)])
+        new.passed, new.declined, new.no_reference = (
+            [case for case in cases if mine(case.op)] for cases in (run.passed, run.declined, run.no_reference)
+        )
+        lesser, self.outcome = sorted((self.outcome, new), key=lambda outcome: len(verdicts(outcome)))
+        failed = {case for case, _ in self.outcome.failed}
+        self.outcome.failed += [failure for failure in lesser.failed if failure[0] not in failed]
+        failed = {case for case, _ in self.outcome.failed}
+        self.outcome.passed = [case for case in self.outcome.passed if case not in failed]
 
 
-def plan(support: list[tuple[Case, bool]], ops: str, params: str | None) -> list[Job]:
-    accepted: dict[str, list[Case]] = {group: [] for group in GRAPH_GROUPS}
+def verdicts(outcome: Outcome) -> list[Case]:
+    return [*outcome.passed, *outcome.declined, *outcome.no_reference, *(case for case, _ in outcome.failed)]
+
+
+def plan(support: list[tuple[Case, bool]], ops: str, params: str | None) -> list[Group]:
+    groups = {name: Group(name) for name in GRAPH_GROUPS}
     for case, yes in support:
-        cases = accepted.setdefault(case.op, [])
+        group = groups.setdefault(case.op, Group(case.op))
         if yes and re.search(params or "", case.params):
-            cases.append(case)
-    jobs = []
-    for group, cases in accepted.items():
-        if not re.fullmatch(ops, group.strip("$")):
-            continue
-        splitters = SPLITTERS[: (len(cases) // CASES_PER_PROCESS).bit_length()]
-        for odd in itertools.product((False, True), repeat=len(splitters)):
-            mine = (case for case in cases if tuple(case.params.count(c) % 2 == 1 for c in splitters) == odd)
-            jobs.append(Job(group, odd, tuple(mine)))
-    # One part of every group first, so that a run cut short by the deadline has still seen them all.
-    return sorted(jobs, key=lambda job: (sum(odd << i for i, odd in enumerate(job.odd)), -len(job.known)))
+            group.known.append(case)
+    return [group for group in groups.values() if re.fullmatch(ops, group.name.strip("$"))]
 
 
 def make_runner(library: Path | None, args: argparse.Namespace) -> OpRunner:
-    # The processes already fill the cores: the reference's own threads must sleep, not spin.
+    # The workers already fill the cores: the reference's own threads must sleep, not spin.
     env = {"OMP_WAIT_POLICY": "passive", "TEST_ARG_HARDWARE_CONCURRENCY": "4", **os.environ}
     env.pop("GEIST_VK_STRICT", None)  # it accepts every op, to fail later with a reason
     if library:
@@ -71,31 +72,46 @@ def make_runner(library: Path | None, args: argparse.Namespace) -> OpRunner:
     return OpRunner(args.bin, env, args.device)
 
 
-def run_all(jobs: list[Job], runner: OpRunner, args: argparse.Namespace) -> list[Outcome]:
+def after_trouble(batch: list[Group]) -> list[list[Group]]:
+    """What to run next: the groups that were not reached, then each that was under way by itself."""
+    if len(batch) == 1:
+        return []
+    # Nothing says when a group of whole graphs is complete, so those always run again.
+    left = [group for group in batch if group.not_run() or group.name in GRAPH_GROUPS]
+    begun = [group for group in left if group.known and verdicts(group.outcome) and group.name not in GRAPH_GROUPS]
+    rest = [group for group in left if group not in begun]
+    parts = [rest] if len(rest) < len(batch) else [rest[: len(rest) // 2], rest[len(rest) // 2 :]]
+    return [part for part in parts if part] + [[group] for group in begun]
+
+
+def run_all(groups: list[Group], runner: OpRunner, args: argparse.Namespace) -> list[str]:
+    """Fills in each group's outcome. Returns a line for each process that did not finish."""
     end = time.monotonic() + args.deadline
+    batches = deque([groups] if groups else [])
+    troubles = []
+    for number in itertools.count(1):
+        if not batches or (left := end - time.monotonic()) <= 0:
+            break
+        batch = batches.popleft()
+        names = "|".join(group.pattern for group in batch)
+        run = runner.test([names], args.params, min(args.timeout, left), args.jobs)
+        (args.out / f"process-{number}.log").write_text(run.output)
+        for group in batch:
+            group.take(run)
+        if run.trouble:
+            what = batch[0].name if len(batch) == 1 else f"{len(batch)} groups"
+            due = batch[0].not_run() if len(batch) == 1 else []
+            troubles.append(f"process {number} ({what}) {run.trouble}" + (f"; due was {due[0]}" if due else ""))
+            batches.extendleft(reversed(after_trouble(batch)))
+    return troubles
 
-    def run(job: Job) -> Outcome:
-        left = end - time.monotonic()
-        if left <= 0:
-            return Outcome("", trouble="not started before the deadline")
-        outcome = runner.test([job.group], job.pattern(args.params), min(args.timeout, left))
-        (args.out / f"{job.name}.log").write_text(outcome.output)
-        return outcome
 
-    with ThreadPoolExecutor(args.jobs) as pool:
-        return list(pool.map(run, jobs))
-
-
-def not_run(job: Job, outcome: Outcome) -> list[Case]:
-    seen = {*outcome.passed, *outcome.declined, *outcome.no_reference, *(case for case, _ in outcome.failed)}
-    return [case for case in job.known if case not in seen]
-
-
-def report_counts(results: list[tuple[Job, Outcome]], brief: bool) -> Counter[str]:
+def report_counts(groups: list[Group], brief: bool) -> Counter[str]:
     columns = ("passed", "failed", "declined", "not run")
     table: dict[str, Counter[str]] = defaultdict(Counter)
-    for job, outcome in results:
-        lists = (outcome.passed, [case for case, _ in outcome.failed], outcome.declined, not_run(job, outcome))
+    for group in groups:
+        outcome = group.outcome
+        lists = (outcome.passed, [case for case, _ in outcome.failed], outcome.declined, group.not_run())
         for column, cases in zip(columns, lists, strict=True):
             for case in cases:
                 table[case.op][column] += 1
@@ -107,17 +123,13 @@ def report_counts(results: list[tuple[Job, Outcome]], brief: bool) -> Counter[st
     return total
 
 
-def report_failures(results: list[tuple[Job, Outcome]], args: argparse.Namespace) -> None:
-    failures = sorted((failure for _, outcome in results for failure in outcome.failed), key=lambda f: f[0].op)
+def report_failures(groups: list[Group], args: argparse.Namespace) -> None:
+    failures = sorted((failure for group in groups for failure in group.outcome.failed), key=lambda f: f[0].op)
     (args.out / "failed.txt").write_text("".join(f"{case} {note}\n" for case, note in failures))
-    (args.out / "declined.txt").write_text("".join(f"{case}\n" for _, outcome in results for case in outcome.declined))
-    for _, group in itertools.groupby(failures, key=lambda failure: failure[0].op):
-        for case, note in itertools.islice(group, args.show):
+    (args.out / "declined.txt").write_text("".join(f"{case}\n" for group in groups for case in group.outcome.declined))
+    for _, alike in itertools.groupby(failures, key=lambda failure: failure[0].op):
+        for case, note in itertools.islice(alike, args.show):
             print(f"FAIL {case} {note[:160]}")
-    for job, outcome in results:
-        if outcome.trouble and outcome.output:
-            due = not_run(job, outcome)
-            print(f"{job.name} {outcome.trouble}" + (f"; due was {due[0]}" if due else ""))
 
 
 def report_peer(ours: list[tuple[Case, bool]], args: argparse.Namespace) -> None:
@@ -137,8 +149,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--support-only", action="store_true", help="ask what is accepted, and run nothing")
     parser.add_argument("--ops", default=".*", help="a pattern that matches whole group names")
     parser.add_argument("--params", help="a pattern to search for in each case's parameters")
-    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes at once")
-    parser.add_argument("--timeout", type=float, default=300, help="seconds for one process")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="cases at once")
+    parser.add_argument("--timeout", type=float, default=900, help="seconds for one process")
     parser.add_argument("--deadline", type=float, default=float("inf"), help="seconds for all of them")
     parser.add_argument("--show", type=int, default=2, help="failing cases to print for each op")
     parser.add_argument("--brief", action="store_true", help="leave out the rows where every case passed")
@@ -159,16 +171,17 @@ def main() -> int:
         report_peer(support, args)
     if args.support_only:
         return 0
-    jobs = plan(support, args.ops, args.params)
-    results = list(zip(jobs, run_all(jobs, runner, args), strict=True))
-    total = report_counts(results, args.brief)
-    report_failures(results, args)
-    troubled = sum(outcome.trouble is not None for _, outcome in results)
+    groups = plan(support, args.ops, args.params)
+    troubles = run_all(groups, runner, args)
+    total = report_counts(groups, args.brief)
+    report_failures(groups, args)
+    for trouble in troubles:
+        print(trouble)
     print(
         f"{total['passed']} passed, {total['failed']} failed, {total['declined']} declined, {total['not run']} not run;"
-        f" {troubled} of {len(jobs)} processes did not finish; {time.monotonic() - started:.0f} s; see {args.out}"
+        f" {len(troubles)} processes did not finish; {time.monotonic() - started:.0f} s; see {args.out}"
     )
-    return 0 if total["passed"] and not (total["failed"] or total["not run"] or troubled) else 1
+    return 0 if total["passed"] and not (total["failed"] or total["not run"] or troubles) else 1
 
 
 if __name__ == "__main__":

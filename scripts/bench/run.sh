@@ -46,6 +46,7 @@ need_upstream
 lay_out
 
 if [ "${1:-}" = --pack ]; then
+  "$ROOT/scripts/bench/build_perf.sh" "$LLAMA_SOURCE" "$BENCH/bin" "$BENCH/perf-ops"
   XZ_OPT=-T0 tar -cJf "$2" -C "$CACHE" bench
   say "Wrote $2"
 else
