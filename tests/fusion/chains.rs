@@ -75,6 +75,15 @@ fn element_wise_nodes_run_together() {
 }
 
 #[test]
+fn the_copy_that_ends_a_convolution_takes_its_bias() {
+    let head = |graph: &mut Graph| {
+        let planes = view(graph.input(&[6, 4, 2, 5]), |tensor| tensor.permuted([0, 1, 3, 2]));
+        graph.map(Cont, &[], &[planes])
+    };
+    check("unary", head, &[(Add, &[1, 1, 5]), (Add, &[6, 4, 5, 2])]);
+}
+
+#[test]
 fn the_short_convolution_takes_its_bias_and_activation() {
     for (tokens, kernel) in [(1, "conv"), (35, "conv_tiled")] {
         let head = |graph: &mut Graph| {

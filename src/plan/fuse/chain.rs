@@ -73,6 +73,10 @@ fn lowering(node: &Node) -> Option<Lower> {
         Op::RmsNorm | Op::L2Norm | Op::Norm => norm::lower_with,
         Op::GroupNorm => norm::group_with,
         Op::SsmConv => conv::lower_with,
+        // To the unary kernel a copy is the identity. One that transposes is better left to its own kernel.
+        Op::Cont if node.optional_src(0).is_some_and(|src| src.ne == node.dst.ne && src.has_packed_rows()) => {
+            unary::lower_with
+        }
         op if unary::is_unary(op) => unary::lower_with,
         _ => return None,
     };
