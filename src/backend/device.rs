@@ -121,12 +121,12 @@ impl Device {
     }
 
     pub fn wait(&self, ticket: Ticket) -> Result<()> {
-        self.opened()?.queue.wait(ticket)
+        self.opened().and_then(|open| open.queue.wait(ticket)).inspect_err(|_| self.collect())
     }
 
     /// Waits for everything queued so far. Pinned buffers then show its results.
     pub fn wait_idle(&self) -> Result<()> {
-        self.opened()?.queue.drain()
+        self.opened().and_then(|open| open.queue.drain()).inspect_err(|_| self.collect())
     }
 
     pub(super) fn opened(&self) -> Result<&Open> {

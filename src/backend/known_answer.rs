@@ -26,8 +26,8 @@ const STEP: f32 = 1.0 / 64.0;
 /// The length of the sums in a product, and its rows.
 const DEPTH: usize = 256;
 const ROWS: usize = 64;
-/// The head size of attention, and its keys.
-const HEAD: usize = 64;
+/// The head size of attention, and its keys. A software driver takes half a minute to build for larger heads.
+const HEAD: usize = 32;
 const KEYS: usize = 256;
 const ATTENTION_SCALE: f32 = 0.25;
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use ash::vk;
@@ -18,6 +18,8 @@ const SPIN: Duration = Duration::from_millis(10);
 /// A wait gives the device up after this long without any submission finishing.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 const SOFTWARE_PATIENCE: Duration = Duration::from_secs(1800);
+/// How long a failed device gets to finish what it had started.
+const GRACE: Duration = Duration::from_secs(10);
 
 /// A point in the queue's work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +59,8 @@ pub struct Queue {
     finished: AtomicU64,
     /// How long the last wait took, in microseconds: the next is likely to take as long.
     last_wait: AtomicU64,
+    /// Whether the device, having failed, has had its time to finish.
+    settled: AtomicBool,
 }
 
 impl Queue {
@@ -69,7 +73,8 @@ impl Queue {
             (context.device.get_device_queue(context.adapter.queue_family, 0), timeline)
         };
         let timeline = timeline.map_err(|cause| context.refused("vkCreateSemaphore", cause))?;
-        Ok(Self { context, raw, timeline, state: Mutex::default(), finished: 0.into(), last_wait: 0.into() })
+        let (state, finished, last_wait, settled) = Default::default();
+        Ok(Self { context, raw, timeline, state, finished, last_wait, settled })
     }
 
     /// Submits a recording, after the open transfers. `buffers` are those that it uses.
@@ -140,8 +145,20 @@ impl Queue {
         }
     }
 
+    /// A failed device may still be running. No wait covers that work any more, yet it holds memory, and would write
+    /// over what the host has been told is a failed read.
+    fn settle(&self) {
+        if self.context.latch.check().is_err() && !self.settled.load(Ordering::Acquire) {
+            let submitted = self.state.lock().submitted;
+            // The device has failed already, so another error adds nothing.
+            let _ = self.sleep_until(submitted.0, GRACE);
+            self.settled.store(true, Ordering::Release);
+        }
+    }
+
     /// Frees what only finished work still holds. It works on a failed device too.
     pub fn collect(&self) {
+        self.settle();
         let mut state = self.state.lock();
         if state.open.as_ref().is_some_and(Batch::holds_buffers) {
             // A failure is in the latch, where the next use finds it.
@@ -182,12 +199,16 @@ impl Queue {
         Ok(())
     }
 
-    /// Sleeps until the counter reaches `target`, or `limit` has passed.
+    /// Sleeps until the counter reaches `target`, or `limit` has passed, unless the device has failed.
     fn block(&self, target: u64, limit: Duration) -> Result<()> {
         self.context.latch.check()?;
         if limit.is_zero() {
             return Ok(());
         }
+        self.sleep_until(target, limit)
+    }
+
+    fn sleep_until(&self, target: u64, limit: Duration) -> Result<()> {
         let (semaphores, values) = ([self.timeline], [target]);
         let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
         // SAFETY: the semaphore is never destroyed.

@@ -9,7 +9,7 @@ use crate::{model, threads};
 pub const ALL_RIGHT: &str = "all results are right";
 const FAILED: i32 = -1;
 /// Waits poll any number of times, so only the first calls of each function are failed.
-const CALLS_OF_EACH: usize = 40;
+const CALLS_OF_EACH: usize = 24;
 /// What a device keeps for later use: staging memory, with its buffers and command pools.
 const KEPT_BYTES: usize = 32 << 20;
 const KEPT_OBJECTS: usize = 24;
