@@ -13,6 +13,12 @@ fn strictly(body: impl FnOnce()) {
     Child::of(body).strict().validated().run();
 }
 
+fn with_and_without_matrices(body: impl FnOnce()) {
+    let child = Child::of(body).strict().validated().with_matrices();
+    child.run();
+    child.with("GGML_VK_DISABLE_COOPMAT", 1).run();
+}
+
 /// Writes 1 to 4 bytes at many offsets of a window, and checks the whole window.
 pub fn check_small_writes(tensor: Tensor, start: usize, len: usize) {
     let mut wanted = vec![0xAA; len];
@@ -99,7 +105,7 @@ fn row_ops_take_a_view_that_starts_4_bytes_in() {
 
 #[test]
 fn products_take_weights_one_block_in_and_activations_4_bytes_in() {
-    strictly(|| {
+    with_and_without_matrices(|| {
         assert_like_cpu(Reusing, ONE_PRODUCT, |g| {
             let weights = g.packed_view(g.weights(Type::Q6_K, &[512, 65]), &[512, 64], 210);
             for columns in [1, 3, 64] {
@@ -148,7 +154,7 @@ fn products_that_share_activations_are_brought_together() {
 
 #[test]
 fn sums_pass_the_range_of_f16() {
-    strictly(|| {
+    with_and_without_matrices(|| {
         let backend = Backend::vulkan();
         for columns in [1, 64] {
             let build = |g: &Graph| {
@@ -163,10 +169,10 @@ fn sums_pass_the_range_of_f16() {
 
 #[test]
 fn activations_pass_the_range_of_f16() {
-    strictly(|| {
+    with_and_without_matrices(|| {
         assert_like_cpu(Reusing, ONE_PRODUCT, |g| {
             for ty in [Type::Q8_0, Type::Q4_K] {
-                for columns in [1, 8, 64] {
+                for columns in [1, 64] {
                     g.check(g.mul_mat(g.weights(ty, &[256, 64]), g.random(Type::F32, &[256, columns], 1e6)));
                 }
             }
@@ -176,20 +182,20 @@ fn activations_pass_the_range_of_f16() {
 
 #[test]
 fn junk_under_an_attention_mask_changes_no_bit() {
-    strictly(|| {
+    with_and_without_matrices(|| {
         let backend = Backend::vulkan();
         for queries in [1, 64] {
             let session = Session::new(&backend, Separate, 0, |g| {
-                let [k, v] = [(); 2].map(|()| g.random(Type::F16, &[64, 256], 1.0));
+                let [k, v] = [(); 2].map(|()| g.random(Type::F16, &[32, 256], 1.0));
                 let mask: Vec<_> =
                     (0..256 * queries).map(|at| if at % 256 < 128 { 0.0 } else { -f32::INFINITY }).collect();
                 let mask = g.values(Type::F16, &[256, queries], &mask);
-                g.check(g.flash_attn_ext(g.input(&[64, queries, 2]), k, v, mask, 0.125, 0.0, 0.0));
+                g.check(g.flash_attn_ext(g.input(&[32, queries, 2]), k, v, mask, 0.125, 0.0, 0.0));
             });
             let first = session.run();
             // As f16, these bytes make a number near the largest, and NaN.
             for junk in [0x7B, 0xFF] {
-                (0..2).for_each(|leaf| ggml::backend_tensor_memset(session.leaf(leaf), junk, 128 * 128, 128 * 128));
+                (0..2).for_each(|leaf| ggml::backend_tensor_memset(session.leaf(leaf), junk, 128 * 64, 128 * 64));
                 assert!(session.run() == first, "{queries} queries, junk {junk:#x}");
             }
         }

@@ -60,6 +60,7 @@ pub struct Child {
     test: String,
     variables: Vec<(String, String)>,
     layers: Vec<&'static str>,
+    matrices: bool,
 }
 
 impl Child {
@@ -70,7 +71,8 @@ impl Child {
             println!("\n{IS_CHILD} is done");
             std::process::exit(0);
         }
-        Self { test: thread::current().name().unwrap().into(), variables: Vec::new(), layers: Vec::new() }
+        let matrices = !env::var("VK_DRIVER_FILES").is_ok_and(|driver| driver.contains("lvp_icd"));
+        Self { test: thread::current().name().unwrap().into(), variables: Vec::new(), layers: Vec::new(), matrices }
     }
 
     pub fn with(&self, name: &str, value: impl ToString) -> Self {
@@ -81,6 +83,11 @@ impl Child {
 
     pub fn strict(&self) -> Self {
         self.with("GEIST_VK_STRICT", 1)
+    }
+
+    /// With cooperative matrices on lavapipe too, which takes many seconds to build each kernel that has them.
+    pub fn with_matrices(&self) -> Self {
+        Self { matrices: true, ..self.clone() }
     }
 
     /// Under the Vulkan validation layer, which must stay silent.
@@ -113,6 +120,9 @@ impl Child {
         command.args([&self.test, "--exact", "--include-ignored", "--nocapture"]);
         for name in ["GEIST_VK_STRICT", "GEIST_VK_LOG", "GEIST_VK_VERBOSE"] {
             command.env_remove(name);
+        }
+        if !self.matrices {
+            command.env("GGML_VK_DISABLE_COOPMAT", "1");
         }
         // An abort under strict mode need not start a debugger.
         command.env(IS_CHILD, "1").env("GGML_NO_BACKTRACE", "1").env(search, folders.trim_start_matches(':'));
