@@ -167,9 +167,10 @@ need_vulkan_packages() {
 use_recent_lavapipe() {
   need_vulkan_packages
   local prefix=$CACHE/conda/vulkan
-  # Only the loader goes on the library path: the rest of that folder would shadow system libraries.
+  # Only the loader, the layer and the C++ library that the layer needs go on the library path: the rest of that
+  # folder would shadow system libraries.
   mkdir -p "$prefix/loader"
-  ln -sf ../lib/libvulkan.so.1 "$prefix/loader/"
+  ln -sf ../lib/{libvulkan.so.1,libVkLayer_khronos_validation.so,libstdc++.so.6} "$prefix/loader/"
   VK_DRIVER_FILES=$(echo "$prefix"/share/vulkan/icd.d/lvp_icd*.json)
   export VK_DRIVER_FILES GGML_VK_VISIBLE_DEVICES=0 VK_LAYER_PATH=$prefix/share/vulkan/explicit_layer.d
   export LD_LIBRARY_PATH=$prefix/loader${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
