@@ -12,9 +12,8 @@ void main() {
     uint latest[SAMPLES], tap[SAMPLES];
     float sums[SAMPLES];
     [[unroll]] for (uint i = 0; i < SAMPLES; i++) {
-        uint time = first + i * RUN + crop;
-        latest[i] = time / stride;
-        tap[i] = time - latest[i] * stride;
+        latest[i] = first + i * RUN + crop;
+        tap[i] = peel(latest[i], stride);
         sums[i] = 0;
     }
     // Oldest column first. One before the first has wrapped, and so is past the last.

@@ -13,14 +13,14 @@ const uvec2 phases = uvec2(1);
 
 uint row_tiles = div_ceil(result_channels * phases.x * phases.y, TILE_ROWS);
 uint pixel_tiles = div_ceil(pixels, TILE_PIXELS);
-uint first_row = group % row_tiles * TILE_ROWS;
-uint first_pixel = group / row_tiles % pixel_tiles * TILE_PIXELS;
-uint split = group / row_tiles / pixel_tiles;
+uint split = group;
+uint first_row = peel(split, row_tiles) * TILE_ROWS;
+uint first_pixel = peel(split, pixel_tiles) * TILE_PIXELS;
 uint first_tap = split * split_depth;
 uint tap_count = min(depth - first_tap, split_depth);
 
 // Phases and channel.
-uvec3 row_at(uint row) { return unravel(row, uvec3(phases, 1)).xyw; }
+uvec3 row_at(uint row) { return TRANSPOSED != 0 ? unravel(row, uvec3(phases, 1)).xyw : uvec3(0, 0, row); }
 
 uvec3 row_after(uvec3 row) {
     if (TRANSPOSED != 0 && row.x + 1 < phases.x) return uvec3(row.x + 1, row.yz);

@@ -1,6 +1,7 @@
 // Reads the source as a torus, from `start` on: rolling, and circular padding.
 
-uvec3 source_row(uvec3 row) { return (row + start.yzw) % src.ne.yzw; }
-uint source_column(uint column) { return (column + start.x) % src.ne.x; }
+uint wrapped(uint dim, uint index) { return modulo(index + start[dim], src.ne[dim]); }
+uvec3 source_row(uvec3 row) { return uvec3(wrapped(1, row.x), wrapped(2, row.y), wrapped(3, row.z)); }
+uint source_column(uint column) { return wrapped(0, column); }
 
 #include "vision/remap.glsl"
