@@ -94,6 +94,12 @@ impl Graph {
                 ),
             }
         }
+        if ty == Type::MXFP4 {
+            // A block starts with a power of two, biased by 127.
+            let block = index(ty.block_bytes());
+            pattern.truncate(pattern.len() / block * block);
+            pattern.iter_mut().step_by(block).for_each(|exponent| *exponent = 120 + *exponent % 4);
+        }
         self.given(ty, lens, pattern)
     }
 

@@ -77,13 +77,10 @@ fn the_tiled_kernel_agrees_with_the_mat_vec_on_ragged_batches() {
     /// What rounding the input to bytes may cost.
     const BYTES: f32 = 1e-2;
     let (several_tiles, one_tile) = ([133, 70], [13, 17]);
-    let cases = [
-        (F32, 37, several_tiles, FLOOR),
-        (Q4_K, 256, one_tile, FLOOR),
-        (Q4_0, 96, [133, 17], &[Coopmat]),
-        (Q4_K, 256, one_tile, &[Coopmat]),
-        (Q6_K, 256, one_tile, &[Coopmat]),
-    ];
+    let cases = [(F32, 37, several_tiles, FLOOR), (Q4_K, 256, one_tile, FLOOR), (Q4_0, 96, [133, 17], &[Coopmat])];
+    // Those whose runs are summed in pairs, which a change to a decoder could break; and two of the rest.
+    let types = [Q4_1, Q5_0, Q5_1, Q8_0, Q4_K, Q5_K, IQ4_NL, IQ4_XS, MXFP4, Q6_K, Q2_K];
+    let cases = cases.into_iter().chain(types.map(|ty| (ty, 256, one_tile, &[Coopmat][..])));
     for (ty, len, [rows, columns], disabled) in cases {
         // With the columns as batches of one, the results have the same order.
         let [whole, singly] = [([0, 1, 2, 3], [0, 2, 1, 3]), ([0, 1, 3, 2], [0, 3, 2, 1])].map(|(of_weights, of_x)| {
