@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 SOURCES = sorted((Path(__file__).parents[1] / "graphs").glob("*.cpp"))
+LAYER = "VK_LAYER_KHRONOS_validation"
 COMPLAINT = re.compile(r"^.*(?:Validation (?:Error|Warning)|VUID-|SYNC-HAZARD|GEIST_VK_DISABLE).*$", re.MULTILINE)
 
 
@@ -19,8 +20,9 @@ def graphs(device, llama_bin, llama_package, tmp_path_factory):
     subprocess.run(["c++", "-std=c++17", "-O1", f"-I{headers}", *SOURCES, *libraries, "-o", program], check=True)
 
     def run(mode, pattern, disable=""):
-        switches = {"GEIST_VK_DISABLE": disable, "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+        switches = {"GEIST_VK_DISABLE": disable, "VK_INSTANCE_LAYERS": LAYER, "VK_LOADER_DEBUG": "layer"}
         done = replace(device, env=device.env | switches).run(program, mode, "tiny", llama_bin, pattern)
+        assert re.search(f"Insert instance layer .?{LAYER}", done.stderr), "the validation layer did not load"
         assert COMPLAINT.findall(done.stdout + done.stderr) == []
         return done.stdout
 
