@@ -67,7 +67,7 @@ class Outcome:
 @dataclass(frozen=True)
 class OpRunner:
     folder: Path
-    env: Mapping[str, str]
+    env: Mapping[str, str] = field(repr=False)
     device: str = "Vulkan0"
 
     def start(self, mode: str, options: Sequence[str], timeout: float, stderr: int) -> tuple[int | None, str, str]:

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -31,7 +31,9 @@ class Form:
     new_tokens: int
 
 
-SHORT = Form(chunks=1, new_tokens=7)
+BRIEF = Form(chunks=1, new_tokens=7)
+# With quantised weights the CPU rounds activations to 8 bits, which alone moves one chunk's perplexity by 1%.
+SHORT = Form(chunks=2, new_tokens=7)
 LONG = Form(chunks=3, new_tokens=48)
 
 
@@ -40,7 +42,7 @@ class Host:
     """A folder of llama.cpp's programs, and the environment and options that choose where they compute."""
 
     folder: Path
-    env: Mapping[str, str]
+    env: Mapping[str, str] = field(repr=False)
     options: Sequence[str] = ("--device", "none")
 
     def using(self, devices: str, *options: str, **env: str) -> "Host":

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from quality import LONG, SHORT, Host
+from quality import BRIEF, LONG, SHORT, Host
 
 PATHS = {
     "--library": "libgeist_vk.so",
@@ -78,4 +78,4 @@ def model(models):
 @pytest.fixture(scope="session")
 def on_one_device(device, model):
     """The answer and the perplexity that other set-ups must reproduce."""
-    return device.answer(model, SHORT), device.perplexity(model, SHORT)
+    return device.answer(model, BRIEF), device.perplexity(model, BRIEF)

@@ -2,16 +2,18 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter
 
 PARAMETER = re.compile(r"(\w+)=(\[[^\]]*\]|[^,]*)")
 # Whole numbers that say nothing about how long a case takes.
 NOT_A_SIZE = re.compile(
-    r"per|mode|n_ctx|n_dims|n_offs|max_period|offset|_v$|^v$|^hsv$|^n_mats$|^[spd]\d|stride|pad|dil"
+    r"per|mode|n_ctx|n_dims|n_offs|max_period|offset|_v$|^v$|^hsv$|^[spd]\d|stride|pad|dil"
 )
 # About a tenth of a second of work for a software driver.
 MAX_WORK = 2e7
 HANDY_WORK = 2e4
+# Sizes that a group's parameters do not show.
+HIDDEN_WORK = {"MUL_MAT_ID_SHARED": MAX_WORK}
 
 
 def whole_numbers(value):
@@ -24,7 +26,8 @@ def work(case):
     products = {key: math.prod(number or 1 for number in whole_numbers(value)) for key, value in sizes.items()}
     shapes = [product for key, product in products.items() if key.startswith("ne")]
     others = [product for key, product in products.items() if not key.startswith("ne")]
-    return (math.prod(shapes) if "CONV_2D" in case.op else max(shapes, default=1)) * math.prod(others)
+    shape = math.prod(shapes) if re.match("CONV.*2D", case.op) else max(shapes, default=1)
+    return shape * math.prod(others) * HIDDEN_WORK.get(case.op, 1)
 
 
 def size_class(number):
@@ -49,24 +52,20 @@ def batch_class(case):
     return sum(int(found[1]) > limit for limit in (1, 8)) if found else 0
 
 
-def most_varied(cases, count):
-    """Each pick adds the most traits that those before it lack; of equals, the one nearest to a handy size."""
+def sample(cases, count):
+    """Up to `count` cases and at least one, from each class of batch in turn.
+
+    Each adds the most traits that those before it lack; of equals, the one nearest to a handy size.
+    """
     cheap = [case for case in cases if work(case) <= MAX_WORK] or [min(cases, key=work)]
     left = {case: traits(case) for case in sorted(cheap, key=lambda case: abs(math.log(work(case) / HANDY_WORK)))}
-    picked = []
+    class_of = {case: batch_class(case) for case in left}
+    picked, taken = [], Counter()
     while left and len(picked) < count:
-        picked.append(max(left, key=lambda case: sum(left[case].values())))
-        covered = left.pop(picked[-1])
-        for remaining in left.values():
-            for trait in covered:
+        best = max(left, key=lambda case: (-taken[class_of[case]], sum(left[case].values())))
+        picked.append(best)
+        taken[class_of[best]] += 1
+        for trait in left.pop(best):
+            for remaining in left.values():
                 remaining.pop(trait, None)
     return picked
-
-
-def sample(cases, count):
-    """About `count` cases, and at least one for each class of batch."""
-    classes = defaultdict(list)
-    for case in cases:
-        classes[batch_class(case)].append(case)
-    share = max(1, count // len(classes))
-    return [case for members in classes.values() for case in most_varied(members, share)]

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from quality import ANSWER, SHORT
+from quality import ANSWER, BRIEF
 
 # Splits change which ops are fused, and so the last bits.
 SAME = 1e-3
@@ -16,8 +16,8 @@ SAME = 1e-3
 
 def assert_matches(host, model, on_one_device):
     answer, perplexity = on_one_device
-    assert host.answer(model, SHORT) == answer
-    assert host.perplexity(model, SHORT) == pytest.approx(perplexity, rel=SAME)
+    assert host.answer(model, BRIEF) == answer
+    assert host.perplexity(model, BRIEF) == pytest.approx(perplexity, rel=SAME)
 
 
 def test_a_model_split_over_two_devices(cpu, library, env, model, on_one_device):
@@ -77,4 +77,4 @@ def test_without_vulkan_the_host_runs_on_its_cpu(cpu, library, env, model, witho
     assert "Vulkan0" not in listing.stdout
     (line,) = [line for line in listing.stderr.splitlines() if "geist-vk:" in line]
     assert missing in line and "install" in line.lower()
-    assert host.answer(model, SHORT).startswith(ANSWER)
+    assert host.answer(model, BRIEF).startswith(ANSWER)

@@ -29,8 +29,6 @@ def symbols(library, which):
 
 
 def declared_functions():
-    if not HEADER.exists():
-        return set()
     code = re.sub(r"/\*.*?\*/|//[^\n]*", "", HEADER.read_text(), flags=re.DOTALL)
     return set(re.findall(r"\b(geist_vk_\w+)\s*\((?!\s*\*)", code))
 

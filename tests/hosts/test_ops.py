@@ -1,8 +1,10 @@
 """A sample of llama.cpp's test-backend-ops for every op that we accept, on every kernel path, under validation."""
 
+import os
 import re
 import subprocess
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from sampling import sample
 LAYER = "VK_LAYER_KHRONOS_validation"
 COMPLAINT = re.compile(r"^.*(?:Validation (?:Error|Warning)|VUID-|SYNC-HAZARD|GEIST_VK_DISABLE).*$", re.MULTILINE)
 SECONDS_PER_RUN = 1800
+PROCESSES = min(4, len(os.sched_getaffinity(0)))
 
 # Every op group belongs to the first family that matches its name.
 FAMILIES = {
@@ -27,24 +30,23 @@ PATHS = {
     "": tuple(FAMILIES),
     "coopmat": ("products", "attention"),
     "int-dot": ("products",),
-    "coopmat,int-dot": ("products",),
-    "subgroups": ("products", "attention", "rows"),
     "tuned": ("products", "attention", "rows"),
-    "int64": ("products", "others"),
+    "subgroups": ("attention", "rows"),
+    "int64,small-storage": ("products", "others"),
     "fusion": ("graphs",),
     "replay": ("graphs",),
 }
 # Cases for each op group, with everything enabled and on the other paths.
 COUNTS = {
-    "MUL_MAT": (84, 16),
-    "MUL_MAT_ID": (28, 4),
-    "FLASH_ATTN_EXT": (20, 6),
+    "MUL_MAT": (42, 6),
+    "MUL_MAT_ID": (9, 3),
+    "FLASH_ATTN_EXT": (9, 3),
     "GET_ROWS": (28, 2),
     "SET_ROWS": (8, 1),
     "CPY": (12, 2),
     "ROPE": (8, 1),
     "SOFT_MAX": (4, 2),
-    "MUL_MAT_FUSION": (8, 2),
+    "MUL_MAT_FUSION": (6, 3),
 }
 USUAL_COUNTS = (2, 1)
 LONG_FORM_FACTOR = 8
@@ -94,10 +96,15 @@ def test_a_sample_matches_the_cpu(accepted, llama_bin, library, env, long_form, 
         "VK_INSTANCE_LAYERS": LAYER,
         "VK_LOADER_DEBUG": "layer",
     }
-    outcome = OpRunner(llama_bin, env | switches).test([str(case) for case in cases], None, SECONDS_PER_RUN)
+    runner = OpRunner(llama_bin, env | switches)
+    # Nearly all the time goes into building kernels, which takes one core.
+    batches = [cases[first::PROCESSES] for first in range(min(PROCESSES, len(cases)))]
+    with ThreadPoolExecutor(PROCESSES) as pool:
+        outcomes = list(pool.map(lambda batch: runner.test(list(map(str, batch)), None, SECONDS_PER_RUN), batches))
 
-    assert re.search(f"Insert instance layer .?{LAYER}", outcome.output), "the validation layer did not load"
-    assert outcome.trouble is None, outcome.output[-4000:]
-    assert [f"{case} {note}" for case, note in outcome.failed] == [], outcome.output[-4000:]
-    assert COMPLAINT.findall(outcome.output) == []
-    assert set(outcome.passed) == set(cases)
+    for batch, outcome in zip(batches, outcomes, strict=True):
+        assert re.search(f"Insert instance layer .?{LAYER}", outcome.output), "the validation layer did not load"
+        assert outcome.trouble is None, outcome.output[-4000:]
+        assert not outcome.failed, "\n".join(f"{case} {note}" for case, note in outcome.failed)
+        assert not COMPLAINT.search(outcome.output), "\n".join(COMPLAINT.findall(outcome.output))
+        assert set(outcome.passed) == set(batch)

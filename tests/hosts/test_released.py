@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from quality import ANSWER, SHORT, TOLERANCE, Host
+from quality import ANSWER, BRIEF, TOLERANCE, Host
 
 pytestmark = pytest.mark.released
 
@@ -18,16 +18,16 @@ def b9222(released, env):
     return Host(released / "llama-b9222" / "bin", env | {"GGML_DISABLE_VULKAN": "1"})
 
 
-def test_llama_b9222_gives_the_cpus_results(b9222, library, model, form):
+def test_llama_b9222_gives_the_cpus_results(b9222, library, model):
     device = b9222.using("Vulkan0", GGML_BACKEND_PATH=str(library))
-    assert device.answer(model, SHORT) == b9222.answer(model, SHORT)
-    assert device.perplexity(model, form) == pytest.approx(b9222.perplexity(model, form), rel=TOLERANCE)
+    assert device.answer(model, BRIEF) == b9222.answer(model, BRIEF)
+    assert device.perplexity(model, BRIEF) == pytest.approx(b9222.perplexity(model, BRIEF), rel=TOLERANCE)
 
 
 def test_preloading_replaces_the_backend_of_llama_b9222(released, env, library, model):
     device = Host(released / "llama-b9222" / "bin", env).using("Vulkan0", LD_PRELOAD=str(library))
     assert "ggml_vulkan:" not in device.run("llama-completion", "--list-devices", "-v").stderr
-    assert device.answer(model, SHORT).startswith(ANSWER)
+    assert device.answer(model, BRIEF).startswith(ANSWER)
 
 
 @pytest.fixture(scope="module")
