@@ -183,8 +183,9 @@ impl Drop for Stream {
         if let Some(profile) = &self.profile {
             profile.report();
         }
-        // So that the workspace is freed now. A failure is in the device's flag, where the next use finds it.
-        let _ = self.synchronize();
+        // So that the workspace, and what only queued transfers hold, is freed now.
+        // A failure is in the device's flag, where the next use finds it.
+        let _ = self.device.opened().and_then(|open| open.queue.wait(open.queue.flush()?));
         self.device.collect();
     }
 }
