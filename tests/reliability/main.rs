@@ -11,4 +11,5 @@ mod limits;
 mod model;
 mod own_api;
 mod random;
+mod strange_hosts;
 mod threads;

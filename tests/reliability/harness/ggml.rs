@@ -278,6 +278,17 @@ pub mod own {
     }
 }
 
+/// The host that `strange_host.c` makes.
+pub mod strange {
+    use super::*;
+
+    static HOST: LazyLock<PathBuf> = LazyLock::new(|| std::env::var_os("GEIST_VK_TEST_HOST").unwrap().into());
+
+    functions! { HOST, "strange_":
+        host(library: *const c_char);
+    }
+}
+
 functions! { LAYER, "test_":
     layer_figure(name: *const c_char) -> usize;
 }
