@@ -14,6 +14,9 @@ const uint SLOT_THREADS = LANES;
 const uint SLOTS = WORKGROUP / SLOT_THREADS;
 #include "attention/combine.glsl"
 #include "base/team.glsl"
+#if NEW_TOKEN
+#include "attention/new_token.glsl"
+#endif
 
 const uint K_OCTETS = (DK / 8 + LANES - 1) / LANES, V_OCTETS = (DV / 8 + LANES - 1) / LANES;
 
@@ -124,10 +127,18 @@ void main() {
 
     Key next[KEYS];
     [[unroll]] for (uint i = 0; i < KEYS; i++) next[i] = look_up(start + i * TEAMS + team, end, row.z);
+#if NEW_TOKEN
+    make_new_rows(row.x);
+#endif
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
         Addr query = row_of(q, uvec3(row.y, row.x + h, row.z));
         [[unroll]] for (uint n = 0; n < 2 * K_OCTETS; n++) {
-            queries[h][n / 2][n % 2] = load_query(query, 8 * my_octet(n / 2, DK) + 4 * (n % 2));
+            uint first = 8 * my_octet(n / 2, DK) + 4 * (n % 2);
+#if NEW_TOKEN
+            queries[h][n / 2][n % 2] = new_quad(h, first);
+#else
+            queries[h][n / 2][n % 2] = load_query(query, first);
+#endif
         }
         [[unroll]] for (uint o = 0; o < V_OCTETS; o++) outputs[h][o] = mat2x4(vec4(0), vec4(0));
         peaks[h] = NO_PEAK;
@@ -151,12 +162,30 @@ void main() {
         if (!subgroupAny(any_visible)) continue;
 #endif
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
-            Addr key = advance(all_keys, rows[i], k.nb.y), value = advance(all_values, rows[i], v.nb.y);
+#if NEW_TOKEN
+            uvec2 read = old_rows(rows[i]);
+#else
+            uvec2 read = uvec2(rows[i]);
+#endif
+            Addr key = advance(all_keys, read.x, k.nb.y), value = advance(all_values, read.y, v.nb.y);
             [[unroll]] for (uint o = 0; o < K_OCTETS; o++) key_bytes[i][o] = k_fetch_octet(key, my_octet(o, DK));
             [[unroll]] for (uint o = 0; o < V_OCTETS; o++) value_bytes[i][o] = v_fetch_octet(value, my_octet(o, DV));
         }
+#if NEW_TOKEN
+        [[unroll]] for (uint o = 0; o < K_OCTETS; o++) {
+            if (all(greaterThanEqual(new_places - first, uvec2(TEAMS * KEYS)))) break;
+            uvec4 key = new_octet(NEW_KEY, my_octet(o, DK)), value = new_octet(NEW_VALUE, my_octet(o, DK));
+            [[unroll]] for (uint i = 0; i < KEYS; i++) {
+                key_bytes[i][o].bits.low = mix(key_bytes[i][o].bits.low, key, bvec4(rows[i] == new_places.x));
+                value_bytes[i][o].bits.low = mix(value_bytes[i][o].bits.low, value, bvec4(rows[i] == new_places.y));
+            }
+        }
+#endif
         attend(row.x);
     }
+#if NEW_TOKEN
+    if (part == 0) store_new_rows(row.x, all_keys, all_values);
+#endif
     fill_slot();
     combine(row, part);
 }

@@ -41,9 +41,6 @@ layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Sp
 layout(push_constant) uniform Push { uint first_group; uint words[ARGUMENT_WORDS]; } push;
 #define ARGUMENT(i) push.words[i]
 #endif
-#define ARGUMENT_UVEC4(i) uvec4(ARGUMENT(i), ARGUMENT(i + 1), ARGUMENT(i + 2), ARGUMENT(i + 3))
-#define ARGUMENT_ADDRESS(i) address(ARGUMENT(i), ARGUMENT(i + 1))
-#define ARGUMENT_TENSOR(i, type) Tensor(ARGUMENT_ADDRESS(i), ARGUMENT_UVEC4(i + 2), ARGUMENT_UVEC4(i + 6), type)
 
 // A grid may be launched in slices, so kernels use these and never gl_WorkGroupID or gl_NumWorkGroups.
 uint group = push.first_group + gl_WorkGroupID.x;

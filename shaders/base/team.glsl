@@ -1,19 +1,27 @@
-// The sum over a team of LANES neighbouring threads, a power of two that is no more than a subgroup.
-// Whole subgroups must call it; without subgroups, the whole workgroup.
+// The sum over a team of LANES neighbouring threads, a power of two. Whole subgroups must call it; where a team is not
+// inside one, the whole workgroup.
 
-#if SUBGROUP
+#if LANES <= SUBGROUP
 float team_sum(float mine) {
     [[unroll]] for (uint gap = LANES / 2; gap > 0; gap /= 2) mine += subgroupShuffleXor(mine, gap);
     return mine;
 }
 #else
-shared float team_slots[WORKGROUP];
+#if SUBGROUP
+const uint TEAM_SLOT = SUBGROUP;
+#else
+const uint TEAM_SLOT = 1;
+#endif
+shared float team_slots[WORKGROUP / TEAM_SLOT];
 
 float team_sum(float mine) {
-    team_slots[thread] = mine;
+#if SUBGROUP
+    mine = subgroupAdd(mine);
+#endif
+    if (thread % TEAM_SLOT == 0) team_slots[thread / TEAM_SLOT] = mine;
     barrier();
     float whole = 0.0;
-    for (uint other = 0; other < LANES; other++) whole += team_slots[thread / LANES * LANES + other];
+    for (uint slot = 0; slot < LANES / TEAM_SLOT; slot++) whole += team_slots[thread / LANES * LANES / TEAM_SLOT + slot];
     barrier();
     return whole;
 }

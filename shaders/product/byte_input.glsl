@@ -1,5 +1,5 @@
 // The mat-vec's input as signed bytes in shared memory, with a scale for each run. CAPACITY is a multiple of 256
-// that the row length does not pass.
+// that the row length does not pass. With BLEND the inputs of all choices make one row.
 
 // The spare units keep the runs of one unit, which neighbouring threads write, in different banks.
 const uint MAX_UNITS = CAPACITY / w_UNIT + 8 / w_RUNS;
@@ -26,7 +26,7 @@ uvec2 my_run(uint pass) {
 
 Fetched fetch_input(uint pass) {
     uvec2 at = my_run(pass);
-    uint first = at.x < units ? w_run_index(at.x, at.y) * RUN : 0;
+    uint first = at.x < CHOICES * units ? w_run_index(at.x, at.y) * RUN : 0;
     Fetched found;
     [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
         found.raw.quad[quad] = load_quad(x, inputs[pass % COLUMNS], first + 4 * quad, WIDE != 0);
@@ -65,11 +65,11 @@ void start_input() {
     const uint BATCH = NORM != 0 ? 1 : 2;
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) squares[c] = 0.0;
     [[unroll]] for (uint first = 0; first < PASSES; first += BATCH) {
-        if (thread >= QUANTISERS || my_run(first).x >= units) continue;
+        if (thread >= QUANTISERS || my_run(first).x >= CHOICES * units) continue;
         Fetched found[BATCH];
         [[unroll]] for (uint pass = first; pass < min(first + BATCH, PASSES); pass++) found[pass - first] = fetch_input(pass);
         [[unroll]] for (uint pass = first; pass < min(first + BATCH, PASSES); pass++) {
-            if (my_run(pass).x < units) quantise(pass % COLUMNS, my_run(pass), found[pass - first]);
+            if (my_run(pass).x < CHOICES * units) quantise(pass % COLUMNS, my_run(pass), found[pass - first]);
         }
     }
 #if NORM
@@ -96,8 +96,8 @@ void accumulate(uint i, uint unit) {
         Run decoded[MATRICES];
         [[unroll]] for (uint m = 0; m < MATRICES; m++) decoded[m] = w_decode(weights[m][i], unit, run);
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-            ivec4 bytes = ivec4(input_bytes[c][run][unit]);
-            vec2 factors = input_factors[c][run][unit];
+            ivec4 bytes = ivec4(input_bytes[c][run][my_choice * units + unit]);
+            vec2 factors = input_factors[c][run][my_choice * units + unit];
             [[unroll]] for (uint m = 0; m < MATRICES; m++) {
                 int total = 0;
                 [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {

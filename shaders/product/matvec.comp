@@ -11,10 +11,11 @@
 #include "base/team.glsl"
 #include "product/operands.glsl"
 
-const uint TEAMS = WORKGROUP / LANES;
+// Rows in work at a time. With BLEND, CHOICES neighbouring teams take a row, each in another expert.
+const uint TEAMS = WORKGROUP / LANES / CHOICES;
 const uint STRIDE = LANES * UNROLL;
 
-uint lane = thread % LANES;
+uint lane = thread % LANES, my_choice = thread / LANES % CHOICES;
 uint units = div_ceil(w.ne.x, w_UNIT);
 Addr matrices[MATRICES];
 Addr inputs[COLUMNS];
@@ -55,6 +56,20 @@ void accumulate(uint i, uint unit) {
 }
 #endif
 
+#if BLEND
+shared float choice_results[WORKGROUP / LANES];
+
+// The weighted sum over a row's teams, in the first of them.
+float blended(float mine) {
+    if (lane == 0) choice_results[thread / LANES] = mine;
+    barrier();
+    float sum = 0.0;
+    [[unroll]] for (uint c = 0; c < CHOICES; c++) sum += choice_results[min(thread / LANES + c, WORKGROUP / LANES - 1)];
+    barrier();
+    return sum;
+}
+#endif
+
 void main() {
     uint band = group, first_column = 0;
     uvec2 batch = uvec2(0), plane = uvec2(0);
@@ -70,6 +85,10 @@ void main() {
     plane = shared_plane(batch);
 #endif
 #endif
+#if BLEND
+    plane = choose_expert(load_index(ids, uvec4(my_choice, 0, 0, 0)));
+    float blend_weight = load(blend_weights, uvec4(0, my_choice, 0, 0));
+#endif
     find_matrices(plane, matrices);
     // Past the last column that one is computed again, and not stored.
     uint columns[COLUMNS];
@@ -80,7 +99,7 @@ void main() {
     uint first_row = band * band_rows, end = min(first_row + band_rows, dst.ne.x);
 
     start_input();
-    uint row = first_row + thread / LANES;
+    uint team = thread / LANES / CHOICES, row = team < TEAMS ? first_row + team : end;
     if (row < end) fetch(row, 0);
     w_prepare();
     finish_input();
@@ -106,7 +125,10 @@ void main() {
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
             float factor = norm_factor(NORM != 0 && INT_DOT == 0 ? team_sum(squares[c]) : squares[c]);
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = team_sum(sums[m][c]) * factor;
-            if (lane == 0 && row < end && first_column + c < dst.ne.y) {
+#if BLEND
+            sums[0][c] = blended(checked(sums[0][c]) * blend_weight);
+#endif
+            if (lane == 0 && my_choice == 0 && row < end && first_column + c < dst.ne.y) {
                 store(dst, uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], addends[c]));
             }
         }

@@ -83,8 +83,13 @@ uvec2 choose_expert(uint chosen) {
     return uvec2(chosen < w.ne.z ? chosen : 0, 0);
 }
 
+float checked(float sum) { return EXPERTS == 0 || expert < w.ne.z ? sum : expert == SKIPPED ? 0.0 : NAN; }
+
 float finished(float up, float gate_sum, vec2 addends) {
-    if (EXPERTS != 0 && expert >= w.ne.z) up = gate_sum = expert == SKIPPED ? 0.0 : NAN;
+#if !defined(BLEND) || !BLEND
+    up = checked(up);
+    gate_sum = checked(gate_sum);
+#endif
 #if GLU
     up = gated(GLU, gate_sum, up, alpha, limit);
 #endif

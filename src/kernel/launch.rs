@@ -20,6 +20,7 @@ pub struct Launch {
     caps: Caps,
     dispatch: Dispatch,
     error: Option<Error>,
+    is_fixing: bool,
 }
 
 impl Launch {
@@ -36,7 +37,7 @@ impl Launch {
         };
         let (words, pointers, reads, writes) = Default::default();
         let dispatch = Dispatch { kernel, words, pointers, groups: 0, reads, writes, bytes: 0, flops: 0 };
-        Self { caps: *caps, dispatch, error: None }
+        Self { caps: *caps, dispatch, error: None, is_fixing: false }
             .define("HAS_INT64", caps.has(Feature::Int64))
             .define("HAS_SMALL_STORAGE", caps.has(Feature::SmallStorage))
     }
@@ -66,6 +67,13 @@ impl Launch {
             Some(value) => add(launch, value),
             None => launch,
         }
+    }
+
+    /// Compiles in the arguments that `add` gives, but for their addresses. For what a model never changes, where
+    /// push constants would not hold it.
+    pub fn fixed(mut self, add: impl FnOnce(Self) -> Self) -> Self {
+        let before = std::mem::replace(&mut self.is_fixing, true);
+        Self { is_fixing: before, ..add(self) }
     }
 
     pub fn uint(mut self, name: &'static str, value: u64) -> Self {
@@ -170,7 +178,7 @@ impl Launch {
     }
 
     pub fn finish(self) -> Result<Dispatch> {
-        let Self { caps, mut dispatch, error } = self;
+        let Self { caps, mut dispatch, error, .. } = self;
         if let Some(error) = error {
             return Err(error);
         }
@@ -200,8 +208,10 @@ impl Launch {
     }
 
     fn argument(mut self, name: &'static str, kind: Argument, words: &[u32]) -> Self {
-        self.dispatch.kernel.arguments.push((name, kind));
-        self.dispatch.words.extend_from_slice(words);
+        let address_words = if matches!(kind, Argument::Address | Argument::Tensor(_)) { 2 } else { 0 };
+        let (passed, fixed) = words.split_at(if self.is_fixing { address_words } else { words.len() });
+        self.dispatch.kernel.arguments.push((name, kind, fixed.to_vec()));
+        self.dispatch.words.extend_from_slice(passed);
         self
     }
 
@@ -227,7 +237,8 @@ impl Launch {
         self
     }
 
-    fn writes(mut self, tensor: &Tensor) -> Self {
+    /// Memory that the kernel writes through an argument that it has anyway.
+    pub fn writes(mut self, tensor: &Tensor) -> Self {
         self.dispatch.bytes += tensor.bytes();
         self.dispatch.writes.push(tensor.span());
         self

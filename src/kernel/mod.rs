@@ -67,7 +67,8 @@ pub struct Kernel {
     /// Whether the arguments are too many for push constants, which then hold their address.
     pub spills: bool,
     defines: Vec<(&'static str, Value)>,
-    arguments: Vec<(&'static str, Argument)>,
+    /// Name, kind, and the last of its words where those are compiled in.
+    arguments: Vec<(&'static str, Argument, Vec<u32>)>,
     /// Prefix, type and row alignment of each block decoder.
     decoders: Vec<(&'static str, Type, u64)>,
 }

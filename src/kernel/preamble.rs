@@ -16,14 +16,19 @@ impl Argument {
         }
     }
 
-    fn declare(self, name: &str, at: usize, text: &mut String) -> Result {
+    /// `words` are GLSL expressions.
+    fn declare(self, name: &str, words: &[String], text: &mut String) -> Result {
+        let list = |range: std::ops::Range<usize>| words[range].join(", ");
         match self {
-            Self::Uint => writeln!(text, "uint {name} = ARGUMENT({at});"),
-            Self::Int => writeln!(text, "int {name} = int(ARGUMENT({at}));"),
-            Self::Float => writeln!(text, "float {name} = uintBitsToFloat(ARGUMENT({at}));"),
-            Self::Uvec4 => writeln!(text, "uvec4 {name} = ARGUMENT_UVEC4({at});"),
-            Self::Address => writeln!(text, "Addr {name} = ARGUMENT_ADDRESS({at});"),
-            Self::Tensor(ty) => writeln!(text, "Tensor {name} = ARGUMENT_TENSOR({at}, {});", ty.shader_name()),
+            Self::Uint => writeln!(text, "uint {name} = {};", words[0]),
+            Self::Int => writeln!(text, "int {name} = int({});", words[0]),
+            Self::Float => writeln!(text, "float {name} = uintBitsToFloat({});", words[0]),
+            Self::Uvec4 => writeln!(text, "uvec4 {name} = uvec4({});", list(0..4)),
+            Self::Address => writeln!(text, "Addr {name} = address({});", list(0..2)),
+            Self::Tensor(ty) => {
+                let (data, ne, nb, ty) = (list(0..2), list(2..6), list(6..10), ty.shader_name());
+                writeln!(text, "Tensor {name} = Tensor(address({data}), uvec4({ne}), uvec4({nb}), {ty});")
+            }
         }
     }
 }
@@ -45,7 +50,7 @@ impl Kernel {
 
     fn write_source(&self, text: &mut String) -> Result {
         writeln!(text, "#version 460\n#extension GL_GOOGLE_include_directive : require")?;
-        let words: usize = self.arguments.iter().map(|(_, kind)| kind.words()).sum();
+        let words: usize = self.arguments.iter().map(|(_, kind, fixed)| kind.words() - fixed.len()).sum();
         let fixed = [
             ("WORKGROUP", self.workgroup.into()),
             ("SUBGROUP", self.subgroup.unwrap_or(0).into()),
@@ -68,9 +73,12 @@ impl Kernel {
         writeln!(text, "#include \"base/prelude.glsl\"")?;
 
         let mut at = 0;
-        for (name, kind) in &self.arguments {
-            kind.declare(name, at, text)?;
-            at += kind.words();
+        for (name, kind, fixed) in &self.arguments {
+            let passed = at..at + kind.words() - fixed.len();
+            at = passed.end;
+            let words =
+                passed.map(|word| format!("ARGUMENT({word})")).chain(fixed.iter().map(|word| format!("{word}u")));
+            kind.declare(name, &words.collect::<Vec<_>>(), text)?;
         }
         for (prefix, ty, alignment) in &self.decoders {
             writeln!(text, "#define Q(name) {prefix}_##name")?;

@@ -92,8 +92,9 @@ impl Rotation {
         caps.has(Feature::Subgroups) && input.ne[0] <= 2 * MAX_PAIRS * caps.subgroup
     }
 
-    pub fn lower(&self, out: &mut Lowering) -> Result<()> {
-        let (node, [len, heads, tokens, batches]) = (&self.node, self.input.ne);
+    /// Checks the parameters, and returns what adds the arguments of `rope/angles.glsl`.
+    pub fn angles(&self) -> Result<impl FnOnce(Launch) -> Launch> {
+        let (node, [len, _, tokens, _]) = (&self.node, self.input.ne);
         let (dims, mode, offset) = (node.count(DIMS)?, node.count(MODE)?, node.count(OFFSET)?);
         require!([NORMAL, NEOX, MULTI, VISION, INTERLEAVED].contains(&mode), "mode {mode} has no known meaning");
         require!(node.params[0] == 0 && node.params[UNROUNDED] <= 1, "parameter word 0 or 3 has no known meaning");
@@ -116,25 +117,33 @@ impl Rotation {
             "{positions} is too few positions for {tokens} tokens"
         );
         ensure!(
-            factors.is_none_or(|factors| factors.rows() > 0 && factors.ne[0] >= pairs),
+            factors.is_none_or(|factors| factors.rows() > 0 && factors.ne[0] >= pairs.max(1)),
             "there are too few frequency factors"
         );
 
+        Ok(move |launch| {
+            frequencies(launch, node)
+                .define("MODE", mode)
+                .read("positions", positions)
+                .optional("FACTORS", factors, |launch, factors| launch.read("factors", factors))
+                .uvec4("sections", sections)
+                .uint("first_pair", offset / 2)
+                .uint("pairs", pairs)
+        })
+    }
+
+    pub fn lower(&self, out: &mut Lowering) -> Result<()> {
+        let [len, heads, tokens, batches] = self.input.ne;
+        let launch = self.angles()?(out.launch("rope/rope"));
         let lanes = if self.norm.is_some() { out.caps.subgroup } else { len / 2 };
         let shared_heads = if self.input.rows() >= ROWS_PER_CORE * out.caps.cores { SHARED_HEADS } else { 1 };
-        let launch = frequencies(out.launch("rope/rope"), node)
-            .define("MODE", mode)
+        let launch = launch
             .define("PAIRS", (len / 2).div_ceil(lanes))
             .define("HEADS", shared_heads)
             .read("a", &self.input)
-            .read("positions", positions)
             .write("dst", &self.dst)
-            .optional("FACTORS", factors, |launch, factors| launch.read("factors", factors))
             .optional("ROW_LIST", self.row_list, |launch, list| launch.read("row_list", &list))
             .optional("NORM", self.norm, Norm::bind)
-            .uvec4("sections", sections)
-            .uint("first_pair", offset / 2)
-            .uint("pairs", pairs)
             .uint("lanes", lanes);
         out.push(
             launch.threads(lanes * heads.div_ceil(shared_heads) * tokens * batches).traffic(2 * self.input.bytes()),

@@ -31,5 +31,15 @@ pub fn phases(dispatches: Vec<Dispatch>) -> Vec<Vec<Dispatch>> {
             None => phases.push(vec![dispatch]),
         }
     }
+    // Each change of pipeline costs the device time, so like kernels go together.
+    for phase in &mut phases {
+        let mut kernels: Vec<_> = Vec::new();
+        phase.sort_by_cached_key(|dispatch| {
+            kernels.iter().position(|kernel| *kernel == dispatch.kernel).unwrap_or_else(|| {
+                kernels.push(dispatch.kernel.clone());
+                kernels.len() - 1
+            })
+        });
+    }
     phases
 }

@@ -4,17 +4,18 @@ use super::{Attention, OCTET};
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
+use crate::kernel::Launch;
 use crate::ops::Lowering;
 
 /// Threads on a key where there are no subgroups.
 const PLAIN_LANES: u64 = 16;
 const PLAIN_WORKGROUP: u64 = 64;
-/// Each slot's peak and sum, and the team sums without subgroups.
-const SPARE_SHARED_BYTES: u64 = 2048;
+/// Each slot's peak and sum, the team sums without subgroups, and a new token's rows.
+const SPARE_SHARED_BYTES: u64 = 8192;
 /// No team takes more keys than this, so that no loop runs very long.
 const MAX_TEAM_KEYS: u64 = 512;
 
-pub fn lower(attention: &Attention, out: &mut Lowering) -> Result<()> {
+pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
     let (tuned, keys, rows) = (caps.has(Feature::Attention), attention.key_count(), attention.dst.rows());
     let (value_size, octets) = (attention.v.ne[0], attention.k.ne[0].max(attention.v.ne[0]) / OCTET);
@@ -53,7 +54,7 @@ pub fn lower(attention: &Attention, out: &mut Lowering) -> Result<()> {
         .min(teams * MAX_TEAM_KEYS)
         .next_multiple_of(teams * in_flight);
 
-    let mut launch = out.launch("attention/decode").workgroup(threads);
+    let mut launch = launch.workgroup(threads);
     if tuned {
         launch = launch.tuned(Feature::Attention);
     }

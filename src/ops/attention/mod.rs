@@ -1,7 +1,10 @@
 //! Flash attention: softmax(q k + mask) v, without the scores ever being stored.
 
 mod decode;
+mod new_token;
 mod prefill;
+
+pub use new_token::NewToken;
 
 use super::product::is_whole_quads;
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
@@ -34,20 +37,18 @@ struct Attention<'a> {
     scale: f32,
     max_bias: f32,
     soft_cap: f32,
+    /// Whether the shapes of the queries and the result are compiled in.
+    has_fixed_rows: bool,
 }
 
 fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
-    let [q, k, v] = node.srcs()?;
-    let [mask, sinks, row_list] = [3, 4, 5].map(|index| node.optional_src(index));
-    let [scale, max_bias, soft_cap] = [0, 1, 2].map(|word| node.float(word));
-    let attention = Attention { q, k, v, mask, sinks, row_list, dst: &node.dst, scale, max_bias, soft_cap };
-    attention.check()?;
+    let attention = Attention::of(node)?;
     if attention.key_count() == 0 {
         return super::lower(&Node::new(Op::Fill, &[node.dst], node.dst), out);
     }
     match prefill::Tiling::choose(&attention, &out.caps) {
         Some(tiling) => prefill::lower(&attention, tiling, out),
-        None => decode::lower(&attention, out),
+        None => decode::lower(&attention, out.launch("attention/decode").define("NEW_TOKEN", false), out),
     }
 }
 
@@ -56,7 +57,16 @@ fn is_cache_type(ty: Type) -> bool {
     ty.is_float() || ty == Type::F8_E4M3 || ty.block_len() == 32
 }
 
-impl Attention<'_> {
+impl<'a> Attention<'a> {
+    fn of(node: &'a Node) -> Result<Self> {
+        let [q, k, v] = node.srcs()?;
+        let [mask, sinks, row_list] = [3, 4, 5].map(|index| node.optional_src(index));
+        let [scale, max_bias, soft_cap] = [0, 1, 2].map(|word| node.float(word));
+        let attention =
+            Self { q, k, v, mask, sinks, row_list, dst: &node.dst, scale, max_bias, soft_cap, has_fixed_rows: false };
+        attention.check().map(|()| attention)
+    }
+
     fn check(&self) -> Result<()> {
         let Self { q, k, v, dst, .. } = *self;
         require_floats([q, dst].into_iter().chain(self.mask))?;
@@ -114,8 +124,8 @@ impl Attention<'_> {
         let Self { q, k, v, dst, .. } = *self;
         let parts = self.key_count().div_ceil(part_keys).max(1);
         let split = (parts > 1).then(|| [v.ne[0], 2].map(|len| out.scratch(Type::F32, [len, parts, dst.rows(), 1])));
-        let launch = self
-            .bind_result(launch)
+        let bind_rows = |launch| self.bind_result(launch).read("q", q);
+        let launch = if self.has_fixed_rows { launch.fixed(bind_rows) } else { bind_rows(launch) }
             .define("DK", k.ne[0])
             .define("K_TYPE", k.ty.shader_name())
             .define("V_TYPE", v.ty.shader_name())
@@ -124,7 +134,6 @@ impl Attention<'_> {
             .define("WIDE", is_whole_quads(q))
             .decoder("k", k)
             .decoder("v", v)
-            .read("q", q)
             .read("k", k)
             .read("v", v)
             .float("scale", self.scale)

@@ -16,14 +16,32 @@ const MAX_COLUMNS: u64 = 4;
 /// Row lengths are rounded up to this when shared memory is sized, so that like lengths share a pipeline.
 const CAPACITY_STEP: u64 = 1024;
 /// Shared memory for the reduction of the norm, and for padding.
-const SPARE_SHARED_BYTES: u64 = 1536;
+const SPARE_SHARED_BYTES: u64 = 2048;
 /// Threads on a row where there are no subgroups.
 const PLAIN_LANES: u64 = 16;
 /// A thread takes no more rows than this, so that a dispatch can be sliced and no loop runs very long.
 const MAX_ROUNDS: u64 = 64;
 
 fn capacity(product: &Product) -> u64 {
-    product.weights.ne[0].next_multiple_of(CAPACITY_STEP)
+    (product.weights.ne[0] * blended_choices(product)).next_multiple_of(CAPACITY_STEP)
+}
+
+fn blended_choices(product: &Product) -> u64 {
+    product.blend.map_or(1, |weights| weights.ne[1])
+}
+
+/// Whether a workgroup can take all of one token's choices, with teams for each and all of their inputs.
+pub fn can_blend(product: &Product, caps: &Caps) -> bool {
+    let (x, subgroups) = (&product.input.x, byte_threads(caps) / caps.subgroup);
+    product.ids.is_some_and(|ids| ids.ne[1] == 1 && x.ne[1] == ids.ne[0])
+        && x.is_packed()
+        && x.ne[1] <= subgroups
+        && bytes_fit(&Product { blend: Some(*x), ..product.clone() }, 1, caps)
+}
+
+/// Threads in a workgroup that holds one column as bytes.
+fn byte_threads(caps: &Caps) -> u64 {
+    (tune("matvec.subgroups", 32) * caps.subgroup).min(caps.max_workgroup)
 }
 
 /// Whether this many columns of the input can be held as bytes in shared memory.
@@ -41,7 +59,7 @@ fn bytes_fit(product: &Product, columns: u64, caps: &Caps) -> bool {
 /// Whether this kernel beats the matrix kernel.
 pub fn is_better(product: &Product, caps: &Caps) -> bool {
     /// A product this small takes less time than the matrix kernel's extra barrier.
-    const TINY_WORK: u64 = 1 << 23;
+    const TINY_WORK: u64 = 1 << 21;
     let columns = product.dst.ne[1];
     if let Some(ids) = &product.ids {
         // Each choice reads its expert again, so this pays until choices start to meet in the same experts.
@@ -78,6 +96,10 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
         ops::lower(&Node::new(Op::Cpy, &[product.input.x], copy), out)?;
         product.input.x = copy;
     }
+    let choices = blended_choices(&product);
+    if product.blend.is_some() {
+        product.input.x = product.input.x.reshaped([product.input.x.elements(), 1, 1, 1]);
+    }
     let caps = out.caps;
     let tuned = caps.has(Feature::MatVec);
     let [rows, all_columns, ..] = product.dst.ne;
@@ -88,28 +110,33 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
 
     // Each workgroup quantises the whole input, so with bytes they are few and large, and all run at once.
     let (threads, per_core) = match byte_columns {
-        Some(1) => (tune("matvec.subgroups", 32) * caps.subgroup, tune("matvec.groups", 1)),
+        Some(1) => (byte_threads(&caps), 1),
         Some(_) => (tune("matvec.wide_subgroups", 16) * caps.subgroup, 1),
-        None => (
-            if rows * sweeps < 4 * caps.cores {
-                caps.subgroup.max(PLAIN_LANES)
-            } else {
-                tune("matvec.float_threads", 128)
-            },
-            tune("matvec.float_groups", 16),
-        ),
+        None => (tune("matvec.float_threads", 128), tune("matvec.float_groups", 16)),
     };
     let threads = threads.min(caps.max_workgroup);
     let bands = (product.share_of(caps.cores * per_core) / sweeps).max(1);
     let units = product.weights.ne[0].div_ceil(sources::long_unit_len(product.weights.ty));
-    let widest = if caps.has(Feature::Subgroups) { caps.subgroup } else { PLAIN_LANES };
+    // With few rows of floats the time is all latency, and a whole workgroup takes each.
+    let has_few_rows = tuned && byte_columns.is_none() && rows * sweeps <= 4 * caps.cores;
+    let widest = if has_few_rows {
+        threads
+    } else if caps.has(Feature::Subgroups) {
+        caps.subgroup
+    } else {
+        PLAIN_LANES
+    };
     let mut lanes = units.next_power_of_two().min(widest);
     // Narrower teams keep more loads in flight, as long as there are rows for all of them.
-    let min_lanes = tune("matvec.min_lanes", 8);
-    while lanes > min_lanes && units.div_ceil(lanes) < most_units(&product) && rows.div_ceil(bands) * lanes > threads {
+    let has_spare_rows = |lanes| rows.div_ceil(bands) * choices * lanes > threads;
+    while lanes > tune("matvec.min_lanes", 8)
+        && units.div_ceil(lanes) < most_units(&product)
+        && has_spare_rows(lanes)
+        && !has_few_rows
+    {
         lanes /= 2;
     }
-    let teams = threads / lanes;
+    let teams = threads / lanes / choices;
     let band_rows = rows.div_ceil(bands).min(MAX_ROUNDS * teams).max(if byte_columns.is_some() { 1 } else { teams });
 
     let mut launch = out.launch("product/matvec").workgroup(threads);
@@ -128,7 +155,9 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
                 .define("QUANTISERS", threads / tune("matvec.quantiser_share", 2))
         })
         .optional("EXPERTS", product.ids, |launch, ids| launch.read("ids", &ids))
-        .define("BATCHED", sweeps > 1 || product.ids.is_some())
+        .define("BATCHED", product.blend.is_none() && (sweeps > 1 || product.ids.is_some()))
+        .define("CHOICES", choices)
+        .optional("BLEND", product.blend, |launch, weights| launch.read("blend_weights", &weights))
         .define("LONG_UNITS", true)
         .define("COLUMNS", columns)
         .define("LANES", lanes)

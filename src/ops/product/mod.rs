@@ -7,6 +7,8 @@ mod tiled;
 mod tiling;
 
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
+use crate::caps::Caps;
+use crate::config::tune;
 use crate::error::Result;
 use crate::graph::Node;
 use crate::kernel::Launch;
@@ -57,6 +59,8 @@ pub struct Product {
     /// Each token's choice of experts.
     pub ids: Option<Tensor>,
     pub gate: Option<Gate>,
+    /// A weight for each of one token's choices, whose results are then summed into one.
+    pub blend: Option<Tensor>,
     /// Along each dimension, as long as the result or one element.
     pub addends: Vec<Tensor>,
     pub dst: Tensor,
@@ -123,11 +127,16 @@ impl Product {
             input: Input { x: *x, norm: None },
             ids,
             gate: None,
+            blend: None,
             addends: Vec::new(),
             dst: node.dst,
             coarsest: node.params[COARSEST_WORD],
             share: (1, 1),
         })
+    }
+
+    pub fn can_blend(&self, caps: &Caps) -> bool {
+        matvec::can_blend(self, caps)
     }
 
     pub fn lower(mut self, out: &mut Lowering) -> Result<()> {
@@ -139,6 +148,9 @@ impl Product {
             for tensor in [&mut self.input.x, &mut self.dst].into_iter().chain(&mut self.addends) {
                 *tensor = tensor.permuted(CHOICES_AS_BATCHES);
             }
+        }
+        if self.blend.is_some() {
+            return matvec::lower(self, out);
         }
         match tiling::Tiling::choose(&self, &out.caps).filter(|_| !matvec::is_better(&self, &out.caps)) {
             Some(tiling) => gemm::lower(&self, tiling, out),
@@ -186,7 +198,10 @@ impl Product {
     /// A measure of the work that compares products of one input.
     pub fn effort(&self) -> u64 {
         let weights = self.matrices() * self.weights.ne[0] * self.weights.ne[1];
-        if self.dst.ne[1] == 1 { weights.div_ceil(matvec::round_len(self)) } else { weights }
+        // Blocks that are not whole aligned vectors take more loads.
+        let percent =
+            if self.weights.ty.block_bytes().is_multiple_of(16) { 100 } else { tune("matvec.misaligned", 150) };
+        if self.dst.ne[1] == 1 { weights.div_ceil(matvec::round_len(self)) * percent / 100 } else { weights }
     }
 
     /// This product's part of `whole`, rounded down so that the parts never add up to more.

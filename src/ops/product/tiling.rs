@@ -78,7 +78,7 @@ impl Tiling {
     }
 
     fn plain(subgroups: u64, down: u64, columns: u64, unit_len: u64) -> Self {
-        let fetch_width = tune("gemm.fetch", 8);
+        let fetch_width = tune("direct.fetch", 8);
         Self {
             subgroups,
             down,
@@ -117,7 +117,7 @@ impl Tiling {
         }
         // Each step holds two rows of each matrix, and the input that they meet.
         let step_bytes = 2 * down * unit_bytes(ty, unit_len) + 2 * unit_len * columns / half_side;
-        tiling.steps = (tune("direct.bytes", 256) / step_bytes).clamp(1, 4).min(row_steps.div_ceil(tiling.team));
+        tiling.steps = (tune("direct.bytes", 200) / step_bytes).clamp(1, 4).min(row_steps.div_ceil(tiling.team));
         tiling
     }
 
@@ -128,8 +128,9 @@ impl Tiling {
             needed @ 1..=4 => side * needed,
             needed => side * needed.next_multiple_of(2),
         };
-        // Large units take the registers that the widest tile needs.
-        let is_heavy = unit_bytes(ty, sources::unit_len(ty)) > tune("gemm.light_bytes", 32);
+        // Large or misaligned units take the registers that the widest tile needs.
+        let is_heavy =
+            unit_bytes(ty, sources::unit_len(ty)) > 32 || ty.is_quantised() && !ty.block_bytes().is_multiple_of(16);
         let columns = fitted(if is_heavy { tune("gemm.heavy_across", 4) } else { tune("gemm.across", 8) });
         let is_narrow = columns <= 2 * side || product.ids.is_some();
         let subgroups = if is_narrow { tune("gemm.narrow_subgroups", 4) } else { tune("gemm.subgroups", 8) };
@@ -137,6 +138,8 @@ impl Tiling {
         let subgroups = subgroups.min(caps.max_workgroup / caps.subgroup);
         let mut tiling =
             Self::plain(subgroups, down.next_multiple_of(product.matrices()), columns, sources::unit_len(ty));
+
+        tiling.fetch_width = tune("gemm.fetch", 16);
 
         // Too few tiles leave cores idle. Smaller ones cost less than splitting short rows.
         let cores = product.share_of(caps.cores);

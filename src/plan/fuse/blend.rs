@@ -2,6 +2,8 @@
 
 use super::chain::{self, Head};
 use super::flow::Flow;
+use super::product;
+use crate::caps::Caps;
 use crate::op::Op;
 use crate::ops::basic::binary::add_id_operands;
 use crate::ops::experts::Blend;
@@ -45,11 +47,12 @@ fn with_biases(flow: &Flow, blend: Blend, members: &[usize]) -> Option<(Blend, V
     flow.can_wait(&larger, *members.last()?).then_some((Blend { results, biases: Some([rows, ids]), ..blend }, larger))
 }
 
-pub fn find(flow: &mut Flow) {
+pub fn find(flow: &mut Flow, caps: &Caps) {
     for index in 0..flow.nodes.len() {
         if flow.nodes[index].op == Op::Mul
             && flow.is_free(index)
             && let Some((blend, members)) = starting_at(flow, index)
+            && !product::take_blend(flow, &blend, &members, caps)
         {
             let (blend, members) = with_biases(flow, blend, &members).unwrap_or((blend, members));
             chain::grow(flow, Head::Blend(Box::new(blend)), members);

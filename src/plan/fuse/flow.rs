@@ -57,6 +57,9 @@ impl<'a> Flow<'a> {
         match &self.steps[index] {
             Step::Folded(_) => false,
             Step::Route(route) => route.results().any(|result| result.overlaps(tensor)),
+            Step::NewToken(token) => {
+                [&token.attention.dst, &token.key.dst, &token.value.dst].iter().any(|result| result.overlaps(tensor))
+            }
             _ => self.is_written(tensor, index..index + 1),
         }
     }

@@ -3,6 +3,7 @@
 //! A group runs where its last node stood, and the results of its other nodes are never stored. The router differs:
 //! see its file.
 
+mod attention;
 mod blend;
 mod chain;
 mod flow;
@@ -16,6 +17,7 @@ use self::flow::Flow;
 use crate::caps::Caps;
 use crate::error::Result;
 use crate::graph::Node;
+use crate::ops::attention::NewToken;
 use crate::ops::experts::Route;
 use crate::ops::product::Product;
 use crate::ops::rope::Rotation;
@@ -29,6 +31,7 @@ enum Step {
     Folded(usize),
     Product(Box<Product>),
     Rotation(Box<Rotation>),
+    NewToken(Box<NewToken>),
     Route(Box<Route>),
     Chain(Box<Chain>),
 }
@@ -40,6 +43,7 @@ pub fn lower(nodes: &[Node], out: &mut Lowering) -> Result<()> {
             Step::Folded(_) => {}
             Step::Product(product) => product.lower(out).map_err(|error| error.within(node))?,
             Step::Rotation(rotation) => rotation.lower(out).map_err(|error| error.within(node))?,
+            Step::NewToken(token) => token.lower(out).map_err(|error| error.within(node))?,
             Step::Route(route) => route.lower(out).map_err(|error| error.within(node))?,
             Step::Chain(chain) => chain.lower(nodes, out).map_err(|error| error.within(node))?,
         }
@@ -52,7 +56,8 @@ fn steps(nodes: &[Node], caps: &Caps) -> Vec<Step> {
     let mut flow = Flow::new(nodes);
     // First, because the others must see the stores that it moves.
     route::find(&mut flow, caps);
-    blend::find(&mut flow);
+    blend::find(&mut flow, caps);
+    attention::find(&mut flow, caps);
     rotation::find(&mut flow, caps);
     product::find(&mut flow);
     product::fold_norms(&mut flow);

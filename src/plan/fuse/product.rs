@@ -2,7 +2,9 @@
 
 use super::flow::{Flow, REACH};
 use super::{Step, norm};
+use crate::caps::Caps;
 use crate::op::Op;
+use crate::ops::experts::Blend;
 use crate::ops::product::{Gate, Input, MAX_ADDENDS, Product};
 use crate::tensor::{DIMS, Tensor};
 
@@ -34,7 +36,7 @@ impl Group {
         let gate = product.gate.as_ref().map(|gate| &gate.weights);
         let safe = dst.ty.is_float()
             && dst.ne == product.dst.ne
-            && ![Some(&product.weights), gate, product.ids.as_ref()]
+            && ![Some(&product.weights), gate, product.ids.as_ref(), product.blend.as_ref()]
                 .into_iter()
                 .flatten()
                 .any(|read| dst.overlaps(read))
@@ -66,6 +68,14 @@ impl Group {
         up.ending_at(flow, unit)
     }
 
+    /// Takes the sums that follow, and the nodes.
+    fn commit(mut self, flow: &mut Flow) {
+        while let Some(larger) = self.summed(flow) {
+            self = larger;
+        }
+        flow.commit(&self.members, Step::Product(Box::new(self.product)));
+    }
+
     /// Joins the ADD that follows: a bias, or the residual stream.
     fn summed(&self, flow: &Flow) -> Option<Self> {
         let (sum, slot) = flow.next(self.last()).filter(|&(sum, slot)| flow.nodes[sum].op == Op::Add && slot < 2)?;
@@ -84,12 +94,22 @@ impl Group {
 pub fn find(flow: &mut Flow) {
     for index in 0..flow.nodes.len() {
         let Some(alone) = Group::start(flow, index) else { continue };
-        let mut group = alone.gated(flow).unwrap_or(alone);
-        while let Some(larger) = group.summed(flow) {
-            group = larger;
-        }
-        flow.commit(&group.members, Step::Product(Box::new(group.product)));
+        alone.gated(flow).unwrap_or(alone).commit(flow);
     }
+}
+
+/// Folds the weighted sum of one token's experts, whose nodes are `members`, into their product. False if it cannot.
+pub fn take_blend(flow: &mut Flow, blend: &Blend, members: &[usize], caps: &Caps) -> bool {
+    let group = || {
+        let mut group =
+            Group::start(flow, flow.previous(members[0], 0)?).filter(|group| group.product.can_blend(caps))?;
+        let (&last, others) = members.split_last()?;
+        group.members.extend(others);
+        group.product.blend = Some(blend.weights);
+        group.product.dst.ne[1] = 1;
+        group.ending_at(flow, last)
+    };
+    group().map(|group| group.commit(flow)).is_some()
 }
 
 /// The view of a norm's `input` that stands for `view` of its `result`, if that is made of whole rows.
@@ -107,7 +127,8 @@ fn normalised_inputs(flow: &Flow, index: usize, found: &norm::WeightedNorm) -> O
     let input_of = |&(reader, slot): &(usize, usize)| {
         let position = flow.position(reader);
         let Step::Product(product) = &flow.steps[position] else { return None };
-        let as_input = matches!(flow.nodes[reader].op, Op::MulMat | Op::MulMatId) && slot == 1;
+        let as_input =
+            matches!(flow.nodes[reader].op, Op::MulMat | Op::MulMatId) && slot == 1 && product.blend.is_none();
         let x = same_rows(&product.input.x, &flow.nodes[index].dst, &found.input)?;
         let safe = as_input && !product.dst.overlaps(&found.norm.weight) && flow.can_wait(&found.members, position);
         safe.then_some((position, Input { x, norm: Some(found.norm) }))

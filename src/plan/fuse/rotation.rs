@@ -32,7 +32,8 @@ fn is_safe(rotation: &Rotation) -> bool {
     (!dst.overlaps(input) || row_list.is_none() && dst.is_same_view(input)) && !others.any(|other| dst.overlaps(other))
 }
 
-fn grow(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, Rotation)> {
+/// The ROPE at `index` with all that can join it.
+pub fn grow(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, Rotation)> {
     let (mut members, mut rotation) = (vec![index], Rotation::of(&flow.nodes[index]).ok()?);
     let mut offer = |more: &[usize], change: &dyn Fn(&mut Rotation)| {
         let (larger, mut changed) = ([&members, more].concat(), rotation.clone());
@@ -48,7 +49,7 @@ fn grow(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, Rotation)
     if let Some(found) = before.filter(|found| Rotation::can_normalise(&found.input, caps)) {
         offer(&found.members, &|rotation| (rotation.input, rotation.norm) = (found.input, Some(found.norm)));
     }
-    (members.len() > 1).then_some((members, rotation))
+    Some((members, rotation))
 }
 
 pub fn find(flow: &mut Flow, caps: &Caps) {
@@ -56,6 +57,7 @@ pub fn find(flow: &mut Flow, caps: &Caps) {
         if flow.nodes[index].op == Op::Rope
             && flow.is_free(index)
             && let Some((members, rotation)) = grow(flow, index, caps)
+            && members.len() > 1
         {
             flow.commit(&members, Step::Rotation(Box::new(rotation)));
         }
