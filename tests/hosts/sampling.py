@@ -6,9 +6,7 @@ from collections import Counter
 
 PARAMETER = re.compile(r"(\w+)=(\[[^\]]*\]|[^,]*)")
 # Whole numbers that say nothing about how long a case takes.
-NOT_A_SIZE = re.compile(
-    r"per|mode|n_ctx|n_dims|n_offs|max_period|offset|_v$|^v$|^hsv$|^[spd]\d|stride|pad|dil"
-)
+NOT_A_SIZE = re.compile(r"per|mode|n_ctx|n_dims|n_offs|max_period|offset|_v$|^v$|^hsv$|^[spd]\d|stride|pad|dil")
 # About a tenth of a second of work for a software driver.
 MAX_WORK = 2e7
 HANDY_WORK = 2e4
