@@ -157,11 +157,27 @@ pub fn find_siblings(flow: &mut Flow) {
             |(index, step)| if let Step::Product(product) = step { Some((index, &mut **product)) } else { None },
         )
         .collect();
-    let are_siblings = |a: &(usize, &mut Product), b: &(usize, &mut Product)| {
-        b.0 - a.0 <= REACH && (a.1.input, a.1.ids) == (b.1.input, b.1.ids)
-    };
-    for siblings in products.chunk_by_mut(are_siblings) {
+    let mut rest = products.as_mut_slice();
+    while !rest.is_empty() {
+        let joins = |next: usize| {
+            let (position, product) = &rest[next];
+            position - rest[0].0 <= REACH && rest[..next].iter().all(|(_, earlier)| runs_beside(product, earlier))
+        };
+        let count = (1..rest.len()).find(|&next| !joins(next)).unwrap_or(rest.len());
+        let (siblings, later) = rest.split_at_mut(count);
         let whole = siblings.iter().map(|(_, product)| product.effort()).sum();
         siblings.iter_mut().for_each(|(_, product)| product.share = (product.effort(), whole));
+        rest = later;
     }
+}
+
+/// Whether both become ready at once, and neither must wait for the other.
+fn runs_beside(later: &Product, earlier: &Product) -> bool {
+    let disturbs = |writer: &Product, other: &Product| {
+        [&other.dst, &other.weights, &other.input.x]
+            .into_iter()
+            .chain(&other.addends)
+            .any(|used| used.overlaps(&writer.dst))
+    };
+    (later.input, later.ids) == (earlier.input, earlier.ids) && !disturbs(later, earlier) && !disturbs(earlier, later)
 }
