@@ -5,6 +5,7 @@ use super::resample::to_f32;
 use super::window::positive;
 use crate::error::Result;
 use crate::graph::Node;
+use crate::ops::basic::layout::{QUAD, in_quads};
 use crate::ops::{Lowering, ensure_shape, require_floats};
 
 pub fn lower_timestep(node: &Node, out: &mut Lowering) -> Result<()> {
@@ -14,6 +15,7 @@ pub fn lower_timestep(node: &Node, out: &mut Lowering) -> Result<()> {
     ensure_shape("the result", &node.dst, [width, timesteps.ne[0], 1, 1])?;
     let launch = out
         .launch("vision/timestep")
+        .define("QUADS", in_quads([&node.dst]) && width.is_multiple_of(2 * QUAD))
         .read("timesteps", timesteps)
         .write("dst", &node.dst)
         .float("octaves_per_column", -to_f32(period).log2() / to_f32((width / 2).max(1)));
