@@ -51,16 +51,23 @@ void stage_stretch() {
     }
 }
 
-void take_token(uint nth, out float partial[ROWS]) {
+// This thread's share of one staged token.
+struct Token {
     Parts vectors[VECTORS];
+    vec4 numbers[ROWS];
+};
+
+Token staged_token(uint nth) {
+    Token token;
     [[unroll]] for (uint which = 0; which < VECTORS; which++) {
         [[unroll]] for (uint part = 0; part < PARTS; part++) {
-            vectors[which].quad[part] = staged_vectors[which][nth * VECTOR_QUAD_COUNT + part * TEAM + team_lane];
+            token.vectors[which].quad[part] = staged_vectors[which][nth * VECTOR_QUAD_COUNT + part * TEAM + team_lane];
         }
     }
     [[unroll]] for (uint held = 0; held < ROWS; held++) {
-        partial[held] = take(state[held], held, vectors, staged_numbers[nth * GROUP_ROWS + team_row + held]);
+        token.numbers[held] = staged_numbers[nth * GROUP_ROWS + team_row + held];
     }
+    return token;
 }
 
 void store_result(uint token, uint held, float sum) {
@@ -90,10 +97,14 @@ void store_state(uint age) {
 void take_stretch(uint first) {
     const uint RESULTS = STRETCH * ROWS;
     float sums[RESULTS + 1];
+    Token next = staged_token(0);
     [[unroll]] for (uint nth = 0; nth < STRETCH; nth++) {
-        float partial[ROWS];
-        take_token(nth, partial);
-        [[unroll]] for (uint held = 0; held < ROWS; held++) sums[nth * ROWS + held] = partial[held];
+        // Read a token ahead, so that the wait for shared memory is not part of the chain from token to token.
+        Token token = next;
+        if (nth + 1 < STRETCH) next = staged_token(nth + 1);
+        [[unroll]] for (uint held = 0; held < ROWS; held++) {
+            sums[nth * ROWS + held] = take(state[held], held, token.vectors, token.numbers[held]);
+        }
     }
     [[unroll]] for (uint gap = 1; gap < TEAM; gap *= 2) {
         bool odd = (team_lane & gap) != 0;
@@ -114,10 +125,9 @@ void take_stretch(uint first) {
 void take_singly(uint first) {
     uint count = min(shape.z - first, uint(STRETCH));
     [[dont_unroll]] for (uint nth = 0; nth < count; nth++) {
-        float partial[ROWS];
-        take_token(nth, partial);
+        Token token = staged_token(nth);
         [[unroll]] for (uint held = 0; held < ROWS; held++) {
-            float sum = team_sum(partial[held]);
+            float sum = team_sum(take(state[held], held, token.vectors, token.numbers[held]));
             if (team_lane == 0) store_result(first + nth, held, sum);
         }
         uint age = shape.z - 1 - (first + nth);

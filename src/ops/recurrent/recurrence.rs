@@ -1,6 +1,7 @@
 //! The host's side of `recurrent/recurrence.glsl`, which runs every linear recurrence.
 
 use crate::caps::Caps;
+use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::kernel::Launch;
@@ -62,8 +63,9 @@ impl Recurrence<'_> {
     fn division(&self, caps: &Caps) -> Result<Division> {
         let quads = self.len.div_ceil(QUAD);
         let widest = if caps.has(Feature::Subgroups) { caps.subgroup.min(32) } else { 8 };
-        let team =
-            (1 << (quads / 2).max(4).ilog2()).min(widest).max(quads.div_ceil(MAX_HELD_QUADS).next_power_of_two());
+        let team = (1 << (quads / tune("recurrence.parts", 2).max(1)).max(4).ilog2())
+            .min(widest)
+            .max(quads.div_ceil(MAX_HELD_QUADS).next_power_of_two());
         let parts = quads.div_ceil(team);
 
         // Rows of one thread share its reads of shared memory, but leave fewer threads.
@@ -71,14 +73,14 @@ impl Recurrence<'_> {
         let suits = |rows: &u64| {
             rows * parts <= MAX_HELD_QUADS
                 && rows * WORKGROUP / team <= self.shape[0]
-                && all_rows / rows * team >= caps.cores * BUSY_THREADS
+                && all_rows / rows * team >= caps.cores * tune("recurrence.threads", BUSY_THREADS)
         };
         let rows = [4, 2].into_iter().find(suits).unwrap_or(1);
 
         let token_quads = self.vectors.len() as u64 * team * parts + rows * WORKGROUP / team;
         let room = (caps.max_shared_bytes / QUAD_BYTES - WORKGROUP / QUAD).min(MAX_AHEAD_QUADS * WORKGROUP);
         require!(team <= WORKGROUP && token_quads <= room, "a state with rows of {} is too large", self.len);
-        let longest = if self.shape[2] == 1 { 1 } else { 16 };
+        let longest = if self.shape[2] == 1 { 1 } else { tune("recurrence.stretch", 16).next_power_of_two() };
         Ok(Division { team, parts, rows, stretch: (1 << (room / token_quads).ilog2()).min(longest) })
     }
 
