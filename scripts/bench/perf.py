@@ -30,7 +30,6 @@ MOST_FLOPS = 2 * 10**12
 WEIGHT_CASE = re.compile(r"type_a=\w+,type_b=f32,m=4096,n=(1|512),k=14336,")
 # Groups that hide many kernels get this many times the usual number of cases.
 SHARES = {"FLASH_ATTN_EXT": 6, "MUL_MAT_ID": 3, "MUL_MAT": 2, "CPY": 2, "TOP_K": 2}
-CASES_AT_ONCE = 48
 PATIENCE_SECONDS = 30
 CLIFF = 0.5
 
@@ -113,10 +112,10 @@ class Backend:
         answers = zip(range(count), self.answers("ready ", "done "), strict=False)
         self.ready = {int(words[1]) for _, words in answers if words[0] == "ready"}
 
-    def time(self, case: PerfCase) -> float:
+    def time(self, case: PerfCase, wakes: bool) -> float:
         if case.index not in self.ready:
             return math.inf
-        self.send("time", case.index)
+        self.send("wake" if wakes else "time", case.index)
         return next((float(words[2]) for words in self.answers("done ")), math.inf)
 
     def stop(self) -> None:
@@ -146,8 +145,8 @@ def sample(accepted: list[PerfCase], args: argparse.Namespace) -> list[PerfCase]
 
 
 def measure(cases: list[PerfCase], backends: list[Backend], args: argparse.Namespace, end: float) -> Iterator[Row]:
-    for first in range(0, len(cases), CASES_AT_ONCE):
-        batch = cases[first : first + CASES_AT_ONCE]
+    for first in range(0, len(cases), args.at_once):
+        batch = cases[first : first + args.at_once]
         started = time.monotonic()
         for i, backend in enumerate(backends):
             if not backend.alive:
@@ -157,9 +156,9 @@ def measure(cases: list[PerfCase], backends: list[Backend], args: argparse.Names
                 backends[i].send("prepare", case.index)
         for backend in backends:
             backend.await_ready(len(batch))
-        print(f"set up {len(batch)} cases in {time.monotonic() - started:.1f} s", flush=True)
+            print(f"{backend.library} set up {len(batch)} cases within {time.monotonic() - started:.1f} s", flush=True)
         for case in batch:
-            yield Row(case, *(backend.time(case) for backend in backends))
+            yield Row(case, *(backend.time(case, case is batch[0]) for backend in backends))
             if time.monotonic() > end:
                 return
 
@@ -184,14 +183,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ops", default=".*", help="a pattern that matches whole group names")
     parser.add_argument("--params", default="", help="a pattern to search for in each case's parameters")
     parser.add_argument("--per-group", type=int, default=2, help="cases to take from each op group")
+    parser.add_argument("--at-once", type=int, default=48, help="cases that share the device's memory")
     parser.add_argument("--list", action="store_true", help="print the sample, and run nothing")
     parser.add_argument("--deadline", type=float, default=math.inf, help="seconds after which no case starts")
     parser.add_argument("--device", default="Vulkan0")
     parser.add_argument("--program", type=Path, default=HERE / "perf-ops", help="what build_perf.sh made")
     parser.add_argument("--bin", type=Path, default=HERE / "bin", help="folder with ggml's libraries")
     args = parser.parse_args()
-    if args.per_group < 1:
-        parser.error("--per-group must be at least 1")
+    if min(args.per_group, args.at_once) < 1:
+        parser.error("--per-group and --at-once must be at least 1")
     return args
 
 

@@ -1,7 +1,7 @@
 // What build_perf.sh adds to test-backend-ops, so that perf.py can set many cases up at once and then time them in turn.
 //
 // The program first prints `case INDEX BYTES FLOPS OP PARAMS` for each case that the device accepts, then `listed`.
-// It answers `prepare INDEX` with `ready INDEX`, and then `time INDEX` with `done INDEX MICROSECONDS`.
+// It answers `prepare INDEX` with `ready INDEX`, and then `time INDEX` or `wake INDEX` with `done INDEX MICROSECONDS`.
 // A case that fails says `done INDEX inf` at once.
 #pragma once
 
@@ -26,6 +26,8 @@ namespace turns {
 constexpr size_t PERIOD = 509 * 256;
 constexpr size_t PERIODS_PER_UPLOAD = 64;
 constexpr int64_t CASE_US = 80000;
+// A GPU that has been idle runs several times slower at first, so `wake` times for this long.
+constexpr int64_t WAKE_US = 700000;
 constexpr int64_t GRAPH_US = 20000;
 // Enough runs for a graph's fixed costs not to hide the op's.
 constexpr int PROBE_RUNS = 64;
@@ -34,6 +36,7 @@ struct Turn {
     size_t index = 0;
     std::promise<void> go;
     double best_us = INFINITY;
+    int64_t budget_us = CASE_US;
     int graphs = 0;
 };
 
@@ -107,7 +110,7 @@ static void record(int64_t us, int runs) {
 }
 
 static bool again(int64_t spent_us) {
-    return spent_us < CASE_US || (turn->graphs < 2 && spent_us < 4 * CASE_US);
+    return spent_us < turn->budget_us || (turn->graphs < 2 && spent_us < 4 * CASE_US);
 }
 
 static void serve(ggml_backend_t first, size_t count, const std::function<void(size_t, ggml_backend_t)> & run) {
@@ -119,7 +122,8 @@ static void serve(ggml_backend_t first, size_t count, const std::function<void(s
     std::vector<Turn> all(count);
     std::string verb;
     for (size_t index; std::cin >> verb >> index;) {
-        if (verb == "time") {
+        if (verb != "prepare") {
+            all.at(index).budget_us = verb == "wake" ? WAKE_US : CASE_US;
             all.at(index).go.set_value();
             continue;
         }
