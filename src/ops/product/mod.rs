@@ -1,6 +1,7 @@
 //! Matrix products, with what can be folded into them: a norm before, and a gate and sums after.
 
 mod gemm;
+pub mod hadamard;
 mod halves;
 mod matvec;
 mod tiled;
@@ -70,7 +71,8 @@ pub struct Product {
 }
 
 fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
-    Product::of(node)?.lower(out)
+    let product = Product::of(node)?;
+    if hadamard::is_transform(node) { hadamard::lower(&product, out) } else { product.lower(out) }
 }
 
 impl Input {

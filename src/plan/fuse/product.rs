@@ -5,7 +5,7 @@ use super::{Step, norm};
 use crate::caps::Caps;
 use crate::op::Op;
 use crate::ops::experts::Blend;
-use crate::ops::product::{Gate, Input, MAX_ADDENDS, Product};
+use crate::ops::product::{Gate, Input, MAX_ADDENDS, Product, hadamard};
 use crate::tensor::{DIMS, Tensor};
 
 /// A GLU's parameter words.
@@ -21,8 +21,9 @@ struct Group {
 
 impl Group {
     fn start(flow: &Flow, index: usize) -> Option<Self> {
-        let is_product = matches!(flow.nodes[index].op, Op::MulMat | Op::MulMatId) && flow.is_free(index);
-        let product = is_product.then(|| Product::of(&flow.nodes[index]).ok())??;
+        let node = &flow.nodes[index];
+        let is_product = matches!(node.op, Op::MulMat | Op::MulMatId) && !hadamard::is_transform(node);
+        let product = (is_product && flow.is_free(index)).then(|| Product::of(node).ok())??;
         Some(Self { members: vec![index], product })
     }
 

@@ -1,0 +1,40 @@
+// The orthonormal Walsh-Hadamard transform of each row. LANES threads take a row, and hold HELD quads each.
+// For each bit of the column, the two values that differ in only that bit become their sum and their difference.
+#include "base/quads.glsl"
+#include "base/seat.glsl"
+
+shared vec4 passing[WORKGROUP];
+
+vec4 from_partner(vec4 mine, uint gap) {
+#if SUBGROUP
+    if (gap < SUBGROUP) return subgroupShuffleXor(mine, gap);
+#endif
+    barrier();
+    passing[seat] = mine;
+    barrier();
+    return passing[seat ^ gap];
+}
+
+void main() {
+    uint rows = dst.ne.y * dst.ne.z * dst.ne.w, nth = group * (WORKGROUP / LANES) + seat / LANES, lane = seat % LANES;
+    uvec3 row = nth_row(dst.ne, min(nth, rows - 1));
+    vec4 quads[HELD];
+    [[unroll]] for (uint i = 0; i < HELD; i++) quads[i] = load(src, Share(row, 4 * (i * LANES + lane), 1, 4 * HELD * LANES));
+    [[unroll]] for (uint i = 0; i < HELD; i++) {
+        vec4 quad = quads[i] * inversesqrt(float(4 * HELD * LANES));
+        quad = quad.xxzz + quad.yyww * vec4(1, -1, 1, -1);
+        quad = quad.xyxy + quad.zwzw * vec4(1, 1, -1, -1);
+        [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) quad = from_partner(quad, gap) + ((lane & gap) == 0 ? quad : -quad);
+        quads[i] = quad;
+    }
+    [[unroll]] for (uint gap = 1; gap < HELD; gap *= 2) {
+        [[unroll]] for (uint pair = 0; pair < HELD / 2; pair++) {
+            uint i = pair / gap * 2 * gap + pair % gap;
+            vec4 low = quads[i], high = quads[i + gap];
+            quads[i] = low + high;
+            quads[i + gap] = low - high;
+        }
+    }
+    if (nth >= rows) return;
+    [[unroll]] for (uint i = 0; i < HELD; i++) store(dst, Share(row, 4 * (i * LANES + lane), 1, 4 * HELD * LANES), quads[i]);
+}
