@@ -1,10 +1,10 @@
-// Joins SLOTS unfinished versions of HEADS neighbouring rows, in a fixed order, and stores the rows.
+// Joins SLOTS unfinished versions of HEADS neighbouring rows, in a fixed order, and stores SPAN values of each.
 
-const uint QUADS = DV / 4;
+const uint QUADS = SPAN / 4;
 shared vec4 slot_values[SLOTS][HEADS][QUADS];
 shared vec2 slot_totals[SLOTS][HEADS];
 
-void combine(uvec3 first_row, uint part) {
+void combine(uvec3 first_row, uint first_column, uint part) {
     barrier();
     for (uint n = thread; n < HEADS * QUADS; n += WORKGROUP) {
         uint h = n / QUADS, quad = n % QUADS;
@@ -18,7 +18,7 @@ void combine(uvec3 first_row, uint part) {
         }
         uvec3 row = first_row + uvec3(h, 0, 0);
         values *= finish_row(row, part, vec2(peak, sum), quad == 0);
-        store_pair(row, part, 4 * quad, values.xy);
-        store_pair(row, part, 4 * quad + 2, values.zw);
+        store_pair(row, part, first_column + 4 * quad, values.xy);
+        store_pair(row, part, first_column + 4 * quad + 2, values.zw);
     }
 }

@@ -11,7 +11,7 @@ const uint SLOT_THREADS = SUBGROUP;
 #else
 const uint SLOT_THREADS = LANES;
 #endif
-const uint SLOTS = WORKGROUP / SLOT_THREADS;
+const uint SLOTS = WORKGROUP / SLOT_THREADS, SPAN = DV;
 #include "attention/combine.glsl"
 #include "base/team.glsl"
 #if NEW_TOKEN
@@ -187,5 +187,5 @@ void main() {
     if (part == 0) store_new_rows(row.x, all_keys, all_values);
 #endif
     fill_slot();
-    combine(row, part);
+    combine(row, 0, part);
 }

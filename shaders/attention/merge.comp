@@ -6,6 +6,7 @@
 const uint BATCH = 4;
 
 void main() {
+    uint row = group / (DV / SPAN), first_column = group % (DV / SPAN) * SPAN;
     for (uint n = thread; n < SLOTS * QUADS; n += WORKGROUP) {
         uint slot = n / QUADS, quad = n % QUADS;
         vec2 total = vec2(NO_PEAK, 0);
@@ -14,9 +15,9 @@ void main() {
             vec2 their_totals[BATCH];
             vec4 their_values[BATCH];
             [[unroll]] for (uint i = 0; i < BATCH; i++) {
-                uint nth = group * parts + min(first + i * SLOTS, parts - 1);
+                uint nth = row * parts + min(first + i * SLOTS, parts - 1);
                 their_totals[i] = uintBitsToFloat(load_u32x2(advance(totals, nth, 8)));
-                their_values[i] = load_f32x4(advance(advance(partials, nth, 4 * DV), 16 * quad));
+                their_values[i] = load_f32x4(advance(advance(partials, nth, 4 * DV), 4 * first_column + 16 * quad));
             }
             [[unroll]] for (uint i = 0; i < BATCH; i++) {
                 float peak = max(total.x, their_totals[i].x);
@@ -28,5 +29,5 @@ void main() {
         slot_values[slot][0][quad] = values;
         if (quad == 0) slot_totals[slot][0] = total;
     }
-    combine(nth_row(dst.ne, group), 0);
+    combine(nth_row(dst.ne, row), first_column, 0);
 }

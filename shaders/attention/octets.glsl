@@ -63,8 +63,7 @@ uvec4 Q(octet_halves)(Q(Octet) bytes, uint octet) {
 #if Q_TYPE == TYPE_F16
     return words(bytes.bits);
 #else
-    mat2x4 v = Q(octet_floats)(bytes, octet);
-    return uvec4(packHalf2x16(v[0].xy), packHalf2x16(v[0].zw), packHalf2x16(v[1].xy), packHalf2x16(v[1].zw));
+    return halves_of(Q(octet_floats)(bytes, octet));
 #endif
 }
 

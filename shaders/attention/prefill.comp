@@ -3,85 +3,46 @@
 // The rows of a workgroup are tokens times the `shared_heads` heads that read the same keys; each subgroup has SIDE of
 // them. Keys and values pass through shared memory TILE at a time, while the next tile's loads are in flight. Tiles
 // that the mask hides are skipped, and keys that it hides from all the rows are never read.
+//
+// Large heads are cut into SLICES: that many neighbouring subgroups have the same rows, and each holds a slice of the
+// queries and of the results. With SCALED the cache may hold what f16 cannot, and every operand is scaled to fit.
 #include "base/matrix.glsl"
 #include "attention/scores.glsl"
 #include "attention/pairs.glsl"
 
-const uint TILE_ROWS = SUBGROUPS * SIDE;
-const uint K_STEPS = (DK + SIDE - 1) / SIDE, V_STEPS = (DV + SIDE - 1) / SIDE, KEY_STEPS = TILE / SIDE;
-// Octets in a row. An odd pitch keeps neighbouring rows in different banks.
-const uint K_OCTETS = K_STEPS * SIDE / 8, V_OCTETS = V_STEPS * SIDE / 8;
-const uint K_PITCH = K_OCTETS | 1, V_PITCH = V_OCTETS | 1;
-const uint K_PASSES = (TILE * K_OCTETS + WORKGROUP - 1) / WORKGROUP, V_PASSES = (TILE * V_OCTETS + WORKGROUP - 1) / WORKGROUP;
-// Whether a subgroup may skip work that the others do. Without KNOWN_LAYOUT that work calls `subgroup_sync`.
-const bool MAY_SKIP = KNOWN_LAYOUT != 0;
+const uint TILE_ROWS = SUBGROUPS / SLICES * SIDE, KEY_STEPS = TILE / SIDE;
+// Matrices along one slice.
+const uint K_STEPS = (DK - 1) / (SLICES * SIDE) + 1, V_STEPS = (DV - 1) / (SLICES * SIDE) + 1;
+// Whether a subgroup may skip work that the others do: not if that work has barriers or calls `subgroup_sync`.
+const bool MAY_SKIP = KNOWN_LAYOUT != 0 && SLICES == 1;
+#include "attention/tiles.glsl"
 
-shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
-
+uint slice = my_subgroup % SLICES;
 // Head, token and batch.
 uvec3 rows[MY_ROWS];
-Addr all_keys, all_values, all_masks, my_views;
-k_Octet key_bytes[K_PASSES];
-v_Octet value_bytes[V_PASSES];
+Addr all_masks;
 Left queries[K_STEPS];
 Sums outputs[V_STEPS];
-float peaks[MY_ROWS], sums[MY_ROWS];
+float peaks[MY_ROWS], sums[MY_ROWS], query_scales[MY_ROWS];
 
-// What survey.comp found: a bit for each key that some row sees, and whether any mask value is other than zero.
-struct Tile {
-    uint index;
-    uvec2 seen;
-    bool biased;
-};
+#if SLICES > 1
+const uint SCORE_PAIRS = KEY_STEPS * MY_ROWS * MY_PAIRS;
+shared vec2 slice_scores[SCORE_PAIRS][WORKGROUP];
 
-Tile look_up(uint index, uint end) {
-    if (index >= end) return Tile(index, uvec2(0), false);
-#if MASK
-    Addr view = advance(my_views, index, TILE / 4);
-    uvec4 found = TILE == 64 ? load_u32x4(view) : uvec4(load_u32x2(view), 0, 0);
-    return Tile(index, found.xz, (found.y | found.w) != 0);
-#else
-    uint left = key_count - index * TILE;
-    uvec2 counts = min(uvec2(left, left - min(left, 32u)), 32u);
-    return Tile(index, uvec2(bitfieldInsert(0u, ~0u, 0, int(counts.x)), bitfieldInsert(0u, ~0u, 0, int(counts.y))), left < TILE);
+// Every slice adds in the same order, so all get the same scores.
+void add_slices(inout Pairs scores[KEY_STEPS]) {
+    [[unroll]] for (uint n = 0; n < SCORE_PAIRS; n++) {
+        slice_scores[n][thread] = scores[n / MY_PAIRS / MY_ROWS].at[n / MY_PAIRS % MY_ROWS][n % MY_PAIRS];
+    }
+    barrier();
+    uint first = thread - slice * SUBGROUP;
+    [[unroll]] for (uint n = 0; n < SCORE_PAIRS; n++) {
+        vec2 sum = slice_scores[n][first];
+        [[unroll]] for (uint other = 1; other < SLICES; other++) sum += slice_scores[n][first + other * SUBGROUP];
+        scores[n / MY_PAIRS / MY_ROWS].at[n / MY_PAIRS % MY_ROWS][n % MY_PAIRS] = sum;
+    }
+}
 #endif
-}
-
-// Whether octet `n` of a tile whose rows have `octets` is read, rather than taken as zero.
-bool is_read(Tile tile, uint n, uint octets, uint len) {
-    uint key = n / octets;
-    return key < TILE && 8 * (n % octets) < len && ((key < 32 ? tile.seen.x : tile.seen.y) >> (key % 32) & 1) != 0;
-}
-
-// In place of what is not read comes the first key, so that no load is under a branch.
-void fetch(Tile tile) {
-    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        uint key = is_read(tile, n, K_OCTETS, DK) ? tile.index * TILE + n / K_OCTETS : 0;
-        key_bytes[pass] = k_fetch_octet(advance(all_keys, key, k.nb.y), min(n % K_OCTETS, DK / 8 - 1));
-    }
-    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        uint key = is_read(tile, n, V_OCTETS, DV) ? tile.index * TILE + n / V_OCTETS : 0;
-        value_bytes[pass] = v_fetch_octet(advance(all_values, key, v.nb.y), min(n % V_OCTETS, DV / 8 - 1));
-    }
-}
-
-void stage(Tile tile) {
-    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        uvec4 halves = k_octet_halves(key_bytes[pass], n % K_OCTETS);
-        // The score of a key that is not read is masked anyway: only the padding needs zeros.
-        if (8 * (n % K_OCTETS) >= DK) halves = uvec4(0);
-        if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves;
-    }
-    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        uvec4 halves = v_octet_halves(value_bytes[pass], n % V_OCTETS);
-        halves = mix(uvec4(0), halves, bvec4(is_read(tile, n, V_OCTETS, DV)));
-        if (n < TILE * V_OCTETS) value_tile[n / V_OCTETS * V_PITCH + n % V_OCTETS] = halves;
-    }
-}
 
 void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
     Sums products[KEY_STEPS];
@@ -89,11 +50,21 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
     [[unroll]] for (uint n = 0; n < K_STEPS * KEY_STEPS; n++) {
         uint step = n / KEY_STEPS, s = n % KEY_STEPS;
         Right keys;
-        coopMatLoad(keys, key_tile, s * SIDE * K_PITCH + step * SIDE / 8, K_PITCH, COLUMN_MAJOR);
+        coopMatLoad(keys, key_tile, s * SIDE * K_PITCH + (slice * K_STEPS + step) * SIDE / 8, K_PITCH, COLUMN_MAJOR);
         products[s] = coopMatMulAdd(queries[step], keys, products[s]);
     }
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         scores[s] = pairs_of(products[s]);
+#if SCALED
+        [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
+            scores[s].at[n / MY_PAIRS][n % MY_PAIRS] *= query_scales[n / MY_PAIRS] * key_scale;
+        }
+#endif
+    }
+#if SLICES > 1
+    add_slices(scores);
+#endif
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         [[unroll]] for (uint n = 0; n < 2 * MY_ROWS * MY_PAIRS; n++) {
             uint r = n / 2 / MY_PAIRS, p = n / 2 % MY_PAIRS;
             scores[s].at[r][p][n % 2] = score_of(scores[s].at[r][p][n % 2]);
@@ -107,6 +78,10 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
             float bias = 0.0;
 #if MASK
             bias = load(mask, advance(all_masks, rows[r].y, mask.nb.y), min(key, key_count - 1));
+#endif
+#if ROW_LIST
+            uint row = load_u32(advance(my_list, min(key, key_count - 1), row_list.nb.x));
+            if (row >= k.ne.y) bias = int(row) < 0 || bias == -INFINITY ? -INFINITY : NAN;
 #endif
             float score = scores[s].at[r][p][n % 2] + mask_factor(rows[r].x) * bias;
             scores[s].at[r][p][n % 2] = key < key_count && bias != -INFINITY ? score : -INFINITY;
@@ -128,6 +103,7 @@ void raise_peaks(Pairs scores[KEY_STEPS]) {
         shrink[r] = exp2(peaks[r] - peak);
         peaks[r] = peak;
         sums[r] *= shrink[r];
+        shrink[r] *= value_shrink;
     }
     float held[HELD];
     spread_over_rows(shrink, held);
@@ -148,21 +124,38 @@ void attend(Tile tile) {
         Left weights = left_of(scores[s]);
         [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
             Right values;
-            coopMatLoad(values, value_tile, s * SIDE * V_PITCH + step * SIDE / 8, V_PITCH, ROW_MAJOR);
+            coopMatLoad(values, value_tile, s * SIDE * V_PITCH + (slice * V_STEPS + step) * SIDE / 8, V_PITCH, ROW_MAJOR);
             outputs[step] = coopMatMulAdd(weights, values, outputs[step]);
         }
     }
 }
 
+vec2 query_pair(uint step, uint r, uint p) {
+    uint column = (slice * K_STEPS + step) * SIDE + pair_column(p);
+    Addr row = row_of(q, rows[r].yxz);
+    vec2 pair = vec2(0);
+    if (column < DK) pair = WIDE != 0 ? uintBitsToFloat(load_u32x2(advance(row, 4 * column))) : vec2(load(q, row, column), load(q, row, column + 1));
+    return pair;
+}
+
 void load_queries() {
+#if SCALED
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        uint peak = 0;
+        [[unroll]] for (uint n = 0; n < K_STEPS * MY_PAIRS; n++) {
+            vec2 pair = query_pair(n / MY_PAIRS, r, n % MY_PAIRS);
+            peak = max(peak, max(exponent_bits(pair.x), exponent_bits(pair.y)));
+        }
+        peak = max(peak, subgroupShuffleXor(peak, 1));
+        query_scales[r] = scale_for(max(peak, subgroupShuffleXor(peak, 2)));
+    }
+#endif
     [[unroll]] for (uint step = 0; step < K_STEPS; step++) {
         Pairs pairs;
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-            uint r = n / MY_PAIRS, column = step * SIDE + pair_column(n % MY_PAIRS);
-            Addr row = row_of(q, rows[r].yxz);
-            vec2 pair = vec2(0);
-            if (column < DK) pair = WIDE != 0 ? uintBitsToFloat(load_u32x2(advance(row, 4 * column))) : vec2(load(q, row, column), load(q, row, column + 1));
-            pairs.at[r][n % MY_PAIRS] = pair;
+            uint r = n / MY_PAIRS, p = n % MY_PAIRS;
+            pairs.at[r][p] = query_pair(step, r, p);
+            if (SCALED != 0) pairs.at[r][p] *= inverse_of(query_scales[r]);
         }
         queries[step] = left_of(pairs);
     }
@@ -173,12 +166,13 @@ void store_rows(uint first_row, uint row_count, uint part) {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         sums[r] += subgroupShuffleXor(sums[r], 1);
         sums[r] += subgroupShuffleXor(sums[r], 2);
-        factors[r] = finish_row(rows[r], part, vec2(peaks[r], sums[r]), lane % SHARERS == 0 && first_row + pair_row(r) < row_count);
+        bool stores = slice == 0 && lane % SHARERS == 0 && first_row + pair_row(r) < row_count;
+        factors[r] = finish_row(rows[r], part, vec2(peaks[r], sums[r]), stores) * value_scale;
     }
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
         Pairs pairs = pairs_of(outputs[step]);
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-            uint r = n / MY_PAIRS, column = step * SIDE + pair_column(n % MY_PAIRS);
+            uint r = n / MY_PAIRS, column = (slice * V_STEPS + step) * SIDE + pair_column(n % MY_PAIRS);
             if (column < DV && first_row + pair_row(r) < row_count) store_pair(rows[r], part, column, pairs.at[r][n % MY_PAIRS] * factors[r]);
         }
     }
@@ -190,7 +184,7 @@ void main() {
     uvec3 place = nth_row(uvec4(1, divide(q.ne.z, shared_heads), row_tiles, q.ne.w), rest);
     // Late tokens see the most keys, so they start first.
     uint row_tile = row_tiles - 1 - place.y, first_head = place.x * shared_heads, batch = place.z;
-    uint first_row = row_tile * TILE_ROWS + my_subgroup * SIDE;
+    uint first_row = row_tile * TILE_ROWS + my_subgroup / SLICES * SIDE;
     // Rows past the end repeat the last one, and are not stored.
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         uint token = min(first_row + pair_row(r), row_count - 1), head = peel(token, shared_heads);
@@ -200,6 +194,9 @@ void main() {
     }
     all_keys = head_of(k, first_head, batch);
     all_values = head_of(v, first_head, batch);
+#if ROW_LIST
+    my_list = row_of(row_list, uvec3(batch, 0, 0));
+#endif
 #if MASK
     uvec2 plane = mask_plane(first_head, batch);
     all_masks = row_of(mask, uvec3(0, plane));
@@ -217,6 +214,7 @@ void main() {
     Tile tile = Tile(end, uvec2(0), false);
     [[dont_unroll]] do {
         if (tile.index < end) {
+            measure(tile);
             barrier();
             stage(tile);
             barrier();

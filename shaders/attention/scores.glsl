@@ -1,5 +1,6 @@
 // What both attention kernels share: reading keys and values, and making scores. Scores are base-2 logarithms.
 
+#include "attention/range.glsl"
 #define Q(name) k_##name
 #define Q_TYPE K_TYPE
 #define Q_ALIGN K_ALIGN

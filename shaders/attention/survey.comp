@@ -1,7 +1,7 @@
-// Looks through a mask once for all layers. For each tile of rows of prefill.comp and each 32 keys it stores a bit for
-// each key that some row sees, and whether any value is other than zero. A thread takes a key.
+// Looks through a mask once for all layers. For each tile of rows of prefill.comp and each WORD_KEYS keys it stores a
+// bit for each key that some row sees, and whether any value is other than zero. A thread takes a key.
 
-const uint WORDS = WORKGROUP / 32;
+const uint WORDS = WORKGROUP / WORD_KEYS;
 shared uint seen[WORDS], biased[WORDS];
 
 void main() {
@@ -19,9 +19,14 @@ void main() {
             is_seen = is_seen || value != -INFINITY;
             is_biased = is_biased || value != 0.0;
         }
+#if ROW_LIST
+        uint row = load_index(row_list, uvec4(key, place.z, 0, 0));
+        is_seen = is_seen && int(row) >= 0;
+        is_biased = is_biased || row >= cache_rows;
+#endif
     }
-    if (is_seen) atomicOr(seen[thread / 32], 1u << (thread % 32));
-    if (is_biased) atomicOr(biased[thread / 32], 1u);
+    if (is_seen) atomicOr(seen[thread / WORD_KEYS], 1u << (thread % WORD_KEYS));
+    if (is_biased) atomicOr(biased[thread / WORD_KEYS], 1u);
     barrier();
     if (thread < WORDS) store_u32x2(advance(views, group * WORDS + thread, 8), uvec2(seen[thread], biased[thread]));
 }

@@ -92,6 +92,13 @@ mod tests {
                 nodes.push(node(Op::FlashAttnExt, &sources, [128, 32, n, 1]));
             }
         }
+        for ty in [Type::F16, Type::BF16, Type::Q8_0] {
+            for (key, value, n) in [(576, 512, 1), (576, 512, 64), (256, 256, 1), (128, 128, 64)] {
+                let [k, v] = [key, value].map(|size| (ty, [size, 4096, 1, 1]));
+                let sources = [(Type::F32, [key, n, 16, 1]), k, v, (Type::F16, [4096, n, 1, 1])];
+                nodes.push(node(Op::FlashAttnExt, &sources, [value, 16, n, 1]));
+            }
+        }
         compile_all(&nodes);
     }
 }

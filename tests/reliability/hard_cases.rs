@@ -181,6 +181,25 @@ fn activations_pass_the_range_of_f16() {
 }
 
 #[test]
+fn attention_caches_pass_the_range_of_f16() {
+    with_and_without_matrices(|| {
+        assert_like_cpu(Reusing, 5e-3, |g| {
+            // The larger head is sliced even on a software driver.
+            for head in [32, 72] {
+                for size in [1e9, 1e-9] {
+                    let q = g.random(Type::F32, &[head, 40], 1.0 / size);
+                    let k = g.random(Type::F32, &[head, 100], size);
+                    // Later values are larger, so that their scale changes on the way.
+                    let values: Vec<_> = (0..100 * head).map(|at| 1e7 * at as f32 * (at as f32).sin()).collect();
+                    let v = g.values(Type::F32, &[head, 100], &values);
+                    g.check(g.flash_attn_ext(q, k, v, g.random(Type::F16, &[100, 40], 1.0), 1.0, 0.0, 0.0));
+                }
+            }
+        });
+    });
+}
+
+#[test]
 fn junk_under_an_attention_mask_changes_no_bit() {
     with_and_without_matrices(|| {
         let backend = Backend::vulkan();

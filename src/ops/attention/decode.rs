@@ -59,6 +59,5 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
         launch = launch.tuned(Feature::Attention);
     }
     let launch = launch.define("LANES", lanes).define("HEADS", heads).define("KEYS", in_flight);
-    let launch = launch.optional("ROW_LIST", attention.row_list, |launch, list| launch.read("row_list", list));
     attention.push(launch, groups, part_keys, out)
 }

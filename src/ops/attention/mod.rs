@@ -23,6 +23,8 @@ const OCTET: u64 = 8;
 const MAX_HEAD_SIZE: u64 = 1024;
 /// The most versions of a row that one thread of the merge joins through shared memory.
 const MERGE_SLOTS: u64 = 8;
+/// Few long rows are merged this many values to a workgroup, with twice the slots.
+const MERGE_SPAN: u64 = 64;
 
 struct Attention<'a> {
     /// Head size, tokens, heads, batches.
@@ -143,6 +145,7 @@ impl<'a> Attention<'a> {
             .headroom("the number of keys", 2 * parts * part_keys)
             .headroom("the number of rows", 2 * parts * dst.rows())
             .optional("MASK", self.mask, |launch, mask| launch.read("mask", mask))
+            .optional("ROW_LIST", self.row_list, |launch, list| launch.read("row_list", list))
             .optional("ALIBI", (self.max_bias > 0.0).then_some(self.max_bias), |launch, bias| {
                 launch.float("max_bias", bias)
             })
@@ -156,19 +159,21 @@ impl<'a> Attention<'a> {
         out.push(launch.flops(flops).groups(groups * parts))?;
 
         let Some([partials, totals]) = split else { return Ok(()) };
-        let slots =
-            (out.caps.max_workgroup.min(256) / (v.ne[0] / 4)).clamp(1, MERGE_SLOTS.min(parts.next_power_of_two()));
+        let is_cut = v.ne[0] > 2 * MERGE_SPAN && v.ne[0].is_multiple_of(MERGE_SPAN) && dst.rows() < out.caps.cores;
+        let (span, most_slots) = if is_cut { (MERGE_SPAN, 2 * MERGE_SLOTS) } else { (v.ne[0], MERGE_SLOTS) };
+        let slots = (out.caps.max_workgroup.min(256) / (span / 4)).clamp(1, most_slots.min(parts.next_power_of_two()));
         let launch = self
             .bind_result(out.launch("attention/merge"))
             .define("SPLITS", false)
             .define("HEADS", 1)
+            .define("SPAN", span)
             .define("SLOTS", slots);
         out.push(
             launch
                 .read_address("partials", &partials)
                 .read_address("totals", &totals)
                 .uint("parts", parts)
-                .groups(dst.rows()),
+                .groups(dst.rows() * (v.ne[0] / span)),
         )
     }
 }

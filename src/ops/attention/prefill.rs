@@ -1,6 +1,6 @@
 //! Launches `attention/prefill.comp`, the kernel for many tokens.
 
-use super::{Attention, OCTET};
+use super::{Attention, MAX_HEAD_SIZE, OCTET};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
@@ -9,11 +9,14 @@ use crate::ops::Lowering;
 use crate::quant::Type;
 use crate::tensor::Tensor;
 
-/// Larger heads do not fit in registers.
-const MAX_HEAD_SIZE: u64 = 256;
+/// Larger heads do not fit in one subgroup's registers.
+const MAX_WHOLE_HEAD: u64 = 256;
+/// Subgroups that share their rows, where heads are sliced.
+const SLICES: u64 = 4;
 /// Where matrices are emulated, the kernel for larger heads takes minutes to build.
-const MAX_EMULATED_HEAD_SIZE: u64 = 64;
-/// Keys in a word of the mask's survey, which is the smallest tile; the largest is twice that.
+const MAX_EMULATED_WHOLE_HEAD: u64 = 64;
+const MAX_EMULATED_HEAD: u64 = 80;
+/// The most keys in a word of the mask's survey. A tile is half that, that, or twice that.
 const WORD_KEYS: u64 = 32;
 const SURVEY_WORKGROUP: u64 = 128;
 /// No workgroup takes more keys than this, so that none runs very long.
@@ -22,51 +25,131 @@ const MAX_PART_KEYS: u64 = 1 << 15;
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {
     subgroups: u64,
+    slices: u64,
     keys: u64,
 }
 
+/// f32 and bf16 may hold what f16 cannot.
+fn needs_scaling(attention: &Attention) -> bool {
+    [attention.k, attention.v].iter().any(|cache| matches!(cache.ty, Type::F32 | Type::BF16))
+}
+
+fn is_long(attention: &Attention) -> bool {
+    attention.key_count() > tune("prefill.long", 1024)
+}
+
 impl Tiling {
+    fn rows(&self, caps: &Caps) -> u64 {
+        self.subgroups / self.slices * caps.matrix_side
+    }
+
+    /// Workgroups for each part of the keys.
+    fn groups(&self, attention: &Attention, caps: &Caps) -> u64 {
+        let (shared_heads, [_, tokens, heads, batches]) = (attention.shared_heads(), attention.q.ne);
+        (tokens * shared_heads).div_ceil(self.rows(caps)) * (heads / shared_heads) * batches
+    }
+
+    /// Whether each value is the start of its key, as in latent attention, and the kernel loads them once.
+    fn shares_tiles(&self, attention: &Attention) -> bool {
+        let (k, v) = (*attention.k, *attention.v);
+        let whole_rows = Tensor { ne: [k.ne[0], v.ne[1], v.ne[2], v.ne[3]], ..v };
+        self.slices > 1 && !needs_scaling(attention) && v.ne[0] <= k.ne[0] && whole_rows == k
+    }
+
     fn shared_bytes(&self, attention: &Attention, caps: &Caps) -> u64 {
-        let row_bytes = |cache: &Tensor| 2 * OCTET * ((cache.ne[0].next_multiple_of(caps.matrix_side) / OCTET) | 1);
+        let step = caps.matrix_side * self.slices;
+        let tile_bytes = |cache: &Tensor| self.keys * 2 * OCTET * ((cache.ne[0].next_multiple_of(step) / OCTET) | 1);
+        let values = if self.shares_tiles(attention) { 0 } else { tile_bytes(attention.v) };
         let elements = caps.matrix_side * caps.matrix_side;
         // The layout probe, and for each subgroup one matrix of f32 and one of f16.
         let passing = if caps.has(Feature::KnownLayout) { 0 } else { elements * (4 + 6 * self.subgroups) };
-        self.keys * (row_bytes(attention.k) + row_bytes(attention.v)) + passing + attention.table_bytes()
+        let partial_scores = if self.slices > 1 { 4 * self.subgroups * caps.matrix_side * self.keys } else { 0 };
+        let peaks = if needs_scaling(attention) { 8 * self.subgroups } else { 0 };
+        tile_bytes(attention.k) + values + passing + partial_scores + peaks + attention.table_bytes()
     }
 
     /// None where the other kernel is better, or this one cannot do it.
     pub fn choose(attention: &Attention, caps: &Caps) -> Option<Self> {
-        let rows = attention.q.ne[1] * attention.shared_heads();
-        let largest = if caps.emulates_matrices { MAX_EMULATED_HEAD_SIZE } else { MAX_HEAD_SIZE };
-        // f32 and bf16 may hold what f16 cannot.
-        let fits = |cache: &Tensor| cache.ne[0] <= largest && !matches!(cache.ty, Type::F32 | Type::BF16);
-        let usable = caps.has(Feature::Attention) && caps.has(Feature::Coopmat) && attention.row_list.is_none();
-        let is_long = attention.key_count() > tune("prefill.long", 1024);
-        let least_rows =
-            if is_long { tune("prefill.long_rows", 9) } else { tune("prefill.rows", 2) * caps.matrix_side + 1 };
-        if !usable || !fits(attention.k) || !fits(attention.v) || rows < least_rows {
+        let Attention { q, k, v, .. } = *attention;
+        let (rows, head) = (q.ne[1] * attention.shared_heads(), k.ne[0].max(v.ne[0]));
+        let (whole, largest) = if caps.emulates_matrices {
+            (MAX_EMULATED_WHOLE_HEAD, MAX_EMULATED_HEAD)
+        } else {
+            (MAX_WHOLE_HEAD, MAX_HEAD_SIZE)
+        };
+        let is_large = head > tune("prefill.whole_head", whole);
+        // The survey notes the list's gaps, so it must tell batches apart.
+        let surveyed = attention.row_list.is_none() || attention.mask.is_some_and(|mask| mask.ne[3] == q.ne[3]);
+        let usable = caps.has(Feature::Attention) && caps.has(Feature::Coopmat) && surveyed;
+        // The other kernel reads a large key once for every two heads.
+        let least_rows = match (is_long(attention), is_large) {
+            (true, true) => tune("prefill.large_rows", 5),
+            (true, false) => tune("prefill.long_rows", 9),
+            (false, _) => tune("prefill.rows", 2) * caps.matrix_side + 1,
+        };
+        if !usable || head > tune("prefill.head", largest) || rows < least_rows {
             return None;
         }
+
         let most = tune("prefill.subgroups", 8).min(caps.max_workgroup / caps.subgroup);
-        let subgroups = rows.div_ceil(caps.matrix_side).next_power_of_two().max(4).min(most);
-        let small_heads = attention.k.ne[0] + attention.v.ne[0] <= MAX_HEAD_SIZE;
-        let widest =
-            if small_heads && subgroups == most && !caps.emulates_matrices { tune("prefill.words", 2) } else { 1 };
-        let mut tilings = (1..=widest).rev().map(|words| Self { subgroups, keys: words * WORD_KEYS });
-        tilings.find(|tiling| tiling.shared_bytes(attention, caps) <= caps.max_shared_bytes)
+        let row_steps = rows.div_ceil(caps.matrix_side).next_power_of_two();
+        let small_heads = k.ne[0] + v.ne[0] <= MAX_WHOLE_HEAD;
+        let mut tilings = Vec::new();
+        // With few rows, slices also give every subgroup work.
+        if (is_large || !small_heads && row_steps == 1) && most >= SLICES {
+            let sliced = |subgroups, keys| Self { subgroups, slices: SLICES, keys };
+            if !is_large {
+                tilings.push(sliced(SLICES, WORD_KEYS));
+            }
+            tilings.extend((1..=row_steps.min(most / SLICES)).rev().map(|steps| sliced(steps * SLICES, WORD_KEYS / 2)));
+        }
+        if !is_large {
+            let mut narrow = Self { subgroups: row_steps.max(4).min(most), slices: 1, keys: WORD_KEYS };
+            // Where keys are few, smaller workgroups fill the device at less cost than a merge.
+            if small_heads && !is_long(attention) && narrow.groups(attention, caps) < tune("prefill.fill", caps.cores) {
+                narrow.subgroups = narrow.subgroups.min(4);
+            }
+            if small_heads && narrow.subgroups == most && !caps.emulates_matrices {
+                tilings.push(Self { keys: tune("prefill.words", 2).clamp(1, 2) * WORD_KEYS, ..narrow });
+            }
+            tilings.push(narrow);
+        }
+        tilings.into_iter().find(|tiling| tiling.shared_bytes(attention, caps) <= caps.max_shared_bytes)
+    }
+
+    /// How many keys a workgroup takes.
+    fn part_keys(&self, attention: &Attention, caps: &Caps) -> u64 {
+        let groups = self.groups(attention, caps);
+        let (per_core, least) = if self.slices > 1 {
+            (if self.subgroups == SLICES { tune("prefill.sliced_groups", 2) } else { 1 }, 4 * self.rows(caps))
+        } else if self.keys == WORD_KEYS {
+            (tune("prefill.narrow_groups", 2), tune("prefill.part", 256))
+        } else {
+            (tune("prefill.groups", 1), tune("prefill.part", 256))
+        };
+        let merge_costs_more = !is_long(attention) && groups * tune("prefill.idle", 3) > caps.cores;
+        let parts = if merge_costs_more { 1 } else { (caps.cores * per_core / groups).max(1) };
+        attention.key_count().div_ceil(parts).max(least).min(MAX_PART_KEYS).next_multiple_of(self.keys)
     }
 }
 
-/// For each tile of rows, two words for every 32 keys. Layers with the same mask share the result.
-fn survey(attention: &Attention, mask: &Tensor, tile_rows: u64, out: &mut Lowering) -> Result<Tensor> {
+/// For each tile of rows, two words for every few keys. Layers with the same mask share the result.
+fn survey(attention: &Attention, mask: &Tensor, tiling: Tiling, out: &mut Lowering) -> Result<Tensor> {
     let (tokens, shared_heads, keys) = (attention.q.ne[1], attention.shared_heads(), attention.key_count());
-    let [views] = out.shared("survey", &[*mask], &[tokens, shared_heads, keys, tile_rows], |out| {
+    let (tile_rows, word_keys, cache_rows) = (tiling.rows(&out.caps), tiling.keys.min(WORD_KEYS), attention.k.ne[1]);
+    let inputs: Vec<Tensor> = [mask].into_iter().chain(attention.row_list).copied().collect();
+    let settings = [tokens, shared_heads, keys, tile_rows, word_keys, cache_rows];
+    let [views] = out.shared("survey", &inputs, &settings, |out| {
         let (chunks, count) =
             (keys.div_ceil(SURVEY_WORKGROUP), (tokens * shared_heads).div_ceil(tile_rows) * mask.ne[2] * mask.ne[3]);
-        let views = out.scratch(Type::I32, [2 * chunks * SURVEY_WORKGROUP / WORD_KEYS, count, 1, 1]);
+        let views = out.scratch(Type::I32, [2 * chunks * SURVEY_WORKGROUP / word_keys, count, 1, 1]);
         let launch = out
             .launch("attention/survey")
             .workgroup(SURVEY_WORKGROUP)
+            .define("WORD_KEYS", word_keys)
+            .optional("ROW_LIST", attention.row_list, |launch, list| {
+                launch.read("row_list", list).uint("cache_rows", cache_rows)
+            })
             .read("mask", mask)
             .write_address("views", &views);
         let launch = launch.uint("tokens", tokens).uint("shared_heads", shared_heads).uint("tile_rows", tile_rows);
@@ -81,28 +164,19 @@ fn survey(attention: &Attention, mask: &Tensor, tile_rows: u64, out: &mut Loweri
 }
 
 pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Result<()> {
-    let (caps, shared_heads, [_, tokens, heads, batches]) = (out.caps, attention.shared_heads(), attention.q.ne);
-    let tile_rows = tiling.subgroups * caps.matrix_side;
-    let groups = (tokens * shared_heads).div_ceil(tile_rows) * (heads / shared_heads) * batches;
-    let per_core = if tiling.keys == WORD_KEYS { tune("prefill.narrow_groups", 2) } else { tune("prefill.groups", 1) };
-    let parts = (caps.cores * per_core / groups).max(1);
-    let part_keys = attention
-        .key_count()
-        .div_ceil(parts)
-        .max(tune("prefill.part", 256))
-        .min(MAX_PART_KEYS)
-        .next_multiple_of(tiling.keys);
-
+    let caps = out.caps;
     let mut launch =
         out.launch("attention/prefill").tuned(Feature::Attention).workgroup(tiling.subgroups * caps.subgroup);
     if let Some(mask) = attention.mask {
-        let views = survey(attention, mask, tile_rows, out)?;
+        let views = survey(attention, mask, tiling, out)?;
         launch = launch.read_address("views", &views).uint("view_bytes", views.nb[1]);
     }
-    attention.push(
-        launch.matrices().define("TILE", tiling.keys).uint("shared_heads", shared_heads),
-        groups,
-        part_keys,
-        out,
-    )
+    let launch = launch
+        .matrices()
+        .define("TILE", tiling.keys)
+        .define("SLICES", tiling.slices)
+        .define("SHARED_TILE", tiling.shares_tiles(attention))
+        .define("SCALED", needs_scaling(attention))
+        .uint("shared_heads", attention.shared_heads());
+    attention.push(launch, tiling.groups(attention, &caps), tiling.part_keys(attention, &caps), out)
 }

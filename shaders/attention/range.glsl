@@ -1,0 +1,23 @@
+// Fits numbers of any size into f16, by a power of two that brings their peak near the top of its range.
+
+const uint MANTISSA_BITS = 23, EXPONENT_BIAS = 127, PEAK_EXPONENT = 14;
+
+// The top byte is the exponent plus one. That of an infinity or a NaN wraps to zero: no scale would help those.
+uint exponent_bits(float value) { return 2 * floatBitsToUint(value) + (2u << MANTISSA_BITS); }
+
+uint exponent_bits(mat2x4 values) {
+    uint peak = 0;
+    [[unroll]] for (uint i = 0; i < 8; i++) peak = max(peak, exponent_bits(values[i / 4][i % 4]));
+    return peak;
+}
+
+// What to divide by. It and its inverse are both normal numbers.
+float scale_for(uint peak) {
+    return uintBitsToFloat((max(peak >> (MANTISSA_BITS + 1), PEAK_EXPONENT + 2) - (PEAK_EXPONENT + 1)) << MANTISSA_BITS);
+}
+
+float inverse_of(float power) { return uintBitsToFloat((2 * EXPONENT_BIAS << MANTISSA_BITS) - floatBitsToUint(power)); }
+
+uvec4 halves_of(mat2x4 v) {
+    return uvec4(packHalf2x16(v[0].xy), packHalf2x16(v[0].zw), packHalf2x16(v[1].xy), packHalf2x16(v[1].zw));
+}

@@ -1,0 +1,130 @@
+// Brings TILE keys and their values from the cache into shared memory as f16, in two steps: `fetch`, then `stage`.
+// With SHARED_TILE each value is the start of its key, and is loaded with it.
+
+// Octets in a row. An odd pitch keeps neighbouring rows in different banks.
+const uint K_OCTETS = SLICES * K_STEPS * SIDE / 8, V_OCTETS = SLICES * V_STEPS * SIDE / 8;
+const uint K_PITCH = K_OCTETS | 1, V_PITCH = SHARED_TILE != 0 ? K_PITCH : V_OCTETS | 1;
+const uint K_PASSES = (TILE * K_OCTETS + WORKGROUP - 1) / WORKGROUP, V_PASSES = (TILE * V_OCTETS + WORKGROUP - 1) / WORKGROUP;
+
+#if SHARED_TILE
+shared uvec4 key_tile[TILE * K_PITCH];
+#define value_tile key_tile
+#else
+shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
+#endif
+
+Addr all_keys, all_values, my_views, my_list;
+k_Octet key_bytes[K_PASSES];
+v_Octet value_bytes[V_PASSES];
+
+// What survey.comp found: a bit for each key that some row sees, and whether any mask value is other than zero.
+struct Tile {
+    uint index;
+    uvec2 seen;
+    bool biased;
+};
+
+Tile look_up(uint index, uint end) {
+    if (index >= end) return Tile(index, uvec2(0), false);
+#if MASK
+    Addr view = advance(my_views, index, TILE == 64 ? 16 : 8);
+    uvec4 found = TILE == 64 ? load_u32x4(view) : uvec4(load_u32x2(view), 0, 0);
+    return Tile(index, found.xz, (found.y | found.w) != 0);
+#else
+    uint left = key_count - index * TILE;
+    uvec2 counts = min(uvec2(left, left - min(left, 32u)), 32u);
+    return Tile(index, uvec2(bitfieldInsert(0u, ~0u, 0, int(counts.x)), bitfieldInsert(0u, ~0u, 0, int(counts.y))), left < TILE);
+#endif
+}
+
+// Whether octet `n` of a tile whose rows have `octets` is read, rather than taken as zero.
+bool is_read(Tile tile, uint n, uint octets, uint len) {
+    uint key = n / octets;
+    return key < TILE && 8 * (n % octets) < len && ((key < 32 ? tile.seen.x : tile.seen.y) >> (key % 32) & 1) != 0;
+}
+
+// The row of the cache that octet `n` lies in. In place of what is not read comes the first, so that no load is under a
+// branch.
+uint cache_row(Tile tile, uint n, uint octets, uint len) {
+    uint row = is_read(tile, n, octets, len) ? tile.index * TILE + n / octets : 0;
+#if ROW_LIST
+    row = load_u32(advance(my_list, row, row_list.nb.x));
+    if (row >= k.ne.y) row = 0;
+#endif
+    return row;
+}
+
+void fetch(Tile tile) {
+    uint key_rows[K_PASSES], value_rows[V_PASSES];
+    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) key_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, K_OCTETS, DK);
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) value_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, V_OCTETS, DV);
+    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        key_bytes[pass] = k_fetch_octet(advance(all_keys, key_rows[pass], k.nb.y), min(n % K_OCTETS, DK / 8 - 1));
+    }
+#if !SHARED_TILE
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        value_bytes[pass] = v_fetch_octet(advance(all_values, value_rows[pass], v.nb.y), min(n % V_OCTETS, DV / 8 - 1));
+    }
+#endif
+}
+
+#if SCALED
+shared uvec2 tile_peaks[SUBGROUPS];
+// What the staged keys and values were divided by. That of the values only grows, so that their sums only shrink.
+float key_scale, value_scale = scale_for(0), value_shrink;
+
+// Comes before the barrier that `stage` follows.
+void measure(Tile tile) {
+    uvec2 peak = uvec2(0);
+    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread, found = exponent_bits(k_octet_floats(key_bytes[pass], n % K_OCTETS));
+        peak.x = max(peak.x, is_read(tile, n, K_OCTETS, DK) ? found : 0);
+    }
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread, found = exponent_bits(v_octet_floats(value_bytes[pass], n % V_OCTETS));
+        peak.y = max(peak.y, is_read(tile, n, V_OCTETS, DV) ? found : 0);
+    }
+    peak = subgroupMax(peak);
+    if (lane == 0) tile_peaks[my_subgroup] = peak;
+}
+
+void choose_scales() {
+    uvec2 peak = uvec2(0);
+    [[unroll]] for (uint i = 0; i < SUBGROUPS; i++) peak = max(peak, tile_peaks[i]);
+    float grown = max(value_scale, scale_for(peak.y));
+    key_scale = scale_for(peak.x);
+    value_shrink = value_scale * inverse_of(grown);
+    value_scale = grown;
+}
+
+uvec4 staged_key(uint pass, uint octet) { return halves_of(k_octet_floats(key_bytes[pass], octet) * inverse_of(key_scale)); }
+uvec4 staged_value(uint pass, uint octet) { return halves_of(v_octet_floats(value_bytes[pass], octet) * inverse_of(value_scale)); }
+#else
+const float key_scale = 1.0, value_scale = 1.0, value_shrink = 1.0;
+void measure(Tile tile) {}
+void choose_scales() {}
+uvec4 staged_key(uint pass, uint octet) { return k_octet_halves(key_bytes[pass], octet); }
+uvec4 staged_value(uint pass, uint octet) { return v_octet_halves(value_bytes[pass], octet); }
+#endif
+
+void stage(Tile tile) {
+    choose_scales();
+    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        uvec4 halves = staged_key(pass, n % K_OCTETS);
+        // The score of a key that is not read is masked anyway: only the padding and values need zeros.
+        if (SHARED_TILE != 0) halves = mix(uvec4(0), halves, bvec4(is_read(tile, n, K_OCTETS, DK)));
+        else if (8 * (n % K_OCTETS) >= DK) halves = uvec4(0);
+        if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves;
+    }
+#if !SHARED_TILE
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        uvec4 halves = staged_value(pass, n % V_OCTETS);
+        halves = mix(uvec4(0), halves, bvec4(is_read(tile, n, V_OCTETS, DV)));
+        if (n < TILE * V_OCTETS) value_tile[n / V_OCTETS * V_PITCH + n % V_OCTETS] = halves;
+    }
+#endif
+}
