@@ -27,7 +27,11 @@ def bench(line: str, args: argparse.Namespace) -> str:
     kinds = [test.partition("@")[0] for test in tests.split(",")]
     sizes = {kind: ",".join(test[2:] for test in kinds if test.startswith(kind)) or "0" for kind in REPETITIONS}
     pairs = [setting for setting in settings if "=" in setting]
-    env = os.environ | {"GGML_BACKEND_PATH": str(args.library.resolve()), "GEIST_VK_PROFILE": "1", "GEIST_VK_STRICT": "1"}
+    env = os.environ | {
+        "GGML_BACKEND_PATH": str(args.library.resolve()),
+        "GEIST_VK_PROFILE": "1",
+        "GEIST_VK_STRICT": "1",
+    }
     env |= {"GEIST_VK_TUNE": ",".join(pair for pair in pairs if pair[0].islower())}
     env |= dict(pair.split("=", 1) for pair in pairs if pair[0].isupper())
     command = [
