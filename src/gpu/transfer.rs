@@ -110,6 +110,26 @@ fn commands(all: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     starts.take_while(move |&start| start < all.end).map(move |start| start..all.end.min(start + MAX_MOVED_BYTES))
 }
 
+/// One thread copies from a mapped model file at a fraction of the bus's speed, because of its page faults.
+fn copy_in_parts(to: &mut [u8], from: &[u8]) {
+    const PART_BYTES: usize = 512 << 10;
+    const MAX_THREADS: usize = 4;
+    let threads = (from.len() / PART_BYTES).min(MAX_THREADS);
+    if threads < 2 {
+        return to.copy_from_slice(from);
+    }
+    let parts = parking_lot::Mutex::new(to.chunks_mut(PART_BYTES).zip(from.chunks(PART_BYTES)));
+    let next = || parts.lock().next();
+    let work = || std::iter::from_fn(next).for_each(|(to, from)| to.copy_from_slice(from));
+    std::thread::scope(|scope| {
+        for _ in 1..threads {
+            // Without more threads, this one copies it all.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+}
+
 impl Queue {
     /// Calls `record` on an open batch with room for `staged` bytes.
     fn with_batch<T>(&self, staged: u64, record: impl FnOnce(&mut Batch) -> Result<T>) -> Result<T> {
@@ -150,7 +170,7 @@ impl Queue {
         for (at, chunk) in (offset..).step_by(STAGING_BYTES).zip(data.chunks(STAGING_BYTES)) {
             let len = chunk.len() as u64;
             self.with_batch(len, |batch| {
-                batch.staging.bytes(batch.staged..batch.staged + len)?.copy_from_slice(chunk);
+                copy_in_parts(batch.staging.bytes(batch.staged..batch.staged + len)?, chunk);
                 batch.touch(&[(to, at..at + len)]);
                 batch.copy(to, at, &batch.staging, batch.staged, len);
                 batch.staged = (batch.staged + len).next_multiple_of(STAGING_ALIGNMENT);

@@ -1,9 +1,10 @@
 //! The router and the weighted sum of a mixture of experts.
 
+use geist_vk::feature::Feature;
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type;
 
-use super::device::{FLOOR, ROUNDING, assert_agrees, assert_fuses};
+use super::device::{FLOOR, ROUNDING, assert_agrees, assert_fuses, caps};
 use super::graph::{Graph, Value, view};
 use super::models::{Guard, QWEN_ROUTER, Router};
 
@@ -105,4 +106,23 @@ fn layers_of_experts_that_reuse_memory_agree_with_their_nodes() {
     graph.keep(result);
     assert_fuses(&graph, &[], &["matvec | route | matvec | matvec | blend"; 2].join(" | "), ROUNDING);
     assert_agrees(&graph, FLOOR, ROUNDING);
+}
+
+#[test]
+fn one_token_sums_its_experts_inside_their_product() {
+    // Three choices do not divide a workgroup's teams, and -1 is a choice that adds nothing.
+    for (choices, skipped) in [(4, 9), (3, 1)] {
+        let mut graph = Graph::default();
+        let ids = graph.indexes(&[choices, 1], |choice| if choice == skipped { u32::MAX.into() } else { 5 - choice });
+        let (x, weights) = (graph.input(&[256, choices, 1]), graph.input(&[1, choices, 1]));
+        let results = graph.linear(Type::Q4_K, 70, x, Some((6, ids)));
+        let (blended, residual) = (graph.blend(results, weights), graph.input(&[70, 1]));
+        let sum = graph.map(Add, &[], &[blended, residual]);
+        graph.keep(sum);
+        if caps(&[]).has(Feature::IntDot) {
+            assert_fuses(&graph, &[], "matvec", ROUNDING);
+        } else {
+            assert_fuses(&graph, &[], "matvec | blend", ROUNDING);
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Fusion: what the planner makes of graphs as hosts lay them out, and that fused kernels agree with the nodes that
 //! they stand for.
 
+mod attention;
 mod chains;
 mod device;
 mod experts;

@@ -59,8 +59,12 @@ impl Graph {
     }
 
     pub fn rotated(&mut self, heads: Value, mode: u32) -> Value {
-        let [len, _, tokens, _] = heads.tensor.ne;
-        let positions = self.indexes(&[tokens], |token| 3 + token);
+        let positions = self.indexes(&[heads.tensor.ne[2]], |token| 3 + token);
+        self.rotated_at(heads, positions, mode)
+    }
+
+    fn rotated_at(&mut self, heads: Value, positions: Value, mode: u32) -> Value {
+        let len = heads.tensor.ne[0];
         let params = [[0, u32::try_from(len).unwrap(), mode, 0, 0], [1e4, 1.0, 0.0, 1.0, 32.0].map(f32::to_bits)];
         self.node(Rope, params.as_flattened(), &[heads, positions], Type::F32, &heads.tensor.ne)
     }
@@ -74,6 +78,19 @@ impl Graph {
         view(reshaped(cache, &[len, count, capacity]), |tensor| tensor.permuted([0, 2, 1, 3]))
     }
 
+    /// Rotates, caches and attends. Returns the result and both caches.
+    pub fn attend(&mut self, [q, k, v]: [Value; 3], norms_heads: bool, mode: u32, keys: u64) -> [Value; 3] {
+        let tokens = q.tensor.ne[2];
+        let positions = self.indexes(&[tokens], |token| 3 + token);
+        let [q, k] = [q, k].map(|heads| {
+            let heads = if norms_heads { self.norm(heads) } else { heads };
+            self.rotated_at(heads, positions, mode)
+        });
+        let [k, v] = [k, v].map(|heads| self.cached(heads, keys));
+        let sources = [view(q, |tensor| tensor.permuted([0, 2, 1, 3])), k, v, self.typed(Type::F16, &[keys, tokens])];
+        [self.node(FlashAttnExt, &[1f32.to_bits()], &sources, Type::F32, &q.tensor.ne), k, v]
+    }
+
     /// The attention half of a layer, with its residual.
     pub fn attention(&mut self, ty: Type, x: Value, norms_heads: bool) -> Value {
         const HEAD: u64 = 128;
@@ -81,13 +98,7 @@ impl Graph {
         let ([width, tokens, ..], normal) = (x.tensor.ne, self.norm(x));
         let [q, k, v] =
             [32, 8, 8].map(|heads| reshaped(self.linear(ty, HEAD * heads, normal, None), &[HEAD, heads, tokens]));
-        let [q, k] = [q, k].map(|heads| {
-            let heads = if norms_heads { self.norm(heads) } else { heads };
-            self.rotated(heads, 0)
-        });
-        let [k, v] = [k, v].map(|heads| self.cached(heads, KEYS));
-        let sources = [view(q, |tensor| tensor.permuted([0, 2, 1, 3])), k, v, self.typed(Type::F16, &[KEYS, tokens])];
-        let mixed = self.node(FlashAttnExt, &[1f32.to_bits()], &sources, Type::F32, &q.tensor.ne);
+        let [mixed, ..] = self.attend([q, k, v], norms_heads, 0, KEYS);
         let projected = self.linear(ty, width, reshaped(mixed, &[HEAD * 32, tokens]), None);
         self.map(Add, &[], &[projected, x])
     }

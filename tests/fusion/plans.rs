@@ -50,23 +50,22 @@ fn layers(width: u64, tokens: u64, layer: impl Fn(&mut Graph, Value) -> Value) -
 }
 
 #[test]
-fn a_llama_layer_takes_six_phases_for_a_token() {
+fn a_llama_layer_takes_five_phases_for_a_token() {
     let plan = layers(4096, 1, |graph, x| {
         let x = graph.attention(Q4_K, x, false);
         graph.feed_forward(Q4_K, 14336, x)
     });
-    let layer = "matvec matvec matvec | rope rope set_rows | decode | matvec | matvec | matvec";
+    let layer = "matvec matvec matvec | decode | matvec | matvec | matvec";
     assert_eq!(plan, [layer; 3].join(" | "));
 }
 
 #[test]
-fn a_layer_of_experts_takes_nine_phases_for_a_token() {
+fn a_layer_of_experts_takes_seven_phases_for_a_token() {
     let plan = layers(2048, 1, |graph, x| {
         let x = graph.attention(Q4_K, x, true);
         graph.experts(Q4_K, 128, 768, x)
     });
-    let layer =
-        "matvec matvec matvec | rope rope set_rows | decode | matvec | matvec | route | matvec | matvec | blend";
+    let layer = "matvec matvec matvec | decode | matvec | matvec | route | matvec | matvec";
     assert_eq!(plan, [layer; 3].join(" | "));
 }
 

@@ -1,0 +1,42 @@
+//! A token's attention together with its rotations and cache writes.
+
+use geist_vk::op::Op::*;
+use geist_vk::quant::Type;
+
+use super::device::{NARROWED, assert_fuses};
+use super::graph::Graph;
+use super::plans::large;
+
+const NEOX: u32 = 2;
+
+/// Four heads of queries on two of keys. Keeps the result, and both caches.
+fn token(head: u64, keys: u64, norms_heads: bool, mode: u32) -> Graph {
+    let mut graph = Graph::default();
+    let heads = [4, 2, 2].map(|count| graph.input(&[head, count, 1]));
+    let [result, caches @ ..] = graph.attend(heads, norms_heads, mode, keys);
+    graph.keep(result);
+    caches.into_iter().for_each(|cache| graph.keep(cache));
+    graph
+}
+
+#[test]
+fn the_new_key_and_value_are_attended_to_and_stored() {
+    // With two keys, half of the result comes from the new one. Keys are rounded to f16 either way.
+    assert_fuses(&token(32, 2, false, 0), &[], "decode", NARROWED);
+    assert_fuses(&token(40, 70, true, NEOX), &[], "decode", NARROWED);
+    assert_fuses(&token(16, 600, true, NEOX), &[], "decode | merge", NARROWED);
+}
+
+#[test]
+fn a_cache_that_is_read_before_the_attention_is_written_in_its_place() {
+    let mut graph = Graph::default();
+    let [q, k, v] = [4, 2, 2].map(|count| graph.input(&[32, count, 1]));
+    let [result, keys, _] = graph.attend([q, k, v], false, 0, 8);
+    let copy = graph.node(Cont, &[], &[keys], Type::F16, &keys.tensor.ne);
+    [result, copy].into_iter().for_each(|value| graph.keep(value));
+    let mut nodes = graph.lay_out(geist_vk::tensor::BufferId(1)).nodes;
+    assert!(super::graph::outline(&nodes, &large()).starts_with("decode | "));
+    let last = nodes.len() - 1;
+    nodes.swap(last - 1, last);
+    assert!(super::graph::outline(&nodes, &large()).contains("rope"));
+}
