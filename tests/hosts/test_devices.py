@@ -23,9 +23,11 @@ def assert_matches(host, model, on_one_device):
 def test_a_model_split_over_two_devices(cpu, library, env, model, on_one_device):
     index = env.get("GGML_VK_VISIBLE_DEVICES", "0").split(",")[0]
     switches = {"GGML_BACKEND_PATH": str(library), "GGML_VK_VISIBLE_DEVICES": f"{index},{index}"}
-    split = cpu.using("Vulkan0,Vulkan1", "--tensor-split", "1,1", **switches)
-    log = split.run_model("llama-completion", model, "--prompt", "a", "-n", "0", "-c", "256", "-no-cnv", "-v").stderr
+    # Strict mode would refuse the copies between the devices, so the log must show that they are the only fallback.
+    split = cpu.using("Vulkan0,Vulkan1", "--tensor-split", "1,1", GEIST_VK_STRICT="0", **switches)
+    log = split.run_model("llama-completion", model, "--prompt", "a", "-n", "1", "-c", "256", "-no-cnv", "-v").stderr
     assert set(re.findall(r"(Vulkan\d) model buffer size", log)) == {"Vulkan0", "Vulkan1"}
+    assert set(re.findall(r"geist-vk: .*fallback '([\w-]+)'", log)) == {"host-copy"}
     assert_matches(split, model, on_one_device)
 
 
