@@ -23,7 +23,14 @@ while [ $# -gt 0 ]; do
 done
 [ ${#groups[@]} -gt 0 ] || groups=(rust c hosts)
 
-test_rust() { GEIST_VK_LLAMA_BIN=$LLAMA_BIN cargo test --release --locked --no-fail-fast; }
+test_rust() {
+  local skipped=()
+  if [[ $DEVICE == "llvmpipe (LLVM 15."* ]]; then
+    say "Debian 12's lavapipe has no sparse binding: two tests of it are left out, and .ci/run has them"
+    skipped=(--skip a_tensor_may_span_several_allocations --skip a_buffer_that_runs_out_of_memory_halfway)
+  fi
+  GEIST_VK_LLAMA_BIN=$LLAMA_BIN cargo test --release --locked --no-fail-fast -- "${skipped[@]}"
+}
 
 test_c() { scripts/test-c-api.sh; }
 

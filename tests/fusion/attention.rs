@@ -1,9 +1,10 @@
 //! A token's attention together with its rotations and cache writes.
 
+use geist_vk::feature::Feature;
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type;
 
-use super::device::{NARROWED, assert_fuses};
+use super::device::{NARROWED, assert_agrees, assert_fuses, caps};
 use super::graph::Graph;
 use super::plans::large;
 
@@ -22,9 +23,17 @@ fn token(head: u64, keys: u64, norms_heads: bool, mode: u32) -> Graph {
 #[test]
 fn the_new_key_and_value_are_attended_to_and_stored() {
     // With two keys, half of the result comes from the new one. Keys are rounded to f16 either way.
-    assert_fuses(&token(32, 2, false, 0), &[], "decode", NARROWED);
-    assert_fuses(&token(40, 70, true, NEOX), &[], "decode", NARROWED);
-    assert_fuses(&token(16, 600, true, NEOX), &[], "decode | merge", NARROWED);
+    for (graph, kernels) in [
+        (token(32, 2, false, 0), "decode"),
+        (token(40, 70, true, NEOX), "decode"),
+        (token(16, 600, true, NEOX), "decode | merge"),
+    ] {
+        if caps(&[]).has(Feature::Attention) {
+            assert_fuses(&graph, &[], kernels, NARROWED);
+        } else {
+            assert_agrees(&graph, &[], NARROWED);
+        }
+    }
 }
 
 #[test]

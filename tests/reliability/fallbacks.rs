@@ -128,14 +128,19 @@ fn run_a_layer_or_be_refused() {
     }
 }
 
+/// A driver's quirks could leave a token with no tuned kernel to fail.
+fn with_every_tuned_kernel() -> Child {
+    Child::of(run_a_layer_or_be_refused).with("GEIST_VK_IGNORE_QUIRKS", 1)
+}
+
 #[test]
 fn tuned_kernels_that_the_driver_refuses() {
-    check_site(&Child::of(run_a_layer_or_be_refused).layer("refuse=tuned"), "plain-kernel", "");
+    check_site(&with_every_tuned_kernel().layer("refuse=tuned"), "plain-kernel", "");
 }
 
 #[test]
 fn tuned_kernels_that_give_wrong_answers() {
-    let child = Child::of(run_a_layer_or_be_refused);
+    let child = with_every_tuned_kernel();
     // A cache would remember that they passed.
     let cache = Scratch::new();
     let child = child.layer("skip=tuned").with("GEIST_VK_CACHE_DIR", cache.0.display());

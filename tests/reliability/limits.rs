@@ -23,7 +23,8 @@ fn an_unknown_driver_starts_on_plain_kernels() {
     });
     let child = child.strict().layer("driver=9999");
     child.says(&["any tuned: false", "GEIST_VK_IGNORE_QUIRKS"]);
-    child.with("GEIST_VK_IGNORE_QUIRKS", 1).says(&["any tuned: true"]);
+    // The real driver's quirks are ignored too, so what an old lavapipe gets wrong stays off.
+    child.with("GEIST_VK_IGNORE_QUIRKS", 1).with("GEIST_VK_DISABLE", "int-dot,attention").says(&["any tuned: true"]);
 }
 
 #[test]
