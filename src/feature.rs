@@ -24,6 +24,8 @@ pub enum Feature {
     Attention,
     Fusion,
     Replay,
+    /// A clock in shaders that counts nanoseconds.
+    Clock,
 }
 
 use Feature::*;
@@ -42,6 +44,7 @@ const TABLE: &[(Feature, &str, &[Feature])] = &[
     (Attention, "attention", &[Tuned]),
     (Fusion, "fusion", &[]),
     (Replay, "replay", &[]),
+    (Clock, "clock", &[]),
 ];
 
 impl Feature {
@@ -110,6 +113,6 @@ mod tests {
     #[test]
     fn dependants_go_with_their_prerequisite() {
         let left = Feature::all().collect::<Features>().without(Features::default().with(Subgroups));
-        assert_eq!(left.iter().collect::<Vec<_>>(), [Int64, SmallStorage, Fusion, Replay]);
+        assert_eq!(left.iter().collect::<Vec<_>>(), [Int64, SmallStorage, Fusion, Replay, Clock]);
     }
 }

@@ -112,6 +112,7 @@ ops! {
     OptStepAdamw = 89, "OPT_STEP_ADAMW";
     OptStepSgd = 90, "OPT_STEP_SGD";
     SigmoidBack = 91, "SIGMOID_BACK";
+    Sleep = 92, "SLEEP";
 
     Abs = 201, "ABS";
     Sgn = 202, "SGN";

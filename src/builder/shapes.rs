@@ -29,7 +29,7 @@ pub(super) fn infer(request: &Request) -> Result<Option<Shape>> {
         Dup | Cont | Cumsum | Norm | RmsNorm | GroupNorm | L2Norm | SoftMax | AddId | Add1 | Roll | Tri => {
             like_first()?
         }
-        DiagMaskInf | DiagMaskZero | SiluBack | SigmoidBack | RmsNormBack | SoftMaxBack => like_first()?,
+        DiagMaskInf | DiagMaskZero | SiluBack | SigmoidBack | RmsNormBack | SoftMaxBack | Sleep => like_first()?,
         Add | Sub | Mul | Div => broadcast(request)?,
         Rope | RopeBack => rope(request)?,
         Sum => (first()?.ty, [1; DIMS]),

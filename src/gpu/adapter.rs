@@ -201,12 +201,16 @@ impl Adapter {
         let mut v12 = vk::PhysicalDeviceVulkan12Features::default();
         let mut v13 = vk::PhysicalDeviceVulkan13Features::default();
         let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
+        let mut clock = vk::PhysicalDeviceShaderClockFeaturesKHR::default();
         let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11).push_next(&mut v12);
         if self.version >= vk::API_VERSION_1_3 {
             all = all.push_next(&mut v13);
         }
         if self.offers(ash::khr::cooperative_matrix::NAME) {
             all = all.push_next(&mut coopmat);
+        }
+        if self.offers(ash::khr::shader_clock::NAME) {
+            all = all.push_next(&mut clock);
         }
         // SAFETY: the chain holds only structures that this device knows.
         unsafe { self.instance.raw.get_physical_device_features2(self.raw, &mut all) };
@@ -229,6 +233,8 @@ impl Adapter {
             (Feature::Subgroups, on(&[v13.subgroup_size_control, v13.compute_full_subgroups])),
             (Feature::Tuned, on(&[v12.shader_float16, v12.vulkan_memory_model, v12.vulkan_memory_model_device_scope])),
             (Feature::IntDot, on(&[v13.shader_integer_dot_product])),
+            // Vulkan does not give this clock's unit, but drivers count it as they do timestamps.
+            (Feature::Clock, on(&[clock.shader_device_clock]) && self.tick == Some(1.0)),
             (Feature::Coopmat, self.caps.matrix_side > 0),
             (
                 Feature::KnownLayout,

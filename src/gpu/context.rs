@@ -43,6 +43,7 @@ fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<
         .compute_full_subgroups(has(Feature::Subgroups))
         .shader_integer_dot_product(has(Feature::IntDot));
     let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+    let mut clock = vk::PhysicalDeviceShaderClockFeaturesKHR::default().shader_device_clock(true);
     let mut executables =
         vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default().pipeline_executable_info(true);
 
@@ -55,6 +56,10 @@ fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<
     if has(Feature::Coopmat) {
         extensions.push(ash::khr::cooperative_matrix::NAME);
         info = info.push_next(&mut coopmat);
+    }
+    if has(Feature::Clock) {
+        extensions.push(ash::khr::shader_clock::NAME);
+        info = info.push_next(&mut clock);
     }
     if statistics {
         extensions.push(ash::khr::pipeline_executable_properties::NAME);

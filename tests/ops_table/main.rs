@@ -17,7 +17,7 @@ const OPS: &str = "\
 # Ops and types
 
 `scripts/generate.sh` writes this page from the library's tables. It holds for every device, through the C API and in
-ggml hosts. For one node, `geist_vk_supports_op` has the last word.
+ggml hosts; only SLEEP needs more, a shader clock. For one node, `geist_vk_supports_op` has the last word.
 
 ## Ops
 

@@ -61,6 +61,7 @@ pub fn of(op: Op) -> (&'static str, &'static str) {
         TopKMask => ("mask, picks, scores?, blocks?, extra?", ""),
         LeakyRelu => ("a", "slope:f"),
         Tri => ("a", "part (0 upper with the diagonal; 1 upper; 2 lower with the diagonal; 3 lower)"),
+        Sleep => ("a", "microseconds"),
         Fill => ("a", "value:f"),
         FlashAttnExt => (
             "q, k, v, mask?, sinks?, key rows?",

@@ -5,6 +5,7 @@ mod blocks;
 mod chunk;
 mod copy;
 mod rows;
+mod sleep;
 #[cfg(test)]
 mod tests;
 mod tiling;
@@ -25,4 +26,5 @@ pub const OPS: &[Entry] = &[
     Entry::new(Op::Repeat, 1, 0, tiling::repeat),
     Entry::new(Op::Set, 2, 5, window::lower),
     Entry::new(Op::Acc, 2, 5, window::lower),
+    Entry::new(Op::Sleep, 1, 1, sleep::lower),
 ];
