@@ -278,7 +278,7 @@ fn the_process_exits_cleanly_after_an_unload_or_with_a_live_backend() {
         });
         std::mem::forget(backend);
     });
-    crate::threads::in_parallel(setting("EXITS", 10), |round| _ = child.with("GEIST_VK_TEST_ALIVE", round % 2).run());
+    crate::threads::in_parallel(setting("EXITS", 200), |round| _ = child.with("GEIST_VK_TEST_ALIVE", round % 2).run());
 }
 
 #[test]
