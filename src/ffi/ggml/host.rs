@@ -84,8 +84,11 @@ pub fn attach(caller: *const c_void) -> Result<&'static Host> {
             let host = Host::examine(library)?;
             HOST.get_or_init(|| {
                 logging::set_sink(Some(Arc::new(|level, text| match HOST.get() {
-                    Some(host) => host.log(level, text),
-                    None => logging::print(text),
+                    // A host's log may hide a problem found while loading, or lose it in an early exit.
+                    Some(host) if level > log::Level::Warn || !super::registry::gpus().is_empty() => {
+                        host.log(level, text)
+                    }
+                    _ => logging::print(text),
                 })));
                 host
             })
