@@ -75,7 +75,7 @@ pub fn is_better(product: &Product, caps: &Caps) -> bool {
 /// Units that a thread's registers hold.
 fn most_units(product: &Product) -> u64 {
     let ty = product.weights.ty;
-    let unit_bytes = (ty.block_bytes() * sources::long_unit_len(ty)).div_ceil(ty.block_len()) * product.matrices();
+    let unit_bytes = super::tiling::unit_bytes(ty, sources::long_unit_len(ty)) * product.matrices();
     (tune("matvec.bytes", 72) / unit_bytes).clamp(1, tune("matvec.unroll", 4))
 }
 

@@ -7,6 +7,7 @@ mod matvec;
 mod tiled;
 mod tiling;
 
+use super::basic::layout::in_quads;
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::caps::Caps;
 use crate::config::tune;
@@ -97,7 +98,7 @@ impl Norm {
 
 /// Whether rows can be loaded as aligned vectors of four f32.
 pub fn is_whole_quads(tensor: &Tensor) -> bool {
-    tensor.ty == Type::F32 && tensor.has_packed_rows() && tensor.row_alignment() == 16 && tensor.ne[0].is_multiple_of(4)
+    tensor.ty == Type::F32 && in_quads([tensor])
 }
 
 impl Product {

@@ -35,7 +35,7 @@ pub struct Tiling {
     pub split_tiles: u64,
 }
 
-fn unit_bytes(ty: Type, unit_len: u64) -> u64 {
+pub fn unit_bytes(ty: Type, unit_len: u64) -> u64 {
     (ty.block_bytes() * unit_len).div_ceil(ty.block_len())
 }
 
