@@ -13,6 +13,7 @@ const uint SLOT_THREADS = LANES;
 #endif
 const uint SLOTS = WORKGROUP / SLOT_THREADS, SPAN = DV;
 #include "attention/combine.glsl"
+#define TEAM LANES
 #include "base/team.glsl"
 #if NEW_TOKEN
 #include "attention/new_token.glsl"

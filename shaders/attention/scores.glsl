@@ -1,6 +1,7 @@
 // What both attention kernels share: reading keys and values, and making scores. Scores are base-2 logarithms.
 
-#include "attention/range.glsl"
+#include "base/alibi.glsl"
+#include "base/half_range.glsl"
 #define Q(name) k_##name
 #define Q_TYPE K_TYPE
 #define Q_ALIGN K_ALIGN
@@ -27,12 +28,10 @@ float score_of(float product) {
 #endif
 }
 
-// What a head multiplies the mask by. ALiBi's slopes halve evenly over a power of two of heads; the rest fall between.
+// What a head multiplies the mask by.
 float mask_factor(uint head) {
 #if ALIBI
-    uint even = 1u << findMSB(q.ne.z);
-    float steps = head < even ? float(head + 1) : float(head - even) + 0.5;
-    return LOG2_E * exp2(-max_bias * steps / float(even));
+    return LOG2_E * alibi_slope(head, q.ne.z, max_bias);
 #else
     return LOG2_E;
 #endif

@@ -2,6 +2,7 @@
 // None of them divides an infinity by another: they saturate.
 #ifndef ACTIVATION_GLSL
 #define ACTIVATION_GLSL
+#include "base/angle.glsl"
 
 float sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
 
@@ -32,16 +33,6 @@ float normal_cdf(float x) {
     float series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
     float tail = 0.5 * series * exp(-z * z);
     return x < 0.0 ? tail : 1.0 - tail;
-}
-
-// The same angle between -pi and pi, where Vulkan bounds the error of a sine. The first two parts of 2 pi are short,
-// so their products are exact even on a device that does not fuse them.
-float principal_angle(float x) {
-    const vec3 TURN = vec3(6.28125, 1.9350051879882812e-3, 3.0199159819567e-7);
-    const float TURNS_PER_RADIAN = 0.15915494;
-    float turns = -roundEven(x * TURNS_PER_RADIAN);
-    precise float angle = fma(turns, TURN.z, fma(turns, TURN.y, fma(turns, TURN.x, x)));
-    return angle;
 }
 
 float sign_of(float x) { return float(x > 0.0) - float(x < 0.0); }

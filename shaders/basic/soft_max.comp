@@ -1,4 +1,5 @@
 // dst = softmax(src * scale + mask * slope). A sink joins its head's sum and has no column.
+#include "base/alibi.glsl"
 #include "base/rows.glsl"
 #include "basic/exponentials.glsl"
 
@@ -7,15 +8,7 @@
 #define NOTHING NO_EXPONENTIALS
 
 #if HAS_MASK
-// ALiBi: the first power of two of heads take a geometric series, and the rest fall between its terms.
-float head_slope(uint head) {
-    if (!(max_bias > 0.0)) return 1.0;
-    uint series = 1u << findMSB(shape.z);
-    float term = head < series ? float(head + 1) : float(head - series) + 0.5;
-    return exp2(-max_bias * term / float(series));
-}
-
-float slope = head_slope(my_row.y);
+float slope = max_bias > 0.0 ? alibi_slope(my_row.y, shape.z, max_bias) : 1.0;
 uvec3 mask_row = repeated_row(mask, my_row);
 #endif
 

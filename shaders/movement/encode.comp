@@ -1,6 +1,6 @@
 // Each row of src is quantised into a row of dst. A team takes one block, and each of its threads eight elements.
 #include "movement/convert.glsl"
-#include "movement/team.glsl"
+#include "base/team.glsl"
 
 // A byte of nibbles holds elements half a span apart, so a thread takes four from each half.
 const uint BLOCK_LEN = 8 * TEAM;

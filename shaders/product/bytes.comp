@@ -7,6 +7,12 @@
 #include "base/seat.glsl"
 #include "product/operands.glsl"
 
+// The largest magnitude, as bits: unlike a float maximum, theirs does not lose a NaN.
+uint peak_bits(vec4 quad) {
+    uvec4 bits = floatBitsToUint(quad) & 0x7fffffffu;
+    return max(max(bits.x, bits.y), max(bits.z, bits.w));
+}
+
 void main() {
     const uint RUN = 16;
     const float SMALLEST = 1e-37, BYTE_MAX = 127.0;

@@ -1,33 +1,24 @@
 // Products with many columns, on cooperative matrices.
 //
 // Each subgroup owns DOWN matrices' worth of weight rows and all TILE_COLUMNS columns, so every weight is decoded
-// once. Four threads share a row, and take a unit each. A slice is one run from each of the four: 64 elements, in an
-// order that no sum cares about as long as the input follows it. halves.comp puts it in that order.
-// With KNOWN_LAYOUT the weights never leave registers.
+// once. halves.comp has made the input f16, in the order of slices.glsl.
 #include "base/matrix.glsl"
 #include "base/relay.glsl"
 #include "product/operands.glsl"
+#include "product/gemm_weights.glsl"
 
-const uint SHARERS = 4;
 const uint ACROSS = (TILE_COLUMNS + SIDE - 1) / SIDE;
 // With a gate, the second half of a subgroup's matrices are the gate's, for the same rows.
 const uint RESULTS_DOWN = DOWN / MATRICES;
 const uint SUBGROUP_ROWS = RESULTS_DOWN * SIDE;
 const uint TILE_ROWS = SUBGROUPS / TEAM * SUBGROUP_ROWS;
-const uint ROWS_AT_ONCE = SUBGROUP / SHARERS;
-const uint MY_ROWS = DOWN * SIDE / ROWS_AT_ONCE;
 
 // For each column of the tile: its row in `halves`, that row's scale, and where its results go.
 shared uint column_numbers[TILE_COLUMNS];
 shared float column_scales[TILE_COLUMNS];
 shared Rows column_rows[TILE_COLUMNS];
 
-uint sharer = thread % SHARERS;
-uint units = div_ceil(w.ne.x, w_UNIT);
 uint tile_columns;
-
-Addr weight_rows[MY_ROWS];
-float weight_factors[MY_ROWS];
 Sums sums[DOWN][ACROSS];
 
 // This thread's sums, four at a time.
@@ -44,8 +35,14 @@ void clear_sums() {
     [[unroll]] for (uint n = 0; n < DOWN * ACROSS; n++) sums[n / ACROSS][n % ACROSS] = Sums(0.0);
 }
 
+// Half of a sharer's run of the input. `place` is what `input_place` gave.
+uvec4 fetch_octet(uint place, uint slice, uint side) {
+    return load_u32x4(advance(advance(halves, 2 * slice + side, band_bytes), place));
+}
+
+uint input_place(uint column) { return 16 * (column_numbers[min(column, TILE_COLUMNS - 1)] * SHARERS + sharer); }
+
 // Each defines `start_weights`, and `multiply`, which is true in the subgroups that hold sums afterwards.
-#include "product/gemm_operands.glsl"
 #if DIRECT
 #include "product/gemm_direct.glsl"
 #else

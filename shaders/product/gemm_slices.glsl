@@ -3,8 +3,6 @@
 
 const uint COLUMNS_AT_ONCE = WORKGROUP / SHARERS;
 const uint MY_COLUMNS = (TILE_COLUMNS + COLUMNS_AT_ONCE - 1) / COLUMNS_AT_ONCE;
-// Octets in a row of a band, which is half of each sharer's run. Matrix loads need padding to spread over the banks.
-const uint PITCH = KNOWN_LAYOUT != 0 ? SHARERS : SHARERS + 1;
 
 shared uvec4 input_bands[BUFFERS * 2 * TILE_COLUMNS * PITCH];
 uint input_places[MY_COLUMNS];
@@ -38,20 +36,11 @@ void multiply_band(uint turn, uint side) {
     }
 }
 #else
-shared uvec4 weight_bands[SUBGROUPS * DOWN * SIDE * PITCH];
-
 void multiply_band(uint turn, uint side) {
-    uint my_band = my_subgroup * DOWN * SIDE * PITCH;
-    subgroup_sync();
-    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        uvec4 pairs;
-        [[unroll]] for (uint i = 0; i < 4; i++) pairs[i] = packFloat2x16(weight_pair(r, 4 * side + i));
-        weight_bands[my_band + (r * ROWS_AT_ONCE + lane / SHARERS) * PITCH + sharer] = pairs;
-    }
-    subgroup_sync();
+    stage_weights(side);
     [[unroll]] for (uint octet = 0; octet < SHARERS; octet += SIDE / 8) {
         Left lefts[DOWN];
-        [[unroll]] for (uint d = 0; d < DOWN; d++) coopMatLoad(lefts[d], weight_bands, my_band + d * SIDE * PITCH + octet, PITCH, ROW_MAJOR);
+        [[unroll]] for (uint d = 0; d < DOWN; d++) lefts[d] = staged_left(d, octet);
         [[unroll]] for (uint a = 0; a < ACROSS; a++) {
             Right right;
             coopMatLoad(right, input_bands, band_start(turn, side, a * SIDE) + octet, PITCH, COLUMN_MAJOR);

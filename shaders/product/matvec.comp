@@ -8,6 +8,7 @@
 #extension GL_EXT_integer_dot_product : require
 #endif
 #define KEEPS_TO_UNITS
+#define TEAM LANES
 #include "base/team.glsl"
 #include "product/operands.glsl"
 

@@ -22,12 +22,6 @@ vec4 load_quad(Tensor t, Addr row, uint k, bool wide) {
     return quad;
 }
 
-// The largest magnitude, as bits: unlike a float maximum, theirs does not lose a NaN.
-uint peak_bits(vec4 quad) {
-    uvec4 bits = floatBitsToUint(quad) & 0x7fffffffu;
-    return max(max(bits.x, bits.y), max(bits.z, bits.w));
-}
-
 #ifdef NORM
 #if NORM
 vec4 norm_quad(uint k) { return load_quad(Tensor(norm_weight, x.ne, uvec4(4), TYPE_F32), norm_weight, k, WIDE != 0); }

@@ -1,7 +1,7 @@
 // The indexer on cooperative matrices. Each subgroup keeps KEY_TILES tiles of keys in registers, and the queries that
 // recurrent/indexer_queries laid out stream past them. After the keys are decoded, subgroups work alone.
 #extension GL_KHR_cooperative_matrix : require
-#include "movement/team.glsl"
+#include "base/team.glsl"
 #include "recurrent/half_range.glsl"
 
 #define Queries coopmat<float16_t, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseA>

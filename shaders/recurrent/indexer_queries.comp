@@ -1,6 +1,6 @@
 // Lays the indexer's queries out for recurrent/indexer_matrices: each step's SIDE rows as square f16 tiles, and each
 // row's weight in `factors`. Row r of a step is token r % band of its band. A team takes one row; spare rows are zero.
-#include "movement/team.glsl"
+#include "base/team.glsl"
 #include "recurrent/half_range.glsl"
 #include "recurrent/queries.glsl"
 

@@ -1,5 +1,5 @@
 // Where a thread stands in a recurrence, and how it reads operands. recurrent/recurrence.glsl has the whole picture.
-#include "movement/team.glsl"
+#include "base/team.glsl"
 
 // An f32 operand that came as an address and strides.
 #define VIEW(name) Tensor(name, uvec4(0), name##_strides, TYPE_F32)

@@ -1,4 +1,5 @@
 // Which elements of a head turn together, and by how much.
+#include "base/angle.glsl"
 
 const uint NORMAL = 0, MULTI = 8, VISION = 24, INTERLEAVED = 40;
 
@@ -16,8 +17,6 @@ uint axis_of(uint pair, out uint exponent) {
 
 // Cosine and sine, times the magnitude.
 vec2 rotation(uint pair, uint token, uint tokens) {
-    // Hardware sines are poor far from zero, so whole turns come off first, in two parts.
-    const float TURN = 6.28125, TURN_REST = 0.0019353071795864769;
     uint exponent;
     uint axis = axis_of(pair, exponent);
     float angle = load(positions, uvec4(axis * tokens + token, 0, 0, 0)) * exp2(float(exponent) * log2_ratio);
@@ -27,8 +26,7 @@ vec2 rotation(uint pair, uint token, uint tokens) {
     // YaRN: fast pairs keep their frequency, slow ones are stretched, and a ramp lies between.
     float kept = extrapolation * (1.0 - clamp((float(pair) - ramp_start) * ramp_slope, 0.0, 1.0));
     angle *= mix(frequency_scale, 1.0, kept);
-    float whole = round(angle / (TURN + TURN_REST));
-    precise float rest = fma(-whole, TURN_REST, fma(-whole, TURN, angle));
+    float rest = principal_angle(angle);
     return vec2(cos(rest), direction * sin(rest)) * magnitude;
 }
 

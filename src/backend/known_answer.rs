@@ -88,9 +88,11 @@ fn cases() -> Vec<Case> {
         Case { node, answer }
     };
     let mut cases = Vec::new();
-    for (columns, tokens) in [(1, 1), (24, 48)] {
+    for columns in [1, 5, 24] {
         let factors = [tensor(Type::Q8_0, [DEPTH, ROWS, 1, 1]), tensor(Type::F32, [DEPTH, columns, 1, 1])];
         cases.push(case(Op::MulMat, &factors, [ROWS, columns, 1, 1], &[], product_answer as fn(usize) -> f32));
+    }
+    for tokens in [1, 48] {
         let [queries, keys] = [tensor(Type::F32, [HEAD, tokens, 1, 1]), tensor(Type::F16, [HEAD, KEYS, 1, 1])];
         let scale = [ATTENTION_SCALE.to_bits()];
         cases.push(case(Op::FlashAttnExt, &[queries, keys, keys], [HEAD, 1, tokens, 1], &scale, attention_answer));

@@ -11,6 +11,8 @@ use super::graph::{Graph, Value, view};
 const ROWS: u64 = 13;
 const LEN: u64 = 64;
 const EXPERTS: u64 = 4;
+/// What rounding the input to bytes may cost.
+const BYTES: f32 = 1e-2;
 
 fn choices(graph: &mut Graph, tokens: u64) -> Option<(u64, Value)> {
     Some((EXPERTS, graph.indexes(&[2, tokens], |slot| (slot / 2 * 3 + slot % 2) % EXPERTS)))
@@ -18,12 +20,12 @@ fn choices(graph: &mut Graph, tokens: u64) -> Option<(u64, Value)> {
 
 /// Checks a norm with a gate; and without experts, a product with a bias and a residual.
 #[track_caller]
-fn check(ty: Type, tokens: u64, has_experts: bool, disabled: &[Feature], kernels: &str) {
-    let exact = !ty.is_quantised() && !kernels.contains("gemm");
+fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Feature], kernels: &str) {
+    let exact = !ty.is_quantised() && !kernels.contains("gemm") && kernels != "few";
     for is_gated in [true, false].into_iter().filter(|&is_gated| is_gated || !has_experts) {
         let mut graph = Graph::default();
         let experts = if has_experts { choices(&mut graph, tokens) } else { None };
-        let x = graph.input(&if has_experts { [LEN, 1, tokens] } else { [LEN, tokens, 1] });
+        let x = graph.input(&if has_experts { [len, 1, tokens] } else { [len, tokens, 1] });
         let result = if is_gated {
             let normal = graph.norm(x);
             graph.gated(ty, ROWS, normal, experts)
@@ -52,30 +54,53 @@ fn wide_kernels(disabled: &[Feature], has_experts: bool) -> &'static str {
 
 #[test]
 fn the_mat_vec_takes_a_norm_a_gate_and_sums() {
-    check(Q4_0, 1, false, &[], "matvec");
-    check(Q4_0, 1, true, &[], "matvec");
-    check(F16, 2, false, FLOOR, "matvec");
+    check(Q4_0, [LEN, 1], false, &[], "matvec");
+    check(Q4_0, [LEN, 1], true, &[], "matvec");
+    check(F16, [LEN, 2], false, FLOOR, "matvec");
 }
 
 #[test]
 fn the_matrix_kernel_takes_a_norm_a_gate_and_sums() {
     for has_experts in [false, true] {
-        check(Q8_0, 19, has_experts, &[], wide_kernels(&[], has_experts));
+        check(Q8_0, [LEN, 19], has_experts, &[], wide_kernels(&[], has_experts));
+    }
+}
+
+#[test]
+fn the_kernel_for_few_columns_takes_a_norm_a_gate_and_sums() {
+    let kernel = if caps(&[]).has(Feature::Gemm) { "few" } else { "matvec" };
+    // One workgroup on a row, and several.
+    check(Q4_K, [512, 8], false, &[], kernel);
+    check(Q8_0, [4128, 3], false, &[], kernel);
+}
+
+#[test]
+fn the_kernel_for_few_columns_agrees_with_the_plain_one() {
+    /// What rounding both operands to f16 may cost.
+    const HALVES: f32 = 2e-3;
+    // Batches that share their matrix count as columns.
+    let cases = [(F16, 300, [301, 5, 1]), (Q6_K, 4352, [90, 1, 7]), (Q4_0, 256, [1000, 2, 4]), (IQ2_S, 768, [9, 4, 1])];
+    for (ty, len, [rows, columns, batches]) in cases {
+        let mut graph = Graph::default();
+        let x = graph.input(&[len, columns, batches]);
+        let product = graph.linear(ty, rows, x, None);
+        graph.keep(product);
+        assert_eq!(graph.outline(&caps(&[])) == "few", caps(&[]).has(Feature::Gemm));
+        let [found, expected] = [&[], FLOOR].map(|off| run(&graph, off.iter().copied().collect()).concat());
+        assert_close(&found, &expected, if caps(&[]).has(Feature::Gemm) { HALVES } else { BYTES }, ty.name());
     }
 }
 
 #[test]
 fn the_tiled_kernel_takes_a_norm_a_gate_and_sums() {
     for has_experts in [false, true] {
-        check(Q8_0, 19, has_experts, &[Coopmat], wide_kernels(&[Coopmat], has_experts));
+        check(Q8_0, [LEN, 19], has_experts, &[Coopmat], wide_kernels(&[Coopmat], has_experts));
     }
-    check(F16, 19, false, FLOOR, "tiled");
+    check(F16, [LEN, 19], false, FLOOR, "tiled");
 }
 
 #[test]
 fn the_tiled_kernel_agrees_with_the_mat_vec_on_ragged_batches() {
-    /// What rounding the input to bytes may cost.
-    const BYTES: f32 = 1e-2;
     let (several_tiles, one_tile) = ([133, 70], [13, 17]);
     let cases = [(F32, 37, several_tiles, FLOOR), (Q4_K, 256, one_tile, FLOOR), (Q4_0, 96, [133, 17], &[Coopmat])];
     // Those whose runs are summed in pairs, which a change to a decoder could break; and two of the rest.

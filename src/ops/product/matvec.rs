@@ -5,11 +5,9 @@ use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
-use crate::graph::Node;
 use crate::kernel::sources;
-use crate::op::Op;
-use crate::ops::{self, Lowering};
-use crate::quant::Type;
+use crate::ops::Lowering;
+use crate::ops::movement::detached;
 
 /// More columns than this are done in several sweeps over the weights.
 const MAX_COLUMNS: u64 = 4;
@@ -90,12 +88,8 @@ pub fn round_len(product: &Product) -> u64 {
 }
 
 pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
-    if product.dst.overlaps(&product.input.x) {
-        // Some workgroups would store before others have read.
-        let copy = out.scratch(Type::F32, product.input.x.ne);
-        ops::lower(&Node::new(Op::Cpy, &[product.input.x], copy), out)?;
-        product.input.x = copy;
-    }
+    // Some workgroups would store before others have read.
+    product.input.x = detached(out, &product.input.x, &product.dst)?;
     let choices = blended_choices(&product);
     if product.blend.is_some() {
         product.input.x = product.input.x.reshaped([product.input.x.elements(), 1, 1, 1]);

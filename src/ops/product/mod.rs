@@ -1,5 +1,6 @@
 //! Matrix products, with what can be folded into them: a norm before, and a gate and sums after.
 
+mod few;
 mod gemm;
 pub mod hadamard;
 mod halves;
@@ -151,16 +152,32 @@ impl Product {
             for tensor in [&mut self.input.x, &mut self.dst].into_iter().chain(&mut self.addends) {
                 *tensor = tensor.permuted(CHOICES_AS_BATCHES);
             }
+        } else {
+            self.join_batches();
         }
+        let caps = out.caps;
         if self.blend.is_some() {
-            return matvec::lower(self, out);
+            matvec::lower(self, out)
+        } else if let Some(division) = few::Division::choose(&self, &caps) {
+            few::lower(&self, division, out)
+        } else if let Some(tiling) = tiling::Tiling::choose(&self, &caps).filter(|_| !matvec::is_better(&self, &caps)) {
+            gemm::lower(&self, tiling, out)
+        } else if let Some(tiling) = tiled::Tiling::choose(&self, &caps) {
+            tiled::lower(&self, tiling, out)
+        } else {
+            matvec::lower(self, out)
         }
-        match tiling::Tiling::choose(&self, &out.caps).filter(|_| !matvec::is_better(&self, &out.caps)) {
-            Some(tiling) => gemm::lower(&self, tiling, out),
-            None => match tiled::Tiling::choose(&self, &out.caps) {
-                Some(tiling) => tiled::lower(&self, tiling, out),
-                None => matvec::lower(self, out),
-            },
+    }
+
+    /// Where one matrix meets several batches, and no operand has gaps, they become its columns.
+    fn join_batches(&mut self) {
+        let joined = |tensor: &Tensor| tensor.is_packed().then(|| tensor.reshaped([tensor.ne[0], tensor.rows(), 1, 1]));
+        let repeats_alike = |addend: &Tensor| addend.is_packed() && [1, self.dst.rows()].contains(&addend.rows());
+        if self.weights.rows() == self.weights.ne[1]
+            && self.addends.iter().all(repeats_alike)
+            && let Some((x, dst)) = joined(&self.input.x).zip(joined(&self.dst))
+        {
+            (self.input.x, self.dst, self.addends) = (x, dst, self.addends.iter().filter_map(joined).collect());
         }
     }
 
@@ -215,6 +232,11 @@ impl Product {
     /// Columns that each matrix meets; for experts, on average.
     fn columns_per_matrix(&self) -> u64 {
         self.dst.rows().div_ceil(self.weights.ne[2] * self.weights.ne[3])
+    }
+
+    /// Whether the weights' type reaches past f16.
+    fn has_wide_weights(&self) -> bool {
+        matches!(self.weights.ty, Type::F32 | Type::BF16)
     }
 
     fn may_use_bytes(&self) -> bool {

@@ -10,11 +10,11 @@ use crate::quant::Type;
 /// Threads that share a row of weights, each taking a unit.
 pub const SHARERS: u64 = 4;
 /// A row of a band in shared memory: 32 halves, and padding.
-const BAND_ROW_BYTES: u64 = 80;
+pub const BAND_ROW_BYTES: u64 = 80;
 /// What shared memory holds for each column besides its bands.
 const COLUMN_BYTES: u64 = 32;
 /// The layout probe and the arrival count.
-const SPARE_SHARED_BYTES: u64 = 1040;
+pub const SPARE_SHARED_BYTES: u64 = 1040;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {

@@ -5,11 +5,11 @@ const uint MANTISSA_BITS = 23, EXPONENT_BIAS = 127, PEAK_EXPONENT = 14;
 // The top byte is the exponent plus one. That of an infinity or a NaN wraps to zero: no scale would help those.
 uint exponent_bits(float value) { return 2 * floatBitsToUint(value) + (2u << MANTISSA_BITS); }
 
-uint exponent_bits(mat2x4 values) {
-    uint peak = 0;
-    [[unroll]] for (uint i = 0; i < 8; i++) peak = max(peak, exponent_bits(values[i / 4][i % 4]));
-    return peak;
+uint exponent_bits(vec4 values) {
+    return max(max(exponent_bits(values.x), exponent_bits(values.y)), max(exponent_bits(values.z), exponent_bits(values.w)));
 }
+
+uint exponent_bits(mat2x4 values) { return max(exponent_bits(values[0]), exponent_bits(values[1])); }
 
 // What to divide by. It and its inverse are both normal numbers.
 float scale_for(uint peak) {

@@ -1,18 +1,22 @@
-// The matrix kernel's operands, from memory to matrices. A step is a unit from each sharer, and STEPS are in flight.
+// The matrix kernels' weights, from memory to matrices. Each subgroup has DOWN matrices of rows, and STEPS steps of
+// them in flight. With KNOWN_LAYOUT they never leave registers.
+#include "product/slices.glsl"
 
+const uint ROWS_AT_ONCE = SUBGROUP / SHARERS;
+const uint MY_ROWS = DOWN * SIDE / ROWS_AT_ONCE;
+// Octets in a row of a band. Matrix loads need padding to spread over the banks.
+const uint PITCH = KNOWN_LAYOUT != 0 ? SHARERS : SHARERS + 1;
+
+uint sharer = thread % SHARERS;
+uint units = div_ceil(w.ne.x, w_UNIT);
+Addr weight_rows[MY_ROWS];
+float weight_factors[MY_ROWS];
 w_Unit weights[STEPS][MY_ROWS];
 
 // Past the row's end the last unit comes again, and meets zeros in the input.
 void fetch_weights(uint step, uint unit) {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) weights[step][r] = w_fetch(weight_rows[r], min(unit, units - 1), w.ne.x);
 }
-
-// Half of a sharer's run of the input. `place` is what `input_place` gave.
-uvec4 fetch_octet(uint place, uint slice, uint side) {
-    return load_u32x4(advance(advance(halves, 2 * slice + side, band_bytes), place));
-}
-
-uint input_place(uint column) { return 16 * (column_numbers[min(column, TILE_COLUMNS - 1)] * SHARERS + sharer); }
 
 // A run of each of this thread's rows, on its way to f16.
 #if FLOAT_WEIGHTS
@@ -60,5 +64,25 @@ Left decoded_left(uint d, uint q) {
 // The same quads of the input, from this thread's octets of two columns.
 Right input_right(uvec4 first, uvec4 second, uint q) {
     return q % 2 == 0 ? right_of(uvec4(first.xy, second.xy)) : right_of(uvec4(first.zw, second.zw));
+}
+#else
+shared uvec4 weight_bands[SUBGROUPS * DOWN * SIDE * PITCH];
+uint my_band = my_subgroup * DOWN * SIDE * PITCH;
+
+// Puts one half of the decoded runs where `staged_left` finds it.
+void stage_weights(uint side) {
+    subgroup_sync();
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        uvec4 pairs;
+        [[unroll]] for (uint i = 0; i < 4; i++) pairs[i] = packFloat2x16(weight_pair(r, 4 * side + i));
+        weight_bands[my_band + (r * ROWS_AT_ONCE + lane / SHARERS) * PITCH + sharer] = pairs;
+    }
+    subgroup_sync();
+}
+
+Left staged_left(uint d, uint octet) {
+    Left matrix;
+    coopMatLoad(matrix, weight_bands, my_band + d * SIDE * PITCH + octet, PITCH, ROW_MAJOR);
+    return matrix;
 }
 #endif

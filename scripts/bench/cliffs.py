@@ -1,0 +1,52 @@
+#!/usr/bin/env python3
+"""Time prompts of many sizes, and fail if one takes over 10% longer than a larger one.
+
+usage: cliffs.py libgeist_vk.so [--model llama3-8b-q4_k_m] [--sizes 1,2,3]
+
+The usual sizes are all up to 10, then those on both sides of each place where a kernel or a tile may change.
+A size's time is that of its fastest repetition.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from compare import HERE, model_file, run
+
+EDGES = (12, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 448, 512, 768, 1024)
+SIZES = sorted({*range(1, 11), *EDGES, *(edge + 1 for edge in EDGES), 1537, 2047, 2048})
+REPETITIONS = 5
+CLIFF = 1.1
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("library", type=Path)
+    parser.add_argument("--model", default="llama3-8b-q4_k_m")
+    parser.add_argument("--sizes", default=",".join(map(str, SIZES)))
+    parser.add_argument("--layers", type=int, help="time a shortened model")
+    parser.add_argument("--keep-log", action="store_true")
+    parser.add_argument("--timeout", type=int, default=300, help="seconds for the whole run")
+    parser.add_argument("--bin", type=Path, default=HERE / "bin", help="folder with llama-bench")
+    parser.add_argument("--folder", type=Path, default=Path("/dev/shm"), help="where the model is written")
+    args = parser.parse_args()
+    model = model_file(args.model, args.layers, args.folder.resolve())
+    command = ["./llama-bench", "-m", str(model), "-p", args.sizes, "-n", "0", "-fa", "on", "-o", "json"]
+    rows = json.loads(run([*command, "-r", str(REPETITIONS)], str(args.library.resolve()), args) or "[]")
+    if not rows or not rows[0]["gpu_info"]:
+        sys.exit(f"{args.library} ran nothing on a GPU")
+
+    times = {row["n_prompt"]: min(row["samples_ns"]) / 1e6 for row in rows}
+    worst = 0.0
+    print("tokens        ms  over the fastest larger batch")
+    for size, time in sorted(times.items()):
+        ratio = time / min((other for larger, other in times.items() if larger > size), default=time)
+        worst = max(worst, ratio)
+        print(f"{size:6} {time:9.3f} {ratio:6.2f}{'  cliff' if ratio > CLIFF else ''}")
+    print(f"{args.model}: the worst of {len(times)} sizes is {worst:.2f}")
+    return int(worst > CLIFF)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,217 @@
+// Products with up to eight columns on cooperative matrices, with no phase before them to convert the input.
+//
+// Each subgroup takes SPAN elements of the row length. It scales that much of every column into f16 and keeps it in
+// registers, while the workgroup's band of rows passes by a matrix at a time. The subgroups' sums meet in shared
+// memory. With SPLITS a row is longer than one workgroup's spans, and the last workgroup to finish joins the parts.
+#if WHOLE_STEPS
+#define KEEPS_TO_UNITS
+#endif
+#include "base/half_range.glsl"
+#include "base/matrix.glsl"
+#include "base/relay.glsl"
+#include "product/operands.glsl"
+
+const uint COLUMNS = 8, SPAN_STEPS = SPAN / 4 / w_UNIT;
+// With AHEAD the next matrix is on its way while this one is multiplied, which takes twice the registers.
+const uint DOWN = 1, STEPS = (1 + AHEAD) * SPAN_STEPS;
+#include "product/gemm_weights.glsl"
+
+// With a gate, the second half of a matrix is the gate's, for the same rows.
+const uint TILE_ROWS = SIDE / MATRICES, RESULTS = TILE_ROWS * COLUMNS;
+const uint MY_RESULTS = (RESULTS + WORKGROUP - 1) / WORKGROUP;
+
+// A subgroup's own region, counted in quads of f16, first holds a pass of its input: a quad from each thread for each
+// column. Then it holds two matrices of sums in turn. The padding spreads columns over the banks.
+const uint PASSES = SPAN / 4 / SUBGROUP, PASS_BANDS = 4 * SUBGROUP / BAND;
+const uint INPUT_PITCH = SUBGROUP + (KNOWN_LAYOUT != 0 ? 8 : 2), SUM_PITCH = SIDE / 2 + 2;
+const uint REGION = max((KNOWN_LAYOUT != 0 ? COLUMNS : SIDE) * INPUT_PITCH, 2 * SIDE * SUM_PITCH);
+shared uvec2 regions[SUBGROUPS * REGION];
+// What a subgroup divided a column by, and the sum of its squares.
+shared vec2 column_facts[SUBGROUPS][COLUMNS];
+
+uint my_region = my_subgroup * REGION, my_span, end_row;
+Addr matrices[MATRICES];
+vec4 raw_input[COLUMNS][PASSES], norm_input[PASSES];
+vec2 next_addends[MY_RESULTS];
+#if KNOWN_LAYOUT
+uvec4 held_input[SPAN / BAND];
+#else
+Right held_input[SPAN / SIDE];
+#endif
+
+// Columns past the end repeat the last one, and are not stored.
+uvec3 column_at(uint column) { return uvec3(min(column, dst.ne.y - 1), 0, 0); }
+
+void fetch_input() {
+    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+        uint k = element_at(my_span * SPAN + 4 * (pass * SUBGROUP + lane), x.ne.x);
+        norm_input[pass] = norm_quad(k);
+        [[unroll]] for (uint c = 0; c < COLUMNS; c++) raw_input[c][pass] = load_quad(x, row_of(x, column_at(c)), k, WIDE != 0);
+    }
+}
+
+void convert_input() {
+    uvec2 halves[COLUMNS][PASSES];
+    [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+        uint peak = 0;
+        float squares = 0.0;
+        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+            squares += dot(raw_input[c][pass], raw_input[c][pass]);
+            raw_input[c][pass] *= norm_input[pass];
+            peak = max(peak, exponent_bits(raw_input[c][pass]));
+        }
+        vec2 facts = vec2(scale_for(subgroupMax(peak)), NORM != 0 ? subgroupAdd(squares) : 0.0);
+        if (lane == 0) column_facts[my_subgroup][c] = facts;
+        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) halves[c][pass] = quad_halves(raw_input[c][pass] * inverse_of(facts.x));
+    }
+    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+        [[unroll]] for (uint c = 0; c < COLUMNS; c++) regions[my_region + c * INPUT_PITCH + lane] = halves[c][pass];
+        subgroup_sync();
+#if KNOWN_LAYOUT
+        [[unroll]] for (uint band = 0; band < PASS_BANDS; band++) {
+            uint at = my_region + lane / SHARERS * INPUT_PITCH + 2 * (band * SHARERS + sharer);
+            held_input[pass * PASS_BANDS + band] = uvec4(regions[at], regions[at + 1]);
+        }
+#else
+        const uint PASS_MATRICES = 4 * SUBGROUP / SIDE;
+        [[unroll]] for (uint i = 0; i < PASS_MATRICES; i++) {
+            coopMatLoad(held_input[pass * PASS_MATRICES + i], regions, my_region + i * SIDE / 4, INPUT_PITCH, COLUMN_MAJOR);
+        }
+#endif
+        subgroup_sync();
+    }
+}
+
+uint my_unit(uint step) { return (my_span * SPAN_STEPS + step) * SHARERS + sharer; }
+
+// The row within the tile, and the column.
+uvec2 my_result(uint i) {
+    uint nth = min(i * WORKGROUP + thread, RESULTS - 1);
+    return uvec2(nth % TILE_ROWS, nth / TILE_ROWS);
+}
+
+// Rows past the end repeat the last one, and are not stored.
+void fetch_tile(uint top) {
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        uint row = min(top + r * ROWS_AT_ONCE % TILE_ROWS + lane / SHARERS, end_row - 1);
+        weight_rows[r] = advance(matrices[r * ROWS_AT_ONCE / TILE_ROWS], row, w.nb.y);
+        weight_factors[r] = 1.0;
+    }
+    [[unroll]] for (uint step = 0; step < SPAN_STEPS; step++) fetch_weights(AHEAD * SPAN_STEPS + step, my_unit(step));
+    // Loads share their wait, so a later one would wait for the next tile's weights.
+    [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
+        uvec2 at = my_result(i);
+        if (SPLITS == 0) next_addends[i] = load_addends(rows_of(column_at(at.y)), min(top + at.x, end_row - 1));
+    }
+}
+
+Sums multiply() {
+    Sums sums = Sums(0.0);
+    [[unroll]] for (uint slice = 0; slice < SPAN_STEPS * w_RUNS; slice++) {
+        decode_run(slice / w_RUNS, my_unit(slice / w_RUNS), slice % w_RUNS);
+#if KNOWN_LAYOUT
+        [[unroll]] for (uint q = 0; q < 4; q++) {
+            uvec4 octet = held_input[2 * slice + q / 2];
+            sums = coopMatMulAdd(decoded_left(0, q), input_right(octet, octet, q), sums);
+        }
+#else
+        [[unroll]] for (uint n = 0; n < 2 * BAND / SIDE; n++) {
+            if (n * SIDE % BAND == 0) stage_weights(n * SIDE / BAND);
+            sums = coopMatMulAdd(staged_left(0, n * SIDE % BAND / OCTET), held_input[2 * slice * BAND / SIDE + n], sums);
+        }
+#endif
+    }
+    return sums;
+}
+
+uint sums_start(uint subgroup, uint turn) { return subgroup * REGION + turn * SIDE * SUM_PITCH; }
+
+// The product, the gate's, and the input's squares, over this workgroup's spans.
+vec3 totals_of(uvec2 at, uint turn) {
+    vec3 totals = vec3(0);
+    [[unroll]] for (uint subgroup = 0; subgroup < SUBGROUPS; subgroup++) {
+        vec2 facts = column_facts[subgroup][at.y];
+        [[unroll]] for (uint m = 0; m < MATRICES; m++) {
+            uint place = sums_start(subgroup, turn) + at.y * SUM_PITCH + (m * TILE_ROWS + at.x) / 2;
+            totals[m] = fma(uintBitsToFloat(regions[place][at.x % 2]), facts.x, totals[m]);
+        }
+        totals.z += facts.y;
+    }
+    return totals;
+}
+
+void store_result(uint row, uint column, vec3 totals, vec2 addends) {
+    float factor = norm_factor(totals.z);
+    store(dst, uvec4(row, column, 0, 0), finished(totals.x * factor, totals.y * factor, addends));
+}
+
+#if SPLITS
+bool is_relayed(uint total) { return total < MATRICES || total == 2 && NORM != 0; }
+
+Relayed1 partial(uint row, uint column, uint part, uint total) {
+    return Relayed1(advance(advance(partials, (total * PARTS + part) * COLUMNS + column, 4 * dst.ne.x), row, 4));
+}
+
+void join_parts(uint first_row) {
+    // Results whose loads are in flight together.
+    const uint BATCH = 2;
+    uint rows = end_row - first_row, count = rows * dst.ne.y;
+    for (uint first = thread; first < count; first += BATCH * WORKGROUP) {
+        uvec2 at[BATCH];
+        vec3 totals[BATCH];
+        vec2 addends[BATCH];
+        [[unroll]] for (uint i = 0; i < BATCH; i++) {
+            at[i].y = min(first + i * WORKGROUP, count - 1);
+            at[i].x = first_row + peel(at[i].y, rows);
+            addends[i] = load_addends(rows_of(uvec3(at[i].y, 0, 0)), at[i].x);
+            totals[i] = vec3(0);
+            [[unroll]] for (uint n = 0; n < 3 * PARTS; n++) {
+                if (is_relayed(n % 3)) totals[i][n % 3] += partial(at[i].x, at[i].y, n / 3, n % 3).value;
+            }
+        }
+        [[unroll]] for (uint i = 0; i < BATCH; i++) {
+            if (first + i * WORKGROUP < count) store_result(at[i].x, at[i].y, totals[i], addends[i]);
+        }
+    }
+}
+#endif
+
+void main() {
+    uint band = group / PARTS, part = group % PARTS, first_row = band * band_rows;
+    my_span = part * SUBGROUPS + my_subgroup;
+    end_row = min(first_row + band_rows, dst.ne.x);
+    find_matrices(uvec2(0), matrices);
+    fetch_input();
+    fetch_tile(first_row);
+    w_prepare();
+    convert_input();
+
+    [[dont_unroll]] for (uint top = first_row, turn = 0; top < end_row; top += TILE_ROWS, turn ^= 1) {
+        vec2 addends[MY_RESULTS] = next_addends;
+#if AHEAD
+        [[unroll]] for (uint step = 0; step < SPAN_STEPS; step++) weights[step] = weights[SPAN_STEPS + step];
+        fetch_tile(top + TILE_ROWS);
+        Sums sums = multiply();
+#else
+        Sums sums = multiply();
+        fetch_tile(top + TILE_ROWS);
+#endif
+        coopMatStore(sums, regions, sums_start(my_subgroup, turn), SUM_PITCH, COLUMN_MAJOR);
+        barrier();
+        [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
+            uvec2 at = my_result(i);
+            if (i * WORKGROUP + thread >= RESULTS || top + at.x >= end_row || at.y >= dst.ne.y) continue;
+            vec3 totals = totals_of(at, turn);
+#if SPLITS
+            [[unroll]] for (uint total = 0; total < 3; total++) {
+                if (is_relayed(total)) partial(top + at.x, at.y, part, total).value = totals[total];
+            }
+#else
+            store_result(top + at.x, at.y, totals, addends[i]);
+#endif
+        }
+    }
+#if SPLITS
+    if (arrives_last(advance(counters, band, 4), PARTS)) join_parts(first_row);
+#endif
+}
