@@ -98,7 +98,7 @@ void attend(uint first_head) {
 void fill_slot() {
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
 #if SUBGROUP
-        [[unroll]] for (uint gap = LANES; gap < SUBGROUP; gap *= 2) {
+        FOR_EACH_GAP(LANES, SUBGROUP) {
             rescale(h, max(peaks[h], subgroupShuffleXor(peaks[h], gap)));
             sums[h] += subgroupShuffleXor(sums[h], gap);
             [[unroll]] for (uint n = 0; n < 2 * V_OCTETS; n++) outputs[h][n / 2][n % 2] += subgroupShuffleXor(outputs[h][n / 2][n % 2], gap);

@@ -29,6 +29,12 @@ layout(local_size_x = WORKGROUP) in;
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
 
+// Of a power of two up to 1024, as a constant.
+#define LOG2(n) (uint(((n) & 0x2aa) != 0) + 2 * uint(((n) & 0x4cc) != 0) + 4 * uint(((n) & 0xf0) != 0) + 8 * uint((n) > 0xff))
+// A loop in which `gap` doubles from `first` while under `end`. It has a counter as well, because NVIDIA's compiler
+// unrolls no loop without one, nor any loop around that.
+#define FOR_EACH_GAP(first, end) [[unroll]] for (uint gap = first, gap_bit = LOG2(first); gap_bit < LOG2(end); gap *= 2, gap_bit++)
+
 #include "base/divide.glsl"
 #include "base/memory.glsl"
 #include "base/tensor.glsl"

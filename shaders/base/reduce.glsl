@@ -28,7 +28,7 @@ float group_reduce(float mine, bool take_max) {
 #else
     reduce_slots[thread] = mine;
     barrier();
-    [[unroll]] for (uint gap = WORKGROUP / 2; gap > 0; gap /= 2) {
+    for (uint gap = WORKGROUP / 2; gap > 0; gap /= 2) {
         if (thread < gap) {
             float other = reduce_slots[thread + gap];
             mine = take_max ? max(mine, other) : mine + other;

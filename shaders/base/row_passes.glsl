@@ -14,7 +14,7 @@
 shared Summary team_slots[WORKGROUP / SUBGROUP];
 
 Summary merge_neighbours(Summary mine, uint count) {
-    [[unroll]] for (uint gap = 1; gap < SUBGROUP; gap *= 2) {
+    FOR_EACH_GAP(1, SUBGROUP) {
         if (gap < count) mine = merge(mine, subgroupShuffleXor(mine, gap));
     }
     return mine;

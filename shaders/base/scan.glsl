@@ -7,7 +7,7 @@ shared Scanned SCAN_SLOTS[WORKGROUP / SUBGROUP];
 
 Scanned scan_subgroup(Scanned mine, uint lanes, out Scanned total) {
     uint id = gl_SubgroupInvocationID, lane = id & (lanes - 1);
-    [[unroll]] for (uint gap = 1; gap < SUBGROUP; gap *= 2) {
+    FOR_EACH_GAP(1, SUBGROUP) {
         Scanned earlier = subgroupShuffle(mine, (id - gap) % SUBGROUP);
         if (lane >= gap) mine += earlier;
     }

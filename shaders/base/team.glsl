@@ -27,7 +27,7 @@ float from_teammate(float mine, uint gap) { return uintBitsToFloat(from_teammate
 
 #if SUBGROUP >= TEAM
 float team_sum(float mine) {
-    [[unroll]] for (uint gap = 1; gap < TEAM; gap *= 2) mine += from_teammate(mine, gap);
+    FOR_EACH_GAP(1, TEAM) mine += from_teammate(mine, gap);
     return mine;
 }
 #else
@@ -46,13 +46,27 @@ float team_sum(float mine) {
 }
 #endif
 
+// Sums each of the first `count` numbers of `sums` over the team, with about one exchange for each: in every round a
+// thread hands over half of its numbers and keeps the other half. `count` is a constant power of two, and the array is
+// one longer. Number n ends in sums[n / TEAM] of lane n % TEAM.
+#define TEAM_SUMS(sums, count)                                                                              \
+    FOR_EACH_GAP(1, TEAM) {                                                                                 \
+        bool odd = (team_lane & gap) != 0;                                                                  \
+        if (gap >= (count)) sums[0] += from_teammate(sums[0], gap);                                         \
+        [[unroll]] for (uint i = 0; i < (count) / 2; i++) {                                                 \
+            if (2 * i * gap >= (count) || gap >= (count)) continue;                                         \
+            float kept = odd ? sums[2 * i + 1] : sums[2 * i], given = odd ? sums[2 * i] : sums[2 * i + 1];  \
+            sums[i] = kept + from_teammate(given, gap);                                                     \
+        }                                                                                                   \
+    }
+
 float team_max(float mine) {
-    [[unroll]] for (uint gap = 1; gap < TEAM; gap *= 2) mine = max(mine, from_teammate(mine, gap));
+    FOR_EACH_GAP(1, TEAM) mine = max(mine, from_teammate(mine, gap));
     return mine;
 }
 
 uint team_or(uint mine) {
-    [[unroll]] for (uint gap = 1; gap < TEAM; gap *= 2) mine |= from_teammate(mine, gap);
+    FOR_EACH_GAP(1, TEAM) mine |= from_teammate(mine, gap);
     return mine;
 }
 

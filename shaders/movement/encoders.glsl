@@ -29,7 +29,7 @@ float larger_in_size(float earlier, float later) { return abs(later) > abs(earli
 
 float team_extreme(vec4 quad) {
     float mine = larger_in_size(larger_in_size(quad.x, quad.y), larger_in_size(quad.z, quad.w));
-    [[unroll]] for (uint gap = 1; gap < TEAM; gap *= 2) {
+    FOR_EACH_GAP(1, TEAM) {
         float theirs = from_teammate(mine, gap);
         mine = (team_lane & gap) == 0 ? larger_in_size(mine, theirs) : larger_in_size(theirs, mine);
     }

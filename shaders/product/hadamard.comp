@@ -24,10 +24,10 @@ void main() {
         vec4 quad = quads[i] * inversesqrt(float(4 * HELD * LANES));
         quad = quad.xxzz + quad.yyww * vec4(1, -1, 1, -1);
         quad = quad.xyxy + quad.zwzw * vec4(1, 1, -1, -1);
-        [[unroll]] for (uint gap = 1; gap < LANES; gap *= 2) quad = from_partner(quad, gap) + ((lane & gap) == 0 ? quad : -quad);
+        FOR_EACH_GAP(1, LANES) quad = from_partner(quad, gap) + ((lane & gap) == 0 ? quad : -quad);
         quads[i] = quad;
     }
-    [[unroll]] for (uint gap = 1; gap < HELD; gap *= 2) {
+    FOR_EACH_GAP(1, HELD) {
         [[unroll]] for (uint pair = 0; pair < HELD / 2; pair++) {
             uint i = pair / gap * 2 * gap + pair % gap;
             vec4 low = quads[i], high = quads[i + gap];

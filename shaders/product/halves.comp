@@ -12,7 +12,7 @@ const uint TEAM_SUBGROUPS = max(1u, TEAM / SUBGROUP);
 shared uvec2 partials[WORKGROUP / SUBGROUP];
 
 void reduce(inout uint peak, inout float squares) {
-    [[unroll]] for (uint gap = min(TEAM, SUBGROUP) / 2; gap > 0; gap /= 2) {
+    FOR_EACH_GAP(1, TEAM / TEAM_SUBGROUPS) {
         peak = max(peak, subgroupShuffleXor(peak, gap));
         if (NORM != 0) squares += subgroupShuffleXor(squares, gap);
     }

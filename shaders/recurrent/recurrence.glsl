@@ -92,8 +92,7 @@ void store_state(uint age) {
     }
 }
 
-// No token waits for a result, so a whole stretch's are summed together: in each round a thread hands over half of
-// its sums and finishes the other half, which takes one exchange for each result.
+// No token waits for a result, so a whole stretch's are summed together.
 void take_stretch(uint first) {
     const uint RESULTS = STRETCH * ROWS;
     float sums[RESULTS + 1];
@@ -106,15 +105,7 @@ void take_stretch(uint first) {
             sums[nth * ROWS + held] = take(state[held], held, token.vectors, token.numbers[held]);
         }
     }
-    [[unroll]] for (uint gap = 1; gap < TEAM; gap *= 2) {
-        bool odd = (team_lane & gap) != 0;
-        if (gap >= RESULTS) sums[0] += from_teammate(sums[0], gap);
-        [[unroll]] for (uint i = 0; i < RESULTS / 2; i++) {
-            if (2 * i * gap >= RESULTS || gap >= RESULTS) continue;
-            float kept = odd ? sums[2 * i + 1] : sums[2 * i], given = odd ? sums[2 * i] : sums[2 * i + 1];
-            sums[i] = kept + from_teammate(given, gap);
-        }
-    }
+    TEAM_SUMS(sums, RESULTS)
     [[unroll]] for (uint i = 0; i < (RESULTS + TEAM - 1) / TEAM; i++) {
         uint result = i * TEAM + team_lane;
         if (result < RESULTS) store_result(first + result / ROWS, result % ROWS, sums[i]);

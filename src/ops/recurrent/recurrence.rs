@@ -18,6 +18,9 @@ const MAX_HELD_QUADS: u64 = 8;
 const MAX_AHEAD_QUADS: u64 = 10;
 /// Enough threads on a core to hide one token's chain of dependent steps.
 const BUSY_THREADS: u64 = 192;
+/// A stretch of tokens is unrolled. One that updates more quads than this runs slower, unless it is of the shortest.
+const STRETCH_QUADS: u64 = 32;
+const SHORTEST_STRETCH: u64 = 8;
 
 /// An argument: the names of its address and of its strides in the shader, and the tensor.
 pub type Operand<'a> = (&'static str, &'static str, &'a Tensor);
@@ -63,24 +66,26 @@ impl Recurrence<'_> {
     fn division(&self, caps: &Caps) -> Result<Division> {
         let quads = self.len.div_ceil(QUAD);
         let widest = if caps.has(Feature::Subgroups) { caps.subgroup.min(32) } else { 8 };
-        let team = (1 << (quads / tune("recurrence.parts", 2).max(1)).max(4).ilog2())
+        // Narrower teams, and rows that share a thread's reads of shared memory, save work but leave fewer threads.
+        let all_rows = self.shape[0] * self.shape[1] * self.shape[3];
+        let is_busy = |threads: u64| threads >= caps.cores * tune("recurrence.threads", BUSY_THREADS);
+        let wanted_parts = tune("recurrence.parts", if is_busy(all_rows * quads / 4) { 4 } else { 2 });
+        let team = (1 << (quads / wanted_parts.max(1)).max(4).ilog2())
             .min(widest)
             .max(quads.div_ceil(MAX_HELD_QUADS).next_power_of_two());
         let parts = quads.div_ceil(team);
-
-        // Rows of one thread share its reads of shared memory, but leave fewer threads.
-        let all_rows = self.shape[0] * self.shape[1] * self.shape[3];
         let suits = |rows: &u64| {
             rows * parts <= MAX_HELD_QUADS
                 && rows * WORKGROUP / team <= self.shape[0]
-                && all_rows / rows * team >= caps.cores * tune("recurrence.threads", BUSY_THREADS)
+                && is_busy(all_rows / rows * team)
         };
         let rows = [4, 2].into_iter().find(suits).unwrap_or(1);
 
         let token_quads = self.vectors.len() as u64 * team * parts + rows * WORKGROUP / team;
         let room = (caps.max_shared_bytes / QUAD_BYTES - WORKGROUP / QUAD).min(MAX_AHEAD_QUADS * WORKGROUP);
         require!(team <= WORKGROUP && token_quads <= room, "a state with rows of {} is too large", self.len);
-        let longest = if self.shape[2] == 1 { 1 } else { tune("recurrence.stretch", 16).next_power_of_two() };
+        let stretch = (STRETCH_QUADS / (rows * parts)).clamp(SHORTEST_STRETCH, 2 * SHORTEST_STRETCH);
+        let longest = if self.shape[2] == 1 { 1 } else { tune("recurrence.stretch", stretch).next_power_of_two() };
         Ok(Division { team, parts, rows, stretch: (1 << (room / token_quads).ilog2()).min(longest) })
     }
 
