@@ -33,6 +33,8 @@ def main() -> int:
     args = parser.parse_args()
     model = model_file(args.model, args.layers, args.folder.resolve())
     command = ["./llama-bench", "-m", str(model), "-p", args.sizes, "-n", "0", "-fa", "on", "-o", "json"]
+    # From about a hundred tokens the host looks embeddings up on several threads, whose waking takes milliseconds.
+    command += ["-t", "1"]
     rows = json.loads(run([*command, "-r", str(REPETITIONS)], str(args.library.resolve()), args) or "[]")
     if not rows or not rows[0]["gpu_info"]:
         sys.exit(f"{args.library} ran nothing on a GPU")

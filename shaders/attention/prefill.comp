@@ -219,7 +219,7 @@ void main() {
             stage(tile);
             barrier();
         }
-        while (ahead.index < end && ahead.seen == uvec2(0)) ahead = look_up(ahead.index + 1, end);
+        if (MASK != 0 && ahead.index < end && ahead.seen == uvec2(0)) ahead = look_up(first_seen(ahead.index + 1, end), end);
         Tile next = ahead;
         ahead = look_up(next.index + 1, end);
         fetch(next);

@@ -37,6 +37,16 @@ Tile look_up(uint index, uint end) {
 #endif
 }
 
+// The first tile from `index` on that some row sees, or `end`. Each lane looks at one, so a long gap takes few waits.
+uint first_seen(uint index, uint end) {
+    while (true) {
+        Tile mine = look_up(index + gl_SubgroupInvocationID, end);
+        uvec4 stops = subgroupBallot(mine.index >= end || mine.seen != uvec2(0));
+        if (stops != uvec4(0)) return min(index + subgroupBallotFindLSB(stops), end);
+        index += SUBGROUP;
+    }
+}
+
 // Whether octet `n` of a tile whose rows have `octets` is read, rather than taken as zero.
 bool is_read(Tile tile, uint n, uint octets, uint len) {
     uint key = n / octets;

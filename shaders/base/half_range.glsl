@@ -16,6 +16,12 @@ float scale_for(uint peak) {
     return uintBitsToFloat((max(peak >> (MANTISSA_BITS + 1), PEAK_EXPONENT + 2) - (PEAK_EXPONENT + 1)) << MANTISSA_BITS);
 }
 
+// The same from a bound on the sizes. One that overflowed, or is NaN, counts as the largest number.
+float scale_under(float bound) {
+    const uint LARGEST = 0x7f7fffffu;
+    return scale_for(exponent_bits(uintBitsToFloat(min(floatBitsToUint(bound), LARGEST))));
+}
+
 float inverse_of(float power) { return uintBitsToFloat((2 * EXPONENT_BIAS << MANTISSA_BITS) - floatBitsToUint(power)); }
 
 uvec4 halves_of(mat2x4 v) {

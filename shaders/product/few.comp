@@ -6,14 +6,18 @@
 #if WHOLE_STEPS
 #define KEEPS_TO_UNITS
 #endif
+#if EMULATED
+// Unrolled, this kernel takes a CPU driver half a minute to build.
+#define unroll dont_unroll
+#endif
+#define TEAM SUBGROUP
 #include "base/half_range.glsl"
 #include "base/matrix.glsl"
 #include "base/relay.glsl"
+#include "base/team.glsl"
 #include "product/operands.glsl"
 
-const uint COLUMNS = 8, SPAN_STEPS = SPAN / 4 / w_UNIT;
-// With AHEAD the next matrix is on its way while this one is multiplied, which takes twice the registers.
-const uint DOWN = 1, STEPS = (1 + AHEAD) * SPAN_STEPS;
+const uint COLUMNS = 8, DOWN = 1, STEPS = SPAN / 4 / w_UNIT;
 #include "product/gemm_weights.glsl"
 
 // With a gate, the second half of a matrix is the gate's, for the same rows.
@@ -50,19 +54,32 @@ void fetch_input() {
     }
 }
 
+// Applies the norm's weights, and finds `column_facts`. The sum of a column's sizes stands in for its peak.
+void survey_input() {
+    const uint FACTS = NORM != 0 ? 2 * COLUMNS : COLUMNS;
+    float facts[2 * COLUMNS + 1];
+    [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+        facts[c] = facts[COLUMNS + c] = 0.0;
+        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+            vec4 raw = raw_input[c][pass], scaled = raw * norm_input[pass];
+            raw_input[c][pass] = scaled;
+            facts[c] += (abs(scaled.x) + abs(scaled.y)) + (abs(scaled.z) + abs(scaled.w));
+            [[unroll]] for (uint i = 0; i < 4; i++) facts[COLUMNS + c] = fma(raw[i], raw[i], facts[COLUMNS + c]);
+        }
+    }
+    TEAM_SUMS(facts, FACTS)
+    [[unroll]] for (uint i = 0; i < (FACTS + TEAM - 1) / TEAM; i++) {
+        uint nth = i * TEAM + team_lane;
+        if (nth < FACTS) column_facts[my_subgroup][nth % COLUMNS][nth / COLUMNS] = nth < COLUMNS ? scale_under(facts[i]) : facts[i];
+    }
+    subgroup_sync();
+}
+
 void convert_input() {
     uvec2 halves[COLUMNS][PASSES];
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-        uint peak = 0;
-        float squares = 0.0;
-        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-            squares += dot(raw_input[c][pass], raw_input[c][pass]);
-            raw_input[c][pass] *= norm_input[pass];
-            peak = max(peak, exponent_bits(raw_input[c][pass]));
-        }
-        vec2 facts = vec2(scale_for(subgroupMax(peak)), NORM != 0 ? subgroupAdd(squares) : 0.0);
-        if (lane == 0) column_facts[my_subgroup][c] = facts;
-        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) halves[c][pass] = quad_halves(raw_input[c][pass] * inverse_of(facts.x));
+        float inverse = inverse_of(column_facts[my_subgroup][c].x);
+        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) halves[c][pass] = quad_halves(raw_input[c][pass] * inverse);
     }
     [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) regions[my_region + c * INPUT_PITCH + lane] = halves[c][pass];
@@ -82,7 +99,7 @@ void convert_input() {
     }
 }
 
-uint my_unit(uint step) { return (my_span * SPAN_STEPS + step) * SHARERS + sharer; }
+uint my_unit(uint step) { return (my_span * STEPS + step) * SHARERS + sharer; }
 
 // The row within the tile, and the column.
 uvec2 my_result(uint i) {
@@ -97,7 +114,7 @@ void fetch_tile(uint top) {
         weight_rows[r] = advance(matrices[r * ROWS_AT_ONCE / TILE_ROWS], row, w.nb.y);
         weight_factors[r] = 1.0;
     }
-    [[unroll]] for (uint step = 0; step < SPAN_STEPS; step++) fetch_weights(AHEAD * SPAN_STEPS + step, my_unit(step));
+    [[unroll]] for (uint step = 0; step < STEPS; step++) fetch_weights(step, my_unit(step));
     // Loads share their wait, so a later one would wait for the next tile's weights.
     [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
         uvec2 at = my_result(i);
@@ -107,7 +124,7 @@ void fetch_tile(uint top) {
 
 Sums multiply() {
     Sums sums = Sums(0.0);
-    [[unroll]] for (uint slice = 0; slice < SPAN_STEPS * w_RUNS; slice++) {
+    [[unroll]] for (uint slice = 0; slice < STEPS * w_RUNS; slice++) {
         decode_run(slice / w_RUNS, my_unit(slice / w_RUNS), slice % w_RUNS);
 #if KNOWN_LAYOUT
         [[unroll]] for (uint q = 0; q < 4; q++) {
@@ -135,7 +152,7 @@ vec3 totals_of(uvec2 at, uint turn) {
             uint place = sums_start(subgroup, turn) + at.y * SUM_PITCH + (m * TILE_ROWS + at.x) / 2;
             totals[m] = fma(uintBitsToFloat(regions[place][at.x % 2]), facts.x, totals[m]);
         }
-        totals.z += facts.y;
+        if (NORM != 0) totals.z += facts.y;
     }
     return totals;
 }
@@ -182,20 +199,17 @@ void main() {
     end_row = min(first_row + band_rows, dst.ne.x);
     find_matrices(uvec2(0), matrices);
     fetch_input();
-    fetch_tile(first_row);
+    // Only LIGHT weights have room in registers beside the unconverted input.
+    if (LIGHT != 0) fetch_tile(first_row);
     w_prepare();
+    survey_input();
     convert_input();
+    if (LIGHT == 0) fetch_tile(first_row);
 
     [[dont_unroll]] for (uint top = first_row, turn = 0; top < end_row; top += TILE_ROWS, turn ^= 1) {
         vec2 addends[MY_RESULTS] = next_addends;
-#if AHEAD
-        [[unroll]] for (uint step = 0; step < SPAN_STEPS; step++) weights[step] = weights[SPAN_STEPS + step];
-        fetch_tile(top + TILE_ROWS);
-        Sums sums = multiply();
-#else
         Sums sums = multiply();
         fetch_tile(top + TILE_ROWS);
-#endif
         coopMatStore(sums, regions, sums_start(my_subgroup, turn), SUM_PITCH, COLUMN_MAJOR);
         barrier();
         [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {

@@ -1,6 +1,8 @@
 // What all product kernels share: reading the input, and finishing a result.
 //
-//   dst[row, column] = gated(gate . x, w . x) + addends,   where x may first be normalised and scaled by norm_weight
+//   dst[row, column] = activate(gated(gate . x, w . x) + addends)
+//
+// where x may first be normalised and scaled by norm_weight.
 
 // A kernel that never reads past the units of a row defines KEEPS_TO_UNITS.
 #if defined(KEEPS_TO_UNITS) && defined(WHOLE_UNITS)
@@ -33,7 +35,7 @@ float norm_factor(float squares) { return 1.0; }
 #endif
 
 #ifdef GLU
-#if GLU
+#if GLU || ACTIVATION
 #include "base/activation.glsl"
 #endif
 const uint MATRICES = GLU != 0 ? 2 : 1;
@@ -89,6 +91,9 @@ float finished(float up, float gate_sum, vec2 addends) {
 #endif
     if (ADDENDS > 0) up += addends.x;
     if (ADDENDS > 1) up += addends.y;
+#if ACTIVATION
+    up = activate(ACTIVATION, up);
+#endif
     return up;
 }
 

@@ -1,11 +1,11 @@
-//! The norm, the gate and the sums around each product kernel; and the tiled kernel against the mat-vec.
+//! What is fused around each product kernel; and the tuned kernels against the plain one.
 
 use geist_vk::feature::Feature::{self, Coopmat, IntDot};
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type::{self, *};
 
-use super::device::{FLOOR, NARROWED, ROUNDING, assert_close, assert_fuses, caps, run};
-use super::graph::{Graph, Value, view};
+use super::device::{FLOOR, NARROWED, ROUNDING, assert_agrees, assert_close, assert_fuses, caps, run};
+use super::graph::{Graph, Value, reshaped, view};
 
 /// Small, because a software driver takes seconds to compile a kernel with large tiles.
 const ROWS: u64 = 13;
@@ -18,7 +18,7 @@ fn choices(graph: &mut Graph, tokens: u64) -> Option<(u64, Value)> {
     Some((EXPERTS, graph.indexes(&[2, tokens], |slot| (slot / 2 * 3 + slot % 2) % EXPERTS)))
 }
 
-/// Checks a norm with a gate; and without experts, a product with a bias and a residual.
+/// Checks a norm with a gate; and without experts, a product with a bias, a residual and an activation.
 #[track_caller]
 fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Feature], kernels: &str) {
     let exact = !ty.is_quantised() && !kernels.contains("gemm") && kernels != "few";
@@ -33,7 +33,8 @@ fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Featu
             let product = graph.linear(ty, ROWS, x, experts);
             let (bias, residual) = (graph.input(&[ROWS]), graph.input(&product.tensor.ne));
             let biased = graph.in_place(Add, &[], &[product, bias]);
-            graph.map(Add, &[], &[residual, biased])
+            let sum = graph.map(Add, &[], &[residual, biased]);
+            graph.map(Gelu, &[], &[sum])
         };
         graph.keep(result);
         assert_fuses(&graph, disabled, kernels, if exact || !is_gated { ROUNDING } else { NARROWED });
@@ -57,6 +58,54 @@ fn the_mat_vec_takes_a_norm_a_gate_and_sums() {
     check(Q4_0, [LEN, 1], false, &[], "matvec");
     check(Q4_0, [LEN, 1], true, &[], "matvec");
     check(F16, [LEN, 2], false, FLOOR, "matvec");
+}
+
+#[test]
+fn a_product_stores_straight_into_a_cache() {
+    const CAPACITY: u64 = 5;
+    /// The two forms may round a result to neighbouring f16 numbers.
+    const HALF_STEP: f32 = 1e-3;
+    for (tokens, transposed, kernels) in
+        [(1, false, "matvec"), (1, true, "matvec"), (3, false, "matvec"), (3, true, "matvec | copy")]
+    {
+        let mut graph = Graph::default();
+        let x = graph.input(&[LEN, tokens]);
+        let product = graph.linear(F16, ROWS, x, None);
+        let (source, slots) = if transposed {
+            let cache = graph.typed(F16, &[CAPACITY, ROWS]);
+            (view(product, |tensor| tensor.permuted([1, 0, 2, 3])), cache.tensor.sliced(0, 1..1 + tokens))
+        } else {
+            let cache = graph.typed(F16, &[ROWS * CAPACITY]);
+            (product, cache.tensor.sliced(0, ROWS..ROWS * (1 + tokens)))
+        };
+        graph.onto(Cpy, &[], &[source], slots);
+        assert_eq!(graph.outline(&caps(&[])), kernels);
+        assert_agrees(&graph, &[], HALF_STEP);
+    }
+}
+
+#[test]
+fn a_product_puts_its_heads_side_by_side() {
+    const HEADS: u64 = 3;
+    let cases = [(1, &[][..], "matvec"), (19, &[], wide_kernels(&[], false)), (19, FLOOR, "tiled")];
+    for ((tokens, disabled, kernels), order) in cases.into_iter().zip([[0, 2, 1, 3], [0, 2, 1, 3], [0, 2, 3, 1]]) {
+        let mut graph = Graph::default();
+        let (values, scores) = (graph.typed(Q8_0, &[LEN, ROWS, HEADS]), graph.input(&[LEN, tokens, HEADS, 2]));
+        let mixed = view(graph.product(values, scores, None), |tensor| tensor.permuted(order));
+        let merged = graph.node(Cont, &[], &[mixed], F32, &[ROWS * HEADS, 2 * tokens]);
+        graph.keep(merged);
+        assert_fuses(&graph, disabled, kernels, ROUNDING);
+    }
+}
+
+#[test]
+fn a_copy_of_part_of_a_product_stays_apart() {
+    let mut graph = Graph::default();
+    let x = graph.input(&[LEN]);
+    let product = reshaped(graph.linear(F16, 2 * ROWS, x, None), &[ROWS, 2]);
+    let half = graph.node(Cpy, &[], &[view(product, |tensor| tensor.sliced(1, 1..2))], F32, &[ROWS]);
+    graph.keep(half);
+    assert_eq!(graph.outline(&caps(&[])), "matvec | copy");
 }
 
 #[test]

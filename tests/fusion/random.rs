@@ -2,7 +2,7 @@
 
 use geist_vk::caps::Caps;
 use geist_vk::feature::Feature;
-use geist_vk::op::Op::*;
+use geist_vk::op::Op::{self, *};
 use geist_vk::plan::Plan;
 use geist_vk::quant::Type;
 use geist_vk::tensor::{BufferId, Region, Span};
@@ -12,6 +12,8 @@ use super::graph::{Graph, Value, index, view};
 use super::plans::large;
 
 const SIDE: u64 = 8;
+/// With how many sources each has.
+const OPS: [(Op, usize); 7] = [(Add, 2), (Add, 2), (Tanh, 1), (Relu, 1), (Cont, 1), (MulMat, 2), (MulMat, 2)];
 
 fn random_graph(seed: u64, nodes: usize) -> Graph {
     let mut graph = Graph::default();
@@ -26,7 +28,7 @@ fn random_graph(seed: u64, nodes: usize) -> Graph {
             let any = index(graph.below(values.len() as u64));
             values[if graph.below(odds) == 0 { any } else { values.len() - 1 }]
         });
-        let (op, count) = [(Add, 2), (Add, 2), (Tanh, 1), (MulMat, 2)][index(graph.below(4))];
+        let (op, count) = OPS[index(graph.below(OPS.len() as u64))];
         let value = match op {
             MulMat => graph.product(sources[1], sources[0], None),
             _ if graph.below(3) == 0 => graph.in_place(op, &[], &sources[..count]),

@@ -156,7 +156,7 @@ fn products_that_share_activations_are_brought_together() {
 fn sums_pass_the_range_of_f16() {
     with_and_without_matrices(|| {
         let backend = Backend::vulkan();
-        for columns in [1, 64] {
+        for columns in [1, 5, 64] {
             let build = |g: &Graph| {
                 g.check(
                     g.mul_mat(g.constant(Type::F16, &[256, 64], 32.0), g.constant(Type::F32, &[256, columns], 32.0)),
@@ -172,10 +172,40 @@ fn activations_pass_the_range_of_f16() {
     with_and_without_matrices(|| {
         assert_like_cpu(Reusing, ONE_PRODUCT, |g| {
             for ty in [Type::Q8_0, Type::Q4_K] {
-                for columns in [1, 64] {
+                for columns in [1, 5, 64] {
                     g.check(g.mul_mat(g.weights(ty, &[256, 64]), g.random(Type::F32, &[256, columns], 1e6)));
                 }
             }
+        });
+    });
+}
+
+#[test]
+fn activations_may_lie_at_either_end_of_f32() {
+    with_and_without_matrices(|| {
+        let backend = Backend::vulkan();
+        for (columns, size) in
+            [5, 64].into_iter().flat_map(|columns| [126, -100].map(|bits| (columns, 2f32.powi(bits))))
+        {
+            let build = |g: &Graph| {
+                let mean = g.constant(Type::F16, &[256, 64], 1.0 / 256.0);
+                g.check(g.mul_mat(mean, g.constant(Type::F32, &[256, columns], size)));
+            };
+            assert_eq!(Session::new(&backend, Reusing, 0, build).run(), [vec![size; 64 * columns]]);
+        }
+    });
+}
+
+#[test]
+fn attention_finds_keys_beyond_long_gaps_in_the_mask() {
+    const KEYS: usize = 4096;
+    with_and_without_matrices(|| {
+        assert_like_cpu(Reusing, 5e-3, |g| {
+            let [k, v] = [(); 2].map(|()| g.random(Type::F16, &[32, KEYS], 1.0));
+            let is_seen = |key| [300, 420, 3000].contains(&key);
+            let mask: Vec<_> = (0..KEYS * 64).map(|at| if is_seen(at % KEYS) { 0.0 } else { -f32::INFINITY }).collect();
+            let mask = g.values(Type::F16, &[KEYS, 64], &mask);
+            g.check(g.flash_attn_ext(g.input(&[32, 64, 8]), k, v, mask, 0.125, 0.0, 0.0));
         });
     });
 }

@@ -6,27 +6,26 @@ use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
-use crate::kernel::sources;
 use crate::ops::Lowering;
 use crate::ops::movement::detached;
 use crate::quant::Type;
 
-const COLUMNS: u64 = 8;
+pub const COLUMNS: u64 = 8;
 /// The elements of a row that one subgroup takes: a step of the longest units.
 const SPAN: u64 = 256;
-/// Where matrices are emulated, larger kernels take a minute to build.
-const EMULATED_SUBGROUPS: u64 = 4;
 /// Longer rows than this many workgroups' spans take the kernel for many columns.
 const MAX_PARTS: u64 = 16;
 /// A workgroup takes no more tiles than this, so that a dispatch can be sliced and no loop runs very long.
 const MAX_TILES: u64 = 64;
 
-/// How a row is divided: into `parts` workgroups of `subgroups` spans of `span` elements.
+/// Of one lane in every subgroup. The more subgroups a workgroup has, the fewer registers each gets.
+const LIGHT_BYTES: u64 = 820;
+
+/// How a row is divided: into `parts` workgroups of `subgroups` spans.
 #[derive(Clone, Copy, Debug)]
 pub struct Division {
     parts: u64,
     subgroups: u64,
-    span: u64,
 }
 
 /// What the shader declares for each subgroup.
@@ -49,47 +48,44 @@ impl Division {
             && product.ids.is_none()
             && !product.has_wide_weights()
             && product.dst.rows() == columns
-            && (tune("few.columns", 3)..=COLUMNS).contains(&columns)
+            && (tune("few.columns", 2)..=COLUMNS).contains(&columns)
             && weights.ne[0] >= SPAN
             // A gate takes half of a matrix, which must be whole rounds of a subgroup's rows.
             && (caps.matrix_side / 2).is_multiple_of(caps.subgroup / SHARERS);
         let room = caps.max_shared_bytes.saturating_sub(SPARE_SHARED_BYTES + weights.ty.table_bytes());
-        let (span, subgroups) = if caps.emulates_matrices {
-            (SHARERS * sources::unit_len(weights.ty), EMULATED_SUBGROUPS)
-        } else {
-            (SPAN, tune("few.subgroups", 16))
-        };
-        let most = usable.then(|| subgroups.min(caps.max_workgroup / caps.subgroup).min(room / subgroup_shared_bytes(caps)));
-        let spans = weights.ne[0].div_ceil(span);
+        let wanted = tune("few.subgroups", 16).min(caps.max_workgroup / caps.subgroup);
+        let most = usable.then(|| wanted.min(room / subgroup_shared_bytes(caps)));
+        let spans = weights.ne[0].div_ceil(SPAN);
         let parts = spans.div_ceil(most.filter(|&most| most > 0)?);
-        (parts <= MAX_PARTS).then(|| Self { parts, subgroups: spans.div_ceil(parts), span })
+        (parts <= MAX_PARTS).then(|| Self { parts, subgroups: spans.div_ceil(parts) })
     }
 }
 
 pub fn lower(product: &Product, division: Division, out: &mut Lowering) -> Result<()> {
     let (caps, ty, rows) = (out.caps, product.weights.ty, product.dst.ne[0]);
-    let Division { parts, subgroups, span } = division;
+    let Division { parts, subgroups } = division;
     // Some workgroups would store before others have read.
     let input = Input { x: detached(out, &product.input.x, &product.dst)?, ..product.input };
 
     // Each workgroup converts its whole input, so they are few, and all run at once.
     let per_core = (tune("few.fill", 16) / subgroups).max(1);
-    let (tile_rows, most_bands) = (caps.matrix_side / product.matrices(), product.share_of(caps.cores * per_core) / parts);
+    let (tile_rows, most_bands) =
+        (caps.matrix_side / product.matrices(), product.share_of(caps.cores * per_core) / parts);
     let band_rows = tile_rows * rows.div_ceil(tile_rows).div_ceil(most_bands.max(1)).min(MAX_TILES);
     let bands = rows.div_ceil(band_rows);
     let relay = (parts > 1).then(|| (out.scratch(Type::F32, [rows, COLUMNS, parts, 3]), out.counters(bands)));
-    let is_light = unit_bytes(ty, SPAN / SHARERS) <= tune("few.ahead_bytes", 40);
 
     let launch = out.launch("product/few").tuned(Feature::Gemm).workgroup(subgroups * caps.subgroup).matrices();
-    let launch = if span == SPAN { launch.define("LONG_UNITS", true) } else { launch };
     let launch = product
         .bind(input.bind(launch))
-        .define("SPAN", span)
+        .define("LONG_UNITS", true)
+        .define("SPAN", SPAN)
         .define("FETCH_WIDTH", tune("few.fetch", 8))
         .define("FLOAT_WEIGHTS", !ty.is_quantised())
         .define("HALF_SCALES", true)
-        .define("WHOLE_STEPS", product.weights.ne[0] == parts * subgroups * span)
-        .define("AHEAD", is_light && band_rows > tile_rows)
+        .define("WHOLE_STEPS", product.weights.ne[0] == parts * subgroups * SPAN)
+        .define("LIGHT", subgroups * unit_bytes(ty, SPAN / SHARERS) <= tune("few.light_bytes", LIGHT_BYTES))
+        .define("EMULATED", caps.emulates_matrices)
         .define("EXPERTS", false)
         .define("PARTS", parts)
         .uint("band_rows", band_rows)

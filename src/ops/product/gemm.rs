@@ -42,8 +42,7 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
     let (caps, weights) = (out.caps, &product.weights);
     let input = halves::convert(&product.input, weights, &tiling, out)?;
     let matrices: Vec<_> = std::iter::once(*weights).chain(product.gate.map(|gate| gate.weights)).collect();
-    let row_scales =
-        product.has_wide_weights().then(|| halves::row_scales(&matrices, out)).transpose()?;
+    let row_scales = product.has_wide_weights().then(|| halves::row_scales(&matrices, out)).transpose()?;
     let lists = product
         .ids
         .map(|ids| sort(&ids, weights.ne[2], tiling.columns, tiling.jobs(product), Feature::Gemm, out))

@@ -1,4 +1,4 @@
-//! Matrix products, with what can be folded into them: a norm before, and a gate and sums after.
+//! Matrix products, with what can be folded into them: a norm before; a gate, sums and an activation after.
 
 mod few;
 mod gemm;
@@ -66,6 +66,8 @@ pub struct Product {
     pub blend: Option<Tensor>,
     /// Along each dimension, as long as the result or one element.
     pub addends: Vec<Tensor>,
+    /// A unary op without parameters, after the sums.
+    pub activation: Option<Op>,
     pub dst: Tensor,
     pub coarsest: u32,
     /// The effort of this product, and of all that will run beside it: they share the device in that proportion.
@@ -133,6 +135,7 @@ impl Product {
             gate: None,
             blend: None,
             addends: Vec::new(),
+            activation: None,
             dst: node.dst,
             coarsest: node.params[COARSEST_WORD],
             share: (1, 1),
@@ -186,6 +189,7 @@ impl Product {
         let mut launch = launch.read("w", &self.weights).decoder("w", &self.least_aligned()).write("dst", &self.dst);
         launch = launch
             .define("GLU", self.gate.map_or(0, |gate| gate.op as u64))
+            .define("ACTIVATION", self.activation.map_or(0, |op| op as u64))
             .define("ADDENDS", self.addends.len() as u64);
         if self.weights.ne[0].is_multiple_of(RUN) {
             launch = launch.define("WHOLE_UNITS", true);
@@ -219,9 +223,14 @@ impl Product {
     pub fn effort(&self) -> u64 {
         let weights = self.matrices() * self.weights.ne[0] * self.weights.ne[1];
         // Blocks that are not whole aligned vectors take more loads.
-        let percent =
-            if self.weights.ty.block_bytes().is_multiple_of(16) { 100 } else { tune("matvec.misaligned", 150) };
-        if self.dst.ne[1] == 1 { weights.div_ceil(matvec::round_len(self)) * percent / 100 } else { weights }
+        let scaled = |effort: u64, percent: u64| {
+            if self.weights.ty.block_bytes().is_multiple_of(16) { effort } else { effort * percent / 100 }
+        };
+        match self.dst.ne[1] {
+            1 => scaled(weights.div_ceil(matvec::round_len(self)), tune("matvec.misaligned", 150)),
+            2..=few::COLUMNS => scaled(weights, tune("few.misaligned", 190)),
+            _ => weights,
+        }
     }
 
     /// This product's part of `whole`, rounded down so that the parts never add up to more.

@@ -6,6 +6,7 @@
 mod attention;
 mod blend;
 mod chain;
+mod destination;
 mod flow;
 mod norm;
 mod product;

@@ -1,5 +1,6 @@
-//! Matrix products, with the norm before them, and the gate and the sums after them.
+//! Matrix products, with the norm before them, and the gate, sums, activation and copy after them.
 
+use super::destination::destination;
 use super::flow::{Flow, REACH};
 use super::{Step, norm};
 use crate::caps::Caps;
@@ -11,6 +12,9 @@ use crate::tensor::{DIMS, Tensor};
 /// A GLU's parameter words.
 const ALPHA: usize = 2;
 const LIMIT: usize = 3;
+
+/// Those that models put between two products.
+const ACTIVATIONS: [Op; 5] = [Op::Gelu, Op::GeluErf, Op::GeluQuick, Op::Silu, Op::Relu];
 
 #[derive(Clone)]
 struct Group {
@@ -32,8 +36,13 @@ impl Group {
     }
 
     /// Ends at node `index` instead, if that is safe. Kernels see to a result that overlaps their input.
-    fn ending_at(mut self, flow: &Flow, index: usize) -> Option<Self> {
-        let (dst, product) = (flow.nodes[index].dst, &mut self.product);
+    fn ending_at(self, flow: &Flow, index: usize) -> Option<Self> {
+        self.storing_to(flow, index, flow.nodes[index].dst)
+    }
+
+    /// As [`Self::ending_at`], where `dst` is a view of all of that node's result.
+    fn storing_to(mut self, flow: &Flow, index: usize, dst: Tensor) -> Option<Self> {
+        let product = &mut self.product;
         let gate = product.gate.as_ref().map(|gate| &gate.weights);
         let safe = dst.ty.is_float()
             && dst.ne == product.dst.ne
@@ -69,11 +78,13 @@ impl Group {
         up.ending_at(flow, unit)
     }
 
-    /// Takes the sums that follow, and the nodes.
+    /// Takes the sums, the activation and the copy that follow, and the nodes.
     fn commit(mut self, flow: &mut Flow) {
         while let Some(larger) = self.summed(flow) {
             self = larger;
         }
+        self = self.activated(flow).unwrap_or(self);
+        self = self.copied(flow).unwrap_or(self);
         flow.commit(&self.members, Step::Product(Box::new(self.product)));
     }
 
@@ -88,6 +99,21 @@ impl Group {
         let mut larger = (fits && has_room).then(|| self.clone())?;
         larger.product.addends.push(addend);
         larger.ending_at(flow, sum)
+    }
+
+    fn activated(&self, flow: &Flow) -> Option<Self> {
+        let (next, _) = flow.next(self.last()).filter(|&(next, _)| ACTIVATIONS.contains(&flow.nodes[next].op))?;
+        let mut larger = self.clone();
+        larger.product.activation = Some(flow.nodes[next].op);
+        larger.ending_at(flow, next)
+    }
+
+    /// Stores straight to where a copy puts the result: in a cache, or with its heads side by side.
+    fn copied(&self, flow: &Flow) -> Option<Self> {
+        let (index, _) = flow.sole_reader(self.last())?;
+        let copy = Some(&flow.nodes[index]).filter(|node| matches!(node.op, Op::Cpy | Op::Cont | Op::Dup))?;
+        let dst = destination(&self.product.dst, copy.optional_src(0)?, &copy.dst)?;
+        self.clone().storing_to(flow, index, dst)
     }
 }
 
