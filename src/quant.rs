@@ -31,6 +31,8 @@ macro_rules! types {
                 match self { $(Self::$variant => $block_bytes,)+ }
             }
         }
+
+        $(const _: () = assert!(Type::$variant.block_len().is_power_of_two());)+
     };
 }
 
@@ -110,9 +112,14 @@ impl Type {
         }
     }
 
+    /// Whole blocks in `len` elements. Planning asks this of every tensor many times, so it shifts rather than divides.
+    pub const fn blocks(self, len: u64) -> u64 {
+        len >> self.block_len().ilog2()
+    }
+
     /// Bytes in a row of `len` elements, which must be whole blocks.
     pub const fn row_bytes(self, len: u64) -> u64 {
-        len / self.block_len() * self.block_bytes()
+        self.blocks(len) * self.block_bytes()
     }
 }
 

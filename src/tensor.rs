@@ -60,7 +60,7 @@ pub struct Tensor {
 impl Tensor {
     /// A tensor without gaps at the start of `region`. Sizes that overflow saturate, and fail [`Self::validate`].
     pub fn packed(ty: Type, ne: [u64; DIMS], region: Region) -> Self {
-        let row = (ne[0] / ty.block_len()).saturating_mul(ty.block_bytes());
+        let row = ty.blocks(ne[0]).saturating_mul(ty.block_bytes());
         let plane = row.saturating_mul(ne[1]);
         Self { ty, ne, nb: [ty.block_bytes(), row, plane, plane.saturating_mul(ne[2])], region, offset: 0 }
     }
@@ -84,7 +84,7 @@ impl Tensor {
 
     /// How many elements, or blocks along dimension 0, the stride of `dim` separates.
     fn steps(&self, dim: usize) -> u64 {
-        if dim == 0 { self.ne[0] / self.ty.block_len() } else { self.ne[dim] }
+        if dim == 0 { self.ty.blocks(self.ne[0]) } else { self.ne[dim] }
     }
 
     fn checked_extent(&self) -> Option<u64> {

@@ -9,7 +9,7 @@ use super::profile::Phase;
 use super::{Device, Ticket};
 use crate::error::{Error, Result};
 use crate::gpu::{Allocation, Pipeline, Recorder, Recording};
-use crate::kernel::Dispatch;
+use crate::kernel::{Dispatch, PUSH_HEADER_WORDS};
 use crate::narrow;
 use crate::plan::Plan;
 use crate::tensor::{BufferId, Region};
@@ -90,12 +90,13 @@ impl<'a> Addresses<'a> {
         .unwrap_or(0)
     }
 
-    fn arguments(&self, dispatch: &Dispatch) -> Vec<u32> {
-        let mut words = dispatch.words.clone();
+    /// Appends a dispatch's arguments to `words`.
+    fn arguments(&self, dispatch: &Dispatch, words: &mut Vec<u32>) {
+        let first = words.len();
+        words.extend_from_slice(&dispatch.words);
         for pointer in &dispatch.pointers {
-            words[pointer.word..][..2].copy_from_slice(&halves(self.of(pointer.region) + pointer.offset));
+            words[first + pointer.word..][..2].copy_from_slice(&halves(self.of(pointer.region) + pointer.offset));
         }
-        words
     }
 }
 
@@ -104,23 +105,22 @@ fn halves(address: u64) -> [u32; 2] {
     [u32::from_le_bytes([a, b, c, d]), u32::from_le_bytes([e, f, g, h])]
 }
 
-/// Moves the arguments that do not fit in push constants to a buffer, and leaves their address in their place.
-fn spill(device: &Device, plan: &Plan, arguments: &mut [Vec<u32>]) -> Result<Option<Arc<Allocation>>> {
-    let mut spilled: Vec<_> =
-        plan.dispatches().zip(arguments).filter(|pair| pair.0.kernel.spills).map(|pair| pair.1).collect();
-    if spilled.is_empty() {
-        return Ok(None);
+/// A buffer with the arguments that do not fit in push constants, and the address of each such dispatch's.
+fn spill(device: &Device, addresses: &Addresses) -> Result<(Option<Arc<Allocation>>, Vec<u64>)> {
+    let (mut words, mut offsets) = (Vec::new(), Vec::new());
+    for dispatch in addresses.plan.dispatches().filter(|dispatch| dispatch.kernel.spills) {
+        offsets.push(size_of_val(words.as_slice()) as u64);
+        addresses.arguments(dispatch, &mut words);
+        words.resize(words.len().next_multiple_of(SPILL_ALIGNMENT_WORDS), 0);
     }
-    spilled.iter_mut().for_each(|words| words.resize(words.len().next_multiple_of(SPILL_ALIGNMENT_WORDS), 0));
-    let bytes: Vec<u8> = spilled.iter().flat_map(|words| words.iter()).flat_map(|word| word.to_le_bytes()).collect();
+    if offsets.is_empty() {
+        return Ok((None, offsets));
+    }
+    let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
     let buffer = device.reserve_for_kernels(bytes.len() as u64, false)?;
     device.opened()?.queue.upload(&buffer, 0, &bytes)?;
-    let mut address = buffer.address();
-    for words in spilled {
-        let own = std::mem::replace(words, halves(address).to_vec());
-        address += size_of_val(own.as_slice()) as u64;
-    }
-    Ok(Some(buffer))
+    let places = offsets.iter().map(|offset| buffer.address() + offset).collect();
+    Ok((Some(buffer), places))
 }
 
 pub struct Program {
@@ -144,25 +144,32 @@ impl Program {
         profiled: bool,
     ) -> Result<Self> {
         let addresses = Addresses::new(device, plan, workspace)?;
-        let mut arguments: Vec<_> = plan.dispatches().map(|dispatch| addresses.arguments(dispatch)).collect();
-        let spilled = spill(device, plan, &mut arguments)?;
+        let (spilled, spill_addresses) = spill(device, &addresses)?;
 
         let max_groups = narrow::to_u32("the grid limit", device.caps().max_groups)?;
         let stamps = if profiled { plan.phases.len() as u64 + 1 } else { 0 };
         let mut recorder = Recorder::new(device.opened()?.context, stamps)?;
-        let mut launches = pipelines.iter().zip(&arguments);
+        let (mut pipelines, mut spill_addresses) = (pipelines.iter(), spill_addresses.into_iter());
+        let mut push = Vec::new();
         let mut cuts = device.pace.cuts();
         recorder.stamp();
         for (index, phase) in plan.phases.iter().enumerate() {
             if index > 0 {
                 recorder.barrier();
             }
-            for (dispatch, (&pipeline, arguments)) in phase.iter().zip(&mut launches) {
+            for (dispatch, &pipeline) in phase.iter().zip(&mut pipelines) {
+                push.resize(PUSH_HEADER_WORDS, 0);
+                if dispatch.kernel.spills {
+                    push.extend(spill_addresses.next().into_iter().flat_map(halves));
+                } else {
+                    addresses.arguments(dispatch, &mut push);
+                }
                 for (first, count, cut) in cuts.slices(dispatch, max_groups) {
                     if cut {
                         recorder.cut()?;
                     }
-                    recorder.dispatch(pipeline, &[&[first], arguments.as_slice()].concat(), count);
+                    push[0] = first;
+                    recorder.dispatch(pipeline, &push, count);
                 }
             }
             recorder.stamp();

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::fallback::{self, Site};
 use super::pace::Watch;
@@ -14,10 +15,15 @@ use crate::feature::{Feature, Features};
 use crate::gpu::Pipeline;
 use crate::graph::Node;
 use crate::plan::Plan;
+use crate::plan::parts::{MIN_PART_NODES, Parts};
 
 /// The cache's bounds. A model split between the CPU and the GPU has many small graphs for each token.
 const MAX_PLANS: usize = 256;
 const MAX_CACHED_NODES: usize = 1 << 15;
+/// After this many new graphs in a row, the next new one is not expected to come again.
+const PASSING_AFTER: usize = 3;
+/// Only this many such graphs are remembered, so that they push no plans out.
+const MAX_PASSING: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
@@ -35,7 +41,14 @@ impl Default for Options {
 struct Cached {
     nodes: Vec<Node>,
     uid: Option<NonZeroU64>,
-    program: Program,
+    /// None for a graph that ran in parts. If it comes again, it is planned whole.
+    program: Option<Program>,
+}
+
+impl Cached {
+    fn keeps(&self, test: impl FnOnce(&Program) -> bool) -> bool {
+        self.program.as_ref().is_none_or(test)
+    }
 }
 
 pub struct Stream {
@@ -44,6 +57,8 @@ pub struct Stream {
     workspace: Workspace,
     /// The least recently used comes first.
     cache: Vec<Cached>,
+    /// How many of the latest graphs were new.
+    new_in_a_row: usize,
     last: Ticket,
     watch: Watch,
     profile: Option<Profile>,
@@ -60,8 +75,9 @@ impl Device {
 
     pub(super) fn unvetted_stream(self: &Arc<Self>, options: Options) -> Result<Stream> {
         self.opened()?;
-        let (workspace, cache, last, watch) = Default::default();
-        Ok(Stream { device: Arc::clone(self), options, workspace, cache, last, watch, profile: None, vets: false })
+        let (workspace, cache, new_in_a_row, last, watch, profile) = Default::default();
+        let device = Arc::clone(self);
+        Ok(Stream { device, options, workspace, cache, new_in_a_row, last, watch, profile, vets: false })
     }
 }
 
@@ -76,30 +92,29 @@ impl Stream {
 
     /// How many plans are kept for replay.
     pub fn cached_plans(&self) -> usize {
-        self.cache.len()
+        self.cache.iter().filter(|cached| cached.program.is_some()).count()
     }
 
     /// Queues a graph. An error other than a failed device means that none of it runs.
     /// A `uid` promises that [`Self::replay`] with it means the same nodes.
     pub fn compute(&mut self, nodes: Vec<Node>, uid: Option<NonZeroU64>) -> Result<()> {
-        self.device.check()?;
-        self.cache.iter_mut().filter(|cached| cached.uid == uid).for_each(|cached| cached.uid = None);
-        self.cache.retain(|cached| cached.program.cuts.suit(&self.device.pace));
-        if let Some(index) = self.cache.iter().rposition(|cached| cached.nodes == nodes) {
-            self.cache[index].uid = uid;
-            return self.run(index);
-        }
-        let program = self.prepare(&nodes)?;
-        self.cache.push(Cached { nodes, uid, program });
-        let outcome = self.run(self.cache.len() - 1);
-        self.trim();
-        outcome
+        self.queue(nodes, uid, false)
+    }
+
+    /// As [`Self::compute`], but where graphs keep changing, the device starts on one while the rest is planned.
+    /// So some of a graph may have run when an error comes.
+    pub fn compute_eagerly(&mut self, nodes: Vec<Node>, uid: Option<NonZeroU64>) -> Result<()> {
+        let in_parts = self.new_in_a_row >= PASSING_AFTER && nodes.len() >= 2 * MIN_PART_NODES;
+        self.queue(nodes, uid, in_parts && self.profile.is_none())
     }
 
     /// Queues the graph that last had this `uid` again. None if it is not kept.
     pub fn replay(&mut self, uid: NonZeroU64) -> Option<Result<()>> {
         let index = self.cache.iter().rposition(|cached| cached.uid == Some(uid))?;
-        self.cache[index].program.cuts.suit(&self.device.pace).then(|| self.run(index))
+        self.cache[index].program.as_ref().filter(|program| program.cuts.suit(&self.device.pace))?;
+        self.new_in_a_row = 0;
+        let cached = self.cache.remove(index);
+        Some(self.run_and_keep(cached))
     }
 
     /// Starts a copy at once: for transfers to and from pinned memory.
@@ -125,9 +140,37 @@ impl Stream {
         move || watch.stop(&device.pace, || device.wait(ticket))
     }
 
-    fn run(&mut self, index: usize) -> Result<()> {
-        self.cache[index..].rotate_left(1);
-        let program = &self.cache[self.cache.len() - 1].program;
+    fn queue(&mut self, nodes: Vec<Node>, uid: Option<NonZeroU64>, new_in_parts: bool) -> Result<()> {
+        self.device.check()?;
+        self.cache.iter_mut().filter(|cached| cached.uid == uid).for_each(|cached| cached.uid = None);
+        self.cache.retain(|cached| cached.keeps(|program| program.cuts.suit(&self.device.pace)));
+        let known = self.cache.iter().rposition(|cached| cached.nodes == nodes).map(|index| self.cache.remove(index));
+        self.new_in_a_row = if known.is_some() { 0 } else { self.new_in_a_row + 1 };
+        let program = match known.map(|cached| cached.program) {
+            Some(Some(program)) => return self.run_and_keep(Cached { nodes, uid, program: Some(program) }),
+            None if new_in_parts => self.run_in_parts(&nodes).map(|()| None)?,
+            _ => Some(self.prepare(|| nodes.clone())?),
+        };
+        let outcome = self.run_and_keep(Cached { nodes, uid, program });
+        self.trim();
+        outcome
+    }
+
+    fn run_in_parts(&mut self, nodes: &[Node]) -> Result<()> {
+        let parts = Parts::new(nodes);
+        parts.ranges().into_iter().try_for_each(|range| {
+            let program = self.prepare(|| parts.graph(range.clone()))?;
+            self.run(&program)
+        })
+    }
+
+    fn run_and_keep(&mut self, cached: Cached) -> Result<()> {
+        let outcome = cached.program.as_ref().map_or(Ok(()), |program| self.run(program));
+        self.cache.push(cached);
+        outcome
+    }
+
+    fn run(&mut self, program: &Program) -> Result<()> {
         self.watch.add(&program.cuts);
         self.last = program.run(&self.device)?;
         if let Some(profile) = &mut self.profile {
@@ -139,24 +182,39 @@ impl Stream {
 
     fn trim(&mut self) {
         let replays = self.device.caps().without(self.options.disabled).has(Feature::Replay);
-        self.cache.retain(|cached| replays && cached.program.is_current(&self.device, &self.workspace));
+        self.cache
+            .retain(|cached| replays && cached.keeps(|program| program.is_current(&self.device, &self.workspace)));
+        if self.cache.len() - self.cached_plans() > MAX_PASSING
+            && let Some(oldest) = self.cache.iter().position(|cached| cached.program.is_none())
+        {
+            self.cache.remove(oldest);
+        }
         let mut nodes: usize = self.cache.iter().map(|cached| cached.nodes.len()).sum();
         while self.cache.len() > MAX_PLANS || self.cache.len() > 1 && nodes > MAX_CACHED_NODES {
             nodes -= self.cache.remove(0).nodes.len();
         }
     }
 
-    fn prepare(&mut self, nodes: &[Node]) -> Result<Program> {
+    fn prepare(&mut self, nodes: impl Fn() -> Vec<Node>) -> Result<Program> {
+        let start = Instant::now();
         let (plan, pipelines) = self.plan(nodes)?;
+        let planning = start.elapsed();
         self.workspace.fit(&self.device, &plan, self.options.strict)?;
-        Program::record(&self.device, &plan, &pipelines, &self.workspace, self.profile.is_some())
+        let program = Program::record(&self.device, &plan, &pipelines, &self.workspace, self.profile.is_some())?;
+        log::debug!(
+            "planned {} dispatches in {} phases in {planning:.0?}, and recorded them in {:.0?}",
+            pipelines.len(),
+            plan.phases.len(),
+            start.elapsed() - planning
+        );
+        Ok(program)
     }
 
     /// Plans with the best kernels that build. Each round that fails gives up a family, so it ends.
-    fn plan(&self, nodes: &[Node]) -> Result<(Plan, Vec<Pipeline>)> {
+    fn plan(&self, nodes: impl Fn() -> Vec<Node>) -> Result<(Plan, Vec<Pipeline>)> {
         loop {
             let caps = self.device.caps().without(self.options.disabled);
-            let plan = Plan::new(nodes, &caps)?;
+            let plan = Plan::from_owned(nodes(), &caps)?;
             if self.vets {
                 known_answer::vet(&self.device, self.options, &caps, &plan)?;
                 if self.device.caps().without(self.options.disabled) != caps {

@@ -179,14 +179,15 @@ impl Recorder {
 
     /// Launches `groups` workgroups. The caller has checked every address in `push` against its buffer.
     pub fn dispatch(&mut self, pipeline: Pipeline, push: &[u32], groups: u32) {
-        let bytes: Vec<u8> = push.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        // SAFETY: words have no padding, and bytes need no alignment.
+        let bytes = unsafe { std::slice::from_raw_parts(push.as_ptr().cast::<u8>(), size_of_val(push)) };
         let (device, commands) = (&self.context.device, self.commands);
         // SAFETY: the command buffer is recording, pipelines are never destroyed, and all share this layout.
         unsafe {
             if std::mem::replace(&mut self.bound, pipeline.0) != pipeline.0 {
                 device.cmd_bind_pipeline(commands, vk::PipelineBindPoint::COMPUTE, pipeline.0);
             }
-            device.cmd_push_constants(commands, self.context.layout, vk::ShaderStageFlags::COMPUTE, 0, &bytes);
+            device.cmd_push_constants(commands, self.context.layout, vk::ShaderStageFlags::COMPUTE, 0, bytes);
             device.cmd_dispatch(commands, groups, 1, 1);
         }
     }

@@ -13,10 +13,20 @@ const DEFAULT_WORKGROUP: u64 = 256;
 /// Elements that one thread of `base/elements.glsl` visits.
 const ELEMENTS_PER_THREAD: u64 = 4;
 
+/// Room that few dispatches outgrow: growing these lists would be a large part of planning a graph.
+const USUAL_DEFINES: usize = 24;
+const USUAL_ARGUMENTS: usize = 16;
+const USUAL_WORDS: usize = 64;
+const USUAL_TENSORS: usize = 6;
+
 /// Each named argument becomes a global of that name in the shader. The first error is kept for [`Self::finish`].
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Launch {
+pub struct Launch(Box<Draft>);
+
+/// Boxed, because every step of the builder moves it.
+#[derive(Clone, Debug)]
+struct Draft {
     caps: Caps,
     dispatch: Dispatch,
     error: Option<Error>,
@@ -31,32 +41,40 @@ impl Launch {
             subgroup: None,
             family: None,
             spills: false,
-            defines: Vec::new(),
-            arguments: Vec::new(),
+            defines: Vec::with_capacity(USUAL_DEFINES),
+            arguments: Vec::with_capacity(USUAL_ARGUMENTS),
             decoders: Vec::new(),
         };
-        let (words, pointers, reads, writes) = Default::default();
-        let dispatch = Dispatch { kernel, words, pointers, groups: 0, reads, writes, bytes: 0, flops: 0 };
-        Self { caps: *caps, dispatch, error: None, is_fixing: false }
+        let dispatch = Dispatch {
+            kernel,
+            words: Vec::with_capacity(USUAL_WORDS),
+            pointers: Vec::with_capacity(USUAL_TENSORS),
+            groups: 0,
+            reads: Vec::with_capacity(USUAL_TENSORS),
+            writes: Vec::new(),
+            bytes: 0,
+            flops: 0,
+        };
+        Self(Box::new(Draft { caps: *caps, dispatch, error: None, is_fixing: false }))
             .define("HAS_INT64", caps.has(Feature::Int64))
             .define("HAS_SMALL_STORAGE", caps.has(Feature::SmallStorage))
     }
 
     /// Marks a tuned kernel. If it fails to build, the graph is planned again without `family`.
     pub fn tuned(mut self, family: Feature) -> Self {
-        self.dispatch.kernel.family = Some(family);
+        self.0.dispatch.kernel.family = Some(family);
         self
     }
 
     /// Threads in a workgroup: `WORKGROUP` in the shader. Set it before the grid.
     pub fn workgroup(mut self, threads: u64) -> Self {
-        self.dispatch.kernel.workgroup = threads;
+        self.0.dispatch.kernel.workgroup = threads;
         self
     }
 
     /// Each distinct value is a pipeline of its own, so sizes that vary belong in arguments.
     pub fn define(mut self, name: &'static str, value: impl Into<Value>) -> Self {
-        self.dispatch.kernel.defines.push((name, value.into()));
+        self.0.dispatch.kernel.defines.push((name, value.into()));
         self
     }
 
@@ -72,8 +90,10 @@ impl Launch {
     /// Compiles in the arguments that `add` gives, but for their addresses. For what a model never changes, where
     /// push constants would not hold it.
     pub fn fixed(mut self, add: impl FnOnce(Self) -> Self) -> Self {
-        let before = std::mem::replace(&mut self.is_fixing, true);
-        Self { is_fixing: before, ..add(self) }
+        let before = std::mem::replace(&mut self.0.is_fixing, true);
+        self = add(self);
+        self.0.is_fixing = before;
+        self
     }
 
     pub fn uint(mut self, name: &'static str, value: u64) -> Self {
@@ -122,26 +142,26 @@ impl Launch {
         } else if !tensor.has_packed_rows() {
             self.refuse(Error::Unsupported(format!("the rows of {tensor} have gaps")));
         }
-        self.dispatch.kernel.decoders.push((prefix, tensor.ty, tensor.row_alignment()));
+        self.0.dispatch.kernel.decoders.push((prefix, tensor.ty, tensor.row_alignment()));
         self
     }
 
     /// Launches this many workgroups: `group` in the shader counts them.
     pub fn groups(mut self, count: u64) -> Self {
-        self.dispatch.groups = self.narrow("the number of workgroups", count);
+        self.0.dispatch.groups = self.narrow("the number of workgroups", count);
         self
     }
 
     /// Launches at least `count` threads. The shader compares `global_thread` with `thread_count`.
     pub fn threads(mut self, count: u64) -> Self {
-        let workgroup = self.dispatch.kernel.workgroup;
+        let workgroup = self.0.dispatch.kernel.workgroup;
         self.narrow("the number of threads", count.next_multiple_of(workgroup));
         self.uint("thread_count", count).groups(count.div_ceil(workgroup))
     }
 
     /// Covers every index of the shape `ne`, for `base/elements.glsl`. Short rows share a workgroup.
     pub fn elements(mut self, ne: [u64; DIMS]) -> Self {
-        let workgroup = self.dispatch.kernel.workgroup;
+        let workgroup = self.0.dispatch.kernel.workgroup;
         let lanes = ne[0].div_ceil(ELEMENTS_PER_THREAD).next_power_of_two().min(workgroup);
         let (chunk, rows_per_group) = (lanes * ELEMENTS_PER_THREAD, workgroup / lanes);
         let rows = ne[1] * ne[2] * ne[3];
@@ -161,24 +181,24 @@ impl Launch {
 
     /// Defines what `base/matrix.glsl` needs.
     pub fn matrices(self) -> Self {
-        let caps = self.caps;
+        let caps = self.0.caps;
         self.define("SIDE", caps.matrix_side).define("KNOWN_LAYOUT", caps.has(Feature::KnownLayout))
     }
 
     /// The arithmetic, where it outweighs the memory traffic.
     pub fn flops(mut self, flops: u64) -> Self {
-        self.dispatch.flops = flops;
+        self.0.dispatch.flops = flops;
         self
     }
 
     /// The memory traffic, where the kernel touches only part of its tensors. Set it after them.
     pub fn traffic(mut self, bytes: u64) -> Self {
-        self.dispatch.bytes = bytes;
+        self.0.dispatch.bytes = bytes;
         self
     }
 
     pub fn finish(self) -> Result<Dispatch> {
-        let Self { caps, mut dispatch, error, .. } = self;
+        let Draft { caps, mut dispatch, error, .. } = *self.0;
         if let Some(error) = error {
             return Err(error);
         }
@@ -197,7 +217,7 @@ impl Launch {
     }
 
     fn refuse(&mut self, error: Error) {
-        self.error.get_or_insert(error);
+        self.0.error.get_or_insert(error);
     }
 
     fn narrow(&mut self, what: &str, value: u64) -> u32 {
@@ -209,15 +229,15 @@ impl Launch {
 
     fn argument(mut self, name: &'static str, kind: Argument, words: &[u32]) -> Self {
         let address_words = if matches!(kind, Argument::Address | Argument::Tensor(_)) { 2 } else { 0 };
-        let (passed, fixed) = words.split_at(if self.is_fixing { address_words } else { words.len() });
-        self.dispatch.kernel.arguments.push((name, kind, fixed.to_vec()));
-        self.dispatch.words.extend_from_slice(passed);
+        let (passed, fixed) = words.split_at(if self.0.is_fixing { address_words } else { words.len() });
+        self.0.dispatch.kernel.arguments.push((name, kind, fixed.to_vec()));
+        self.0.dispatch.words.extend_from_slice(passed);
         self
     }
 
     fn pointer(mut self, tensor: &Tensor) -> Self {
-        let word = self.dispatch.words.len();
-        self.dispatch.pointers.push(Pointer { word, region: tensor.region, offset: tensor.offset });
+        let word = self.0.dispatch.words.len();
+        self.0.dispatch.pointers.push(Pointer { word, region: tensor.region, offset: tensor.offset });
         self
     }
 
@@ -232,15 +252,15 @@ impl Launch {
     }
 
     fn reads(mut self, tensor: &Tensor) -> Self {
-        self.dispatch.bytes += tensor.bytes();
-        self.dispatch.reads.push(tensor.span());
+        self.0.dispatch.bytes += tensor.bytes();
+        self.0.dispatch.reads.push(tensor.span());
         self
     }
 
     /// Memory that the kernel writes through an argument that it has anyway.
     pub fn writes(mut self, tensor: &Tensor) -> Self {
-        self.dispatch.bytes += tensor.bytes();
-        self.dispatch.writes.push(tensor.span());
+        self.0.dispatch.bytes += tensor.bytes();
+        self.0.dispatch.writes.push(tensor.span());
         self
     }
 }

@@ -4,6 +4,8 @@ mod launch;
 mod preamble;
 pub mod sources;
 
+use std::hash::{Hash, Hasher};
+
 pub use launch::Launch;
 
 use crate::feature::Feature;
@@ -55,7 +57,7 @@ enum Argument {
 }
 
 /// Everything that decides a pipeline's code.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kernel {
     /// The path under `shaders/`, without `.comp`.
     pub shader: &'static str,
@@ -71,6 +73,16 @@ pub struct Kernel {
     arguments: Vec<(&'static str, Argument, Vec<u32>)>,
     /// Prefix, type and row alignment of each block decoder.
     decoders: Vec<(&'static str, Type, u64)>,
+}
+
+/// Every dispatch of a new graph is looked up by this, so it leaves out the names, which seldom tell kernels apart.
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.shader, self.workgroup).hash(state);
+        self.defines.iter().for_each(|(_, value)| value.hash(state));
+        self.arguments.iter().for_each(|(_, kind, fixed)| (kind, fixed).hash(state));
+        self.decoders.iter().for_each(|(_, ty, alignment)| (ty, alignment).hash(state));
+    }
 }
 
 /// Two argument words that hold an address once the plan is placed in memory.

@@ -1,6 +1,7 @@
 //! Compiles a graph to phases of dispatches, with one barrier between phases. Needs no GPU.
 
 mod fuse;
+pub mod parts;
 mod placement;
 mod rename;
 mod schedule;
@@ -27,12 +28,15 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(nodes: &[Node], caps: &Caps) -> Result<Self> {
-        for node in nodes {
+        Self::from_owned(nodes.to_vec(), caps)
+    }
+
+    pub fn from_owned(mut nodes: Vec<Node>, caps: &Caps) -> Result<Self> {
+        for node in &nodes {
             ops::admit(node).map_err(|error| error.within(node))?;
         }
         let mut out = Lowering::new(caps);
         if caps.has(Feature::Fusion) {
-            let mut nodes = nodes.to_vec();
             rename::free_reused_memory(&mut nodes);
             fuse::lower(&nodes, &mut out)?;
         } else {

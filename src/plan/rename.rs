@@ -3,30 +3,29 @@
 //! Hosts reuse a dead tensor's memory at once, which orders nodes that have nothing to do with each other and stops
 //! fusions. Only a result that the graph itself overwrites is moved, so what a host can read afterwards is the same.
 
-use std::collections::BTreeMap;
-
 use crate::graph::Node;
 use crate::tensor::{Region, Span};
 
 /// Larger results stay where they are: their kernels dwarf a barrier, and moving them would cost memory.
 const MAX_BYTES: u64 = 1 << 20;
 
-/// Disjoint ranges, as the end of each under its region and start.
+/// Disjoint spans, in order. Hosts reuse memory, so they are few.
 #[derive(Default)]
-struct Written(BTreeMap<(Region, u64), u64>);
+struct Written(Vec<Span>);
 
 impl Written {
-    fn overlapping(&self, span: &Span) -> Option<(u64, u64)> {
-        let (&(_, start), &end) = self.0.range((span.region, 0)..(span.region, span.bytes.end)).next_back()?;
-        (end > span.bytes.start).then_some((start, end))
-    }
-
-    fn add(&mut self, mut span: Span) {
-        while let Some((start, end)) = self.overlapping(&span) {
-            self.0.remove(&(span.region, start));
-            span.bytes = span.bytes.start.min(start)..span.bytes.end.max(end);
+    /// Adds a span, and says whether any of it was there already.
+    fn add(&mut self, mut span: Span) -> bool {
+        let first = self.0.partition_point(|old| (old.region, old.bytes.end) <= (span.region, span.bytes.start));
+        let met = first..first + self.0[first..].iter().take_while(|old| old.overlaps(&span)).count();
+        if met.is_empty() {
+            self.0.insert(first, span);
+            return false;
         }
-        self.0.insert((span.region, span.bytes.start), span.bytes.end);
+        span.bytes = span.bytes.start.min(self.0[first].bytes.start)..span.bytes.end.max(self.0[met.end - 1].bytes.end);
+        self.0[first] = span;
+        self.0.drain(first + 1..met.end);
+        true
     }
 }
 
@@ -36,10 +35,9 @@ pub fn free_reused_memory(nodes: &mut [Node]) {
     for (index, node) in nodes.iter().enumerate().rev().filter(|(_, node)| !node.dst.is_empty()) {
         let span = node.dst.span();
         let movable = node.temporary && matches!(span.region, Region::Buffer(_)) && node.dst.extent() <= MAX_BYTES;
-        if movable && written_later.overlapping(&span).is_some() {
-            moved[index] = Some(span.clone());
+        if written_later.add(span.clone()) && movable {
+            moved[index] = Some(span);
         }
-        written_later.add(span);
     }
 
     // A result must stay if a view reaches outside it, or its memory is written before a reader comes.

@@ -32,14 +32,12 @@ pub fn phases(dispatches: Vec<Dispatch>) -> Vec<Vec<Dispatch>> {
         }
     }
     // Each change of pipeline costs the device time, so like kernels go together.
-    for phase in &mut phases {
-        let mut kernels: Vec<_> = Vec::new();
-        phase.sort_by_cached_key(|dispatch| {
-            kernels.iter().position(|kernel| *kernel == dispatch.kernel).unwrap_or_else(|| {
-                kernels.push(dispatch.kernel.clone());
-                kernels.len() - 1
-            })
-        });
+    for phase in phases.iter_mut().filter(|phase| phase.len() > 2) {
+        let first_like = |dispatch: &Dispatch| phase.iter().position(|other| other.kernel == dispatch.kernel);
+        let places: Vec<_> = phase.iter().map(first_like).collect();
+        let mut placed: Vec<_> = places.into_iter().zip(phase.drain(..)).collect();
+        placed.sort_by_key(|pair| pair.0);
+        phase.extend(placed.into_iter().map(|pair| pair.1));
     }
     phases
 }

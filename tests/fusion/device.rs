@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use geist_vk::backend::{self, Device, Memory, Options};
+use geist_vk::backend::{self, Device, Memory, Options, Stream};
 use geist_vk::caps::Caps;
 use geist_vk::feature::{Feature, Features};
+use geist_vk::graph::Node;
 use geist_vk::quant::Type;
 use geist_vk::tensor::{BufferId, Tensor};
 
@@ -43,6 +44,11 @@ fn values(tensor: &Tensor, memory: &[u8]) -> Vec<f32> {
 
 /// The results that the graph keeps. Checks that no input changes, other than where a node says so.
 pub fn run(graph: &Graph, disabled: Features) -> Vec<Vec<f32>> {
+    run_with(graph, disabled, |stream, nodes| stream.compute(nodes, None).unwrap())
+}
+
+/// As [`run`], where `queue` gives the nodes to the stream.
+pub fn run_with(graph: &Graph, disabled: Features, queue: impl FnOnce(&mut Stream, Vec<Node>)) -> Vec<Vec<f32>> {
     let buffer = device().allocate(graph.lay_out(BufferId(0)).bytes, Memory::Device, false).unwrap();
     let layout = graph.lay_out(buffer.id());
     // A NaN in every float type, so that reading what nobody stored shows.
@@ -53,7 +59,7 @@ pub fn run(graph: &Graph, disabled: Features) -> Vec<Vec<f32>> {
     }
     buffer.write(0, &before).unwrap();
     let mut stream = device().stream(Options { strict: true, disabled }).unwrap();
-    stream.compute(layout.nodes, None).unwrap();
+    queue(&mut stream, layout.nodes);
     stream.synchronize().unwrap();
     let mut after = vec![0; before.len()];
     buffer.read(0, &mut after).unwrap();

@@ -7,6 +7,7 @@ mod device;
 mod experts;
 mod graph;
 mod models;
+mod parts;
 mod plans;
 mod products;
 mod random;

@@ -58,11 +58,13 @@ bool check(const Case & test, ggml_backend_t gpu, ggml_backend_t cpu, bool full_
     return all_good;
 }
 
-// The milliseconds of each call in about half a second, and of two at least.
+// The milliseconds of each call in about half a second, and of two at least. A call that stops to build kernels uses
+// up no more of that time than a few of the fastest do.
 std::vector<double> time_calls(Runner & runner) {
     using Clock = std::chrono::steady_clock;
     std::vector<double> times;
-    for (double total = 0; total < 500 || times.size() < 2; total += times.back()) {
+    const auto charge = [&] { return std::min(times.back(), 4 * *std::min_element(times.begin(), times.end())); };
+    for (double total = 0; total < 500 || times.size() < 2; total += charge()) {
         const auto start = Clock::now();
         runner.compute();
         times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());

@@ -112,7 +112,7 @@ impl Context {
         let (uid, graph) = unsafe { (host.uid(graph), &*graph) };
         let started = uid.and_then(|uid| stream.replay(uid)).unwrap_or_else(|| {
             let nodes = self.decoder.lock().graph(host, self.gpu, graph)?;
-            stream.compute(nodes, uid)
+            stream.compute_eagerly(nodes, uid)
         });
         match started {
             // Strict mode accepted the node only so that it could fail here.

@@ -1,0 +1,65 @@
+//! Graphs that keep changing run in parts, which must give the same kernels and bits as the whole.
+
+use geist_vk::backend::Stream;
+use geist_vk::feature::Features;
+use geist_vk::graph::Node;
+use geist_vk::op::Op::*;
+use geist_vk::plan::parts::Parts;
+use geist_vk::quant::Type::{F16, Q4_K};
+use geist_vk::tensor::BufferId;
+
+use super::device::{run, run_with};
+use super::graph::{Graph, outline};
+use super::plans::large;
+
+#[test]
+fn parts_lose_no_fusion() {
+    for (tokens, has_experts) in [(1, false), (8, false), (1, true), (8, true)] {
+        let mut graph = Graph::default();
+        let result = (0..12).fold(graph.input(&[2048, tokens]), |x, _| {
+            let x = graph.attention(Q4_K, x, true);
+            if has_experts { graph.experts(Q4_K, 16, 256, x) } else { graph.feed_forward(Q4_K, 4096, x) }
+        });
+        graph.keep(result);
+        let nodes = graph.lay_out(BufferId(1)).nodes;
+        let parts = Parts::new(&nodes);
+        let plans: Vec<_> = parts.ranges().into_iter().map(|range| outline(&parts.graph(range), &large())).collect();
+        assert!(plans.len() >= 3, "{plans:?}");
+        assert_eq!(plans.join(" | "), outline(&nodes, &large()));
+    }
+}
+
+/// Every layer reads one early result, whose memory later ones would otherwise take.
+fn deep_graph() -> Graph {
+    let mut graph = Graph::default();
+    let first = graph.input(&[64]);
+    let shared = graph.map(Tanh, &[], &[first]);
+    let result = (0..30).fold(first, |x, _| {
+        let x = graph.map(Mul, &[], &[x, shared]);
+        let x = graph.map(Add, &[], &[x, first]);
+        graph.feed_forward(F16, 32, x)
+    });
+    graph.keep(result);
+    graph
+}
+
+/// Queues three small graphs that the stream has not seen.
+fn unsettle(stream: &mut Stream, nodes: &[Node]) {
+    (1..=3).for_each(|count| stream.compute_eagerly(nodes[..count].to_vec(), None).unwrap());
+}
+
+#[test]
+fn a_passing_graph_runs_in_parts_and_is_planned_whole_when_it_returns() {
+    let graph = deep_graph();
+    assert!(Parts::new(&graph.lay_out(BufferId(1)).nodes).ranges().len() >= 3);
+    let whole = run(&graph, Features::default());
+    assert!(whole[0].iter().all(|value| value.is_finite()));
+    for (times, plans) in [(1, 3), (2, 4), (3, 4)] {
+        let found = run_with(&graph, Features::default(), |stream, nodes| {
+            unsettle(stream, &nodes);
+            (0..times).for_each(|_| stream.compute_eagerly(nodes.clone(), None).unwrap());
+            assert_eq!(stream.cached_plans(), plans);
+        });
+        assert_eq!(found, whole);
+    }
+}
