@@ -5,11 +5,16 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-ROW = re.compile(r"^\| (\S+) \| (tg128|pp512) \| \**([\d,]+)\** \| ([\d,]+) \| ([\d,]+) \|", re.MULTILINE)
+ROW = re.compile(r"^\| (\S+) \| ((?:tg|pp)\S+) \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|", re.MULTILINE)
 SERIES = (("geist-vk", "#d9480f"), ("ggml Vulkan", "#adb5bd"), ("ggml CUDA", "#495057"))
-PANELS = (("tg128", "Generating, tokens/s"), ("pp512", "512-token prompt, tokens/s"))
+# Panels side by side show the same models.
+PANELS = (
+    {"tg128": "Generating", "pp512": "512-token prompt"},
+    {"pp8": "8-token batch", "pp32": "32-token batch"},
+    {"tg128@16384": "Generating after 16,384 tokens", "pp512@16384": "512-token prompt after 16,384 tokens"},
+)
 LABEL_WIDTH, PANEL_WIDTH, LONGEST_BAR = 160, 320, 250
-TOP, BAR_PITCH, GROUP_PITCH = 58, 15, 58
+LEGEND_HEIGHT, TITLE_HEIGHT, BAR_PITCH, GROUP_PITCH = 28, 30, 15, 54
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -20,22 +25,31 @@ def bar(x: float, y: float, width: float, colour: str) -> str:
     return f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.0f}" height="{BAR_PITCH - 3}" fill="{colour}"/>'
 
 
+def bars(left: float, top: float, rates: list[int]) -> list[str]:
+    """One model's figures in one test, on a scale of their own."""
+    parts = []
+    for place, (rate, (_, colour)) in enumerate(zip(rates, SERIES, strict=True)):
+        y, width = top + BAR_PITCH * place, LONGEST_BAR * rate / max(rates)
+        parts += [bar(left, y, width, colour), text(left + width + 5, y + 10, f"{rate:,}")]
+    return parts
+
+
 def main() -> None:
     rows = ROW.findall((DOCS / "performance.md").read_text())
-    models = list(dict.fromkeys(row[0] for row in rows))
-    parts = [text(8, TOP + GROUP_PITCH * place + 26, model) for place, model in enumerate(models)]
+    rates = {(model, test): [int(figure.replace(",", "")) for figure in figures] for model, test, *figures in rows}
+    parts, top = [text(8, 18, "Tokens per second")], LEGEND_HEIGHT
     for place, (name, colour) in enumerate(SERIES):
         parts += [bar(LABEL_WIDTH + 130 * place, 8, 12, colour), text(LABEL_WIDTH + 130 * place + 18, 18, name)]
-    for panel, (test, title) in enumerate(PANELS):
-        left = LABEL_WIDTH + PANEL_WIDTH * panel
-        parts.append(text(left, TOP - 10, title, 'font-weight="bold"'))
-        for model, _, *figures in (row for row in rows if row[1] == test):
-            rates = [int(figure.replace(",", "")) for figure in figures]
-            # Each model has a scale of its own.
-            for place, (rate, (_, colour)) in enumerate(zip(rates, SERIES, strict=True)):
-                y, width = TOP + GROUP_PITCH * models.index(model) + BAR_PITCH * place, LONGEST_BAR * rate / max(rates)
-                parts += [bar(left, y, width, colour), text(left + width + 5, y + 10, f"{rate:,}")]
-    size = f'width="{LABEL_WIDTH + PANEL_WIDTH * len(PANELS)}" height="{TOP + GROUP_PITCH * len(models)}"'
+    for titles in PANELS:
+        lefts = {test: LABEL_WIDTH + PANEL_WIDTH * place for place, test in enumerate(titles)}
+        top += TITLE_HEIGHT
+        parts += [text(left, top - 10, titles[test], 'font-weight="bold"') for test, left in lefts.items()]
+        for model in dict.fromkeys(model for model, test in rates if test in titles):
+            parts.append(text(8, top + 26, model))
+            for test, left in lefts.items():
+                parts += bars(left, top, rates[model, test])
+            top += GROUP_PITCH
+    size = f'width="{LABEL_WIDTH + PANEL_WIDTH * len(PANELS[0])}" height="{top}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     (DOCS / "speed.svg").write_text("\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"]))
 

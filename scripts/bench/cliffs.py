@@ -4,11 +4,12 @@
 usage: cliffs.py libgeist_vk.so [--model llama3-8b-q4_k_m] [--sizes 1,2,3]
 
 The usual sizes are all up to 10, then those on both sides of each place where a kernel or a tile may change.
-A size's time is that of its fastest repetition.
+A size's time is that of its fastest repetition in two passes, because new pipelines start slowly.
 """
 
 import argparse
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from compare import HERE, model_file, run
 
 EDGES = (12, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 448, 512, 768, 1024)
 SIZES = sorted({*range(1, 11), *EDGES, *(edge + 1 for edge in EDGES), 1537, 2047, 2048})
-REPETITIONS = 5
+REPETITIONS = 3
 CLIFF = 1.1
 
 
@@ -32,14 +33,17 @@ def main() -> int:
     parser.add_argument("--folder", type=Path, default=Path("/dev/shm"), help="where the model is written")
     args = parser.parse_args()
     model = model_file(args.model, args.layers, args.folder.resolve())
-    command = ["./llama-bench", "-m", str(model), "-p", args.sizes, "-n", "0", "-fa", "on", "-o", "json"]
+    passes = f"{args.sizes},{args.sizes}"
+    command = ["./llama-bench", "-m", str(model), "-p", passes, "-n", "0", "-fa", "on", "-o", "json"]
     # From about a hundred tokens the host looks embeddings up on several threads, whose waking takes milliseconds.
     command += ["-t", "1"]
     rows = json.loads(run([*command, "-r", str(REPETITIONS)], str(args.library.resolve()), args) or "[]")
     if not rows or not rows[0]["gpu_info"]:
         sys.exit(f"{args.library} ran nothing on a GPU")
 
-    times = {row["n_prompt"]: min(row["samples_ns"]) / 1e6 for row in rows}
+    times: dict[int, float] = {}
+    for row in rows:
+        times[row["n_prompt"]] = min(times.get(row["n_prompt"], math.inf), min(row["samples_ns"]) / 1e6)
     worst = 0.0
     print("tokens        ms  over the fastest larger batch")
     for size, time in sorted(times.items()):

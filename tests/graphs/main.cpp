@@ -72,18 +72,26 @@ std::vector<double> time_calls(Runner & runner) {
     return times;
 }
 
-void measure(const Case & test, ggml_backend_t gpu, bool full_size) {
+// False if a variant does not run. The others are still timed.
+bool measure(const Case & test, ggml_backend_t gpu, bool full_size) {
+    bool all_ran = true;
     for (unsigned variant : test.variants) {
         if (variant & SCATTERED) continue;
-        Runner runner(test, gpu, full_size, variant);
-        // The first call builds the kernels, and a driver may go on optimising them for a while.
-        runner.compute();
-        time_calls(runner);
-        std::vector<double> times = time_calls(runner);
-        std::sort(times.begin(), times.end());
-        std::printf("%-32s %9.3f ms, median of %zu\n", label(test, variant).c_str(), times[times.size() / 2],
-                    times.size());
+        try {
+            Runner runner(test, gpu, full_size, variant);
+            // The first call builds the kernels, and a driver may go on optimising them for a while.
+            runner.compute();
+            time_calls(runner);
+            std::vector<double> times = time_calls(runner);
+            std::sort(times.begin(), times.end());
+            std::printf("%-32s %9.3f ms, median of %zu\n", label(test, variant).c_str(), times[times.size() / 2],
+                        times.size());
+        } catch (const std::runtime_error & error) {
+            std::printf("FAIL %s: %s\n", label(test, variant).c_str(), error.what());
+            all_ran = false;
+        }
     }
+    return all_ran;
 }
 
 ggml_backend_t start_cpu() {
@@ -120,8 +128,9 @@ int main(int count, char ** words) {
             if (!std::regex_search(test.name, pattern)) continue;
             ran++;
             try {
-                if (args[0] == "time") measure(test, gpu.get(), args[1] == "full");
-                else failed += !check(test, gpu.get(), cpu.get(), args[1] == "full");
+                const bool full_size = args[1] == "full";
+                failed += !(args[0] == "time" ? measure(test, gpu.get(), full_size)
+                                              : check(test, gpu.get(), cpu.get(), full_size));
             } catch (const std::runtime_error & error) {
                 std::printf("FAIL %s: %s\n", test.name.c_str(), error.what());
                 failed++;
