@@ -41,13 +41,15 @@ def main() -> None:
     for place, (name, colour) in enumerate(SERIES):
         parts += [bar(LABEL_WIDTH + 130 * place, 8, 12, colour), text(LABEL_WIDTH + 130 * place + 18, 18, name)]
     for titles in PANELS:
-        lefts = {test: LABEL_WIDTH + PANEL_WIDTH * place for place, test in enumerate(titles)}
+        measured = [test for test in titles if any(row[1] == test for row in rows)]
+        lefts = {test: LABEL_WIDTH + PANEL_WIDTH * place for place, test in enumerate(measured)}
         top += TITLE_HEIGHT
         parts += [text(left, top - 10, titles[test], 'font-weight="bold"') for test, left in lefts.items()]
         for model in dict.fromkeys(model for model, test in rates if test in titles):
             parts.append(text(8, top + 26, model))
             for test, left in lefts.items():
-                parts += bars(left, top, rates[model, test])
+                if (model, test) in rates:
+                    parts += bars(left, top, rates[model, test])
             top += GROUP_PITCH
     size = f'width="{LABEL_WIDTH + PANEL_WIDTH * len(PANELS[0])}" height="{top}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
