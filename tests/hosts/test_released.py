@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import wave
 
 import pytest
 
@@ -30,17 +31,29 @@ def test_preloading_replaces_the_backend_of_llama_b9222(released, env, library, 
     assert device.answer(model, BRIEF).startswith(ANSWER)
 
 
+def repeated(speech, times):
+    path = speech.with_stem(f"speech-{times}")
+    with wave.open(str(speech)) as once, wave.open(str(path), "wb") as whole:
+        whole.setparams(once.getparams())
+        whole.writeframes(once.readframes(once.getnframes()) * times)
+    return path
+
+
 @pytest.fixture(scope="module")
 def transcribe(released, models, env, long_form, tmp_path_factory):
     speech = tmp_path_factory.mktemp("whisper") / "speech.wav"
     subprocess.run(["espeak-ng", "-v", "en-us", "-s", "150", "-w", speech, SPEECH], check=True)
     # The encoder always works on 30 seconds unless it is told that 7.7 are enough.
-    options = ["--model", models / "whisper-tiny.bin", "--file", speech, "--audio-ctx", "0" if long_form else "384"]
+    options = ["--model", models / "whisper-tiny.bin", "--audio-ctx", "0" if long_form else "384"]
     options += ["--no-timestamps", "--no-fallback", "--beam-size", "1", "--best-of", "1", "--threads", "1"]
+    # The CPU's flash attention sums in f16. Over the whole window that changes words, so it is no reference there.
+    options += ["--no-flash-attn"] if long_form else []
 
     def run(processors, **switches):
         host = Host(released / "whisper-1.8.3" / "bin", env | switches)
-        return host.run("whisper-cli", *options, "--processors", str(processors))
+        # The whole window is mostly silence, in which a fragment is misheard: there each processor gets all the speech.
+        audio = repeated(speech, processors) if long_form else speech
+        return host.run("whisper-cli", *options, "--file", audio, "--processors", str(processors))
 
     return run
 
