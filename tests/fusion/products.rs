@@ -18,11 +18,13 @@ fn choices(graph: &mut Graph, tokens: u64) -> Option<(u64, Value)> {
     Some((EXPERTS, graph.indexes(&[2, tokens], |slot| (slot / 2 * 3 + slot % 2) % EXPERTS)))
 }
 
-/// Checks a norm with a gate; and without experts, a product with a bias, a residual and an activation.
+/// Checks a norm with a gate; and without experts, a product with a bias, a residual and perhaps an activation.
 #[track_caller]
 fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Feature], kernels: &str) {
     let exact = !ty.is_quantised() && !kernels.contains("gemm") && kernels != "few";
-    for is_gated in [true, false].into_iter().filter(|&is_gated| is_gated || !has_experts) {
+    // An activation flattens negative sums, so those are checked without one too.
+    let forms = [(true, None), (false, None), (false, Some(Gelu))];
+    for (is_gated, activation) in forms.into_iter().filter(|&(is_gated, _)| is_gated || !has_experts) {
         let mut graph = Graph::default();
         let experts = if has_experts { choices(&mut graph, tokens) } else { None };
         let x = graph.input(&if has_experts { [len, 1, tokens] } else { [len, tokens, 1] });
@@ -34,7 +36,7 @@ fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Featu
             let (bias, residual) = (graph.input(&[ROWS]), graph.input(&product.tensor.ne));
             let biased = graph.in_place(Add, &[], &[product, bias]);
             let sum = graph.map(Add, &[], &[residual, biased]);
-            graph.map(Gelu, &[], &[sum])
+            activation.map_or(sum, |op| graph.map(op, &[], &[sum]))
         };
         graph.keep(result);
         assert_fuses(&graph, disabled, kernels, if exact || !is_gated { ROUNDING } else { NARROWED });
