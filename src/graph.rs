@@ -74,6 +74,15 @@ impl Node {
     }
 }
 
+/// Every use of a node's result, in the order of the readers: the producer, the reader and the number of its source.
+pub fn uses(nodes: &[Node]) -> impl Iterator<Item = (usize, usize, usize)> {
+    nodes.iter().enumerate().flat_map(|(reader, node)| {
+        node.sources.iter().enumerate().filter_map(move |(slot, source)| {
+            source.as_ref()?.producer.filter(|&producer| producer < reader).map(|producer| (producer, reader, slot))
+        })
+    })
+}
+
 impl std::fmt::Display for Node {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let inputs: Vec<_> = self.inputs().map(Tensor::to_string).collect();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::graph::Node;
+use crate::graph::{self, Node};
 use crate::op::Op;
 
 /// With fewer nodes, a part's own submission costs more than it gains.
@@ -18,12 +18,8 @@ pub struct Parts<'a> {
 impl<'a> Parts<'a> {
     pub fn new(nodes: &'a [Node]) -> Self {
         let mut uses = vec![(0, 0); nodes.len()];
-        for (index, node) in nodes.iter().enumerate() {
-            for producer in node.sources.iter().flatten().filter_map(|source| source.producer) {
-                if producer < index {
-                    uses[producer] = (uses[producer].0 + 1, index);
-                }
-            }
+        for (producer, reader, _) in graph::uses(nodes) {
+            uses[producer] = (uses[producer].0 + 1, reader);
         }
         Self { nodes, uses }
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Step;
-use crate::graph::Node;
+use crate::graph::{self, Node};
 use crate::op::Op;
 use crate::quant::Type;
 use crate::tensor::Tensor;
@@ -21,12 +21,8 @@ pub struct Flow<'a> {
 impl<'a> Flow<'a> {
     pub fn new(nodes: &'a [Node]) -> Self {
         let mut uses = vec![Vec::new(); nodes.len()];
-        for (index, node) in nodes.iter().enumerate() {
-            for (slot, source) in node.sources.iter().enumerate() {
-                if let Some(producer) = source.and_then(|source| source.producer).filter(|&producer| producer < index) {
-                    uses[producer].push((index, slot));
-                }
-            }
+        for (producer, reader, slot) in graph::uses(nodes) {
+            uses[producer].push((reader, slot));
         }
         Self { nodes, steps: nodes.iter().map(|_| Step::Alone).collect(), uses }
     }
