@@ -146,8 +146,8 @@ impl Stream {
         self.cache.retain(|cached| cached.keeps(|program| program.cuts.suit(&self.device.pace)));
         let known = self.cache.iter().rposition(|cached| cached.nodes == nodes).map(|index| self.cache.remove(index));
         self.new_in_a_row = if known.is_some() { 0 } else { self.new_in_a_row + 1 };
-        let program = match known.map(|cached| cached.program) {
-            Some(Some(program)) => return self.run_and_keep(Cached { nodes, uid, program: Some(program) }),
+        let program = match known {
+            Some(cached) if cached.program.is_some() => return self.run_and_keep(Cached { uid, ..cached }),
             None if new_in_parts => self.run_in_parts(&nodes).map(|()| None)?,
             _ => Some(self.prepare(|| nodes.clone())?),
         };

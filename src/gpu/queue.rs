@@ -57,8 +57,10 @@ pub struct Queue {
     pub(super) state: Mutex<State>,
     /// The last counter value seen, which saves asking the driver.
     finished: AtomicU64,
-    /// How long the last wait took, in microseconds: the next is likely to take as long.
-    last_wait: AtomicU64,
+    /// The ticket of the latest submission that has kernels.
+    last_run: AtomicU64,
+    /// The microseconds of the last wait for transfers alone, and for kernels: the next of its kind is likely as long.
+    last_waits: [AtomicU64; 2],
     /// Whether the device, having failed, has had its time to finish.
     settled: AtomicBool,
 }
@@ -73,8 +75,8 @@ impl Queue {
             (context.device.get_device_queue(context.adapter.queue_family, 0), timeline)
         };
         let timeline = timeline.map_err(|cause| context.refused("vkCreateSemaphore", cause))?;
-        let (state, finished, last_wait, settled) = Default::default();
-        Ok(Self { context, raw, timeline, state, finished, last_wait, settled })
+        let (state, finished, last_run, last_waits, settled) = Default::default();
+        Ok(Self { context, raw, timeline, state, finished, last_run, last_waits, settled })
     }
 
     /// Submits a recording, after the open transfers. `buffers` are those that it uses.
@@ -84,6 +86,7 @@ impl Queue {
         for &segment in &recording.segments {
             ticket = self.submit(&mut state, Some((segment, Arc::clone(recording), buffers.clone())))?;
         }
+        self.last_run.store(ticket.0, Ordering::Relaxed);
         Ok(ticket)
     }
 
@@ -168,18 +171,19 @@ impl Queue {
     }
 
     pub fn wait(&self, ticket: Ticket) -> Result<()> {
-        if self.finished.load(Ordering::Acquire) < ticket.0 {
+        let finished = self.finished.load(Ordering::Acquire);
+        if finished < ticket.0 {
+            let last_wait = &self.last_waits[usize::from(finished < self.last_run.load(Ordering::Relaxed))];
             let start = Instant::now();
-            self.await_counter(ticket.0)?;
-            self.last_wait.store(start.elapsed().as_micros().try_into().unwrap_or(0), Ordering::Relaxed);
+            self.await_counter(ticket.0, Duration::from_micros(last_wait.load(Ordering::Relaxed)).min(PATIENCE))?;
+            last_wait.store(start.elapsed().as_micros().try_into().unwrap_or(0), Ordering::Relaxed);
         }
         self.context.latch.check()
     }
 
-    fn await_counter(&self, target: u64) -> Result<()> {
+    fn await_counter(&self, target: u64, expected: Duration) -> Result<()> {
         let software = self.context.adapter.identity.kind == DeviceKind::Cpu;
         if !software {
-            let expected = Duration::from_micros(self.last_wait.load(Ordering::Relaxed)).min(PATIENCE);
             self.block(target, expected.saturating_sub(SPIN / 2))?;
             let start = Instant::now();
             while self.poll() < target && start.elapsed() < SPIN {
