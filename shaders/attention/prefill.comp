@@ -3,6 +3,8 @@
 // The rows of a workgroup are tokens times the `shared_heads` heads that read the same keys; each subgroup has SIDE of
 // them. Keys and values pass through shared memory TILE at a time, while the next tile's loads are in flight. Tiles
 // that the mask hides are skipped, and keys that it hides from all the rows are never read.
+// With STAGGERED the values are staged while the keys are multiplied, and the other way round. The matrix units then
+// never wait for staging, but half as many bytes are in flight.
 //
 // Large heads are cut into SLICES: that many neighbouring subgroups have the same rows, and each holds a slice of the
 // queries and of the results. With SCALED the cache may hold what f16 cannot, and every operand is scaled to fit.
@@ -14,7 +16,7 @@ const uint TILE_ROWS = SUBGROUPS / SLICES * SIDE, KEY_STEPS = TILE / SIDE;
 // Matrices along one slice.
 const uint K_STEPS = (DK - 1) / (SLICES * SIDE) + 1, V_STEPS = (DV - 1) / (SLICES * SIDE) + 1;
 // Whether a subgroup may skip work that the others do: not if that work has barriers or calls `subgroup_sync`.
-const bool MAY_SKIP = KNOWN_LAYOUT != 0 && SLICES == 1;
+const bool MAY_SKIP = KNOWN_LAYOUT != 0 && SLICES == 1 && STAGGERED == 0;
 #include "attention/tiles.glsl"
 
 uint slice = my_subgroup % SLICES;
@@ -110,10 +112,7 @@ void raise_peaks(Pairs scores[KEY_STEPS]) {
     [[unroll]] for (uint n = 0; n < V_STEPS * HELD; n++) outputs[n / HELD][n % HELD] *= held[n % HELD];
 }
 
-void attend(Tile tile) {
-    Pairs scores[KEY_STEPS];
-    make_scores(tile, scores);
-    raise_peaks(scores);
+void add_values(Pairs scores[KEY_STEPS]) {
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
             uint r = n / MY_PAIRS, p = n % MY_PAIRS;
@@ -178,6 +177,40 @@ void store_rows(uint first_row, uint row_count, uint part) {
     }
 }
 
+// Starts the loads that `stage_early` waits for.
+void fetch_early(Tile tile) {
+    fetch_keys(tile);
+    if (STAGGERED == 0) fetch_values(tile);
+}
+
+// Stages what a tile needs before its round starts, once everyone has finished with what that replaces.
+void stage_early(Tile tile) {
+    measure_keys(tile);
+    if (STAGGERED == 0) measure_values(tile);
+    barrier();
+    stage_keys(tile);
+    if (STAGGERED == 0) stage_values(tile);
+    else fetch_values(tile);
+}
+
+// One round: it adds a tile to the rows, and returns the next.
+Tile attend(Tile tile, bool has_rows) {
+    if (STAGGERED != 0) measure_values(tile);
+    barrier();
+    if (STAGGERED != 0) stage_values(tile);
+    Tile next = next_tile();
+    fetch_early(next);
+    Pairs scores[KEY_STEPS];
+    if (!MAY_SKIP || has_rows) {
+        make_scores(tile, scores);
+        raise_peaks(scores);
+        if (STAGGERED == 0) add_values(scores);
+    }
+    stage_early(next);
+    if (STAGGERED != 0) add_values(scores);
+    return next;
+}
+
 void main() {
     uint row_count = q.ne.y * shared_heads, row_tiles = div_ceil(row_count, TILE_ROWS);
     uint rest = group, part = SPLITS != 0 ? peel(rest, parts) : 0;
@@ -202,29 +235,16 @@ void main() {
     all_masks = row_of(mask, uvec3(0, plane));
     my_views = advance(views, (plane.y * mask.ne.z + plane.x) * row_tiles + row_tile, view_bytes);
 #endif
-    uint start = part * part_keys / TILE, end = div_ceil(min((part + 1) * part_keys, key_count), TILE);
-    Tile ahead = look_up(start, end);
+    start_tiles(part * part_keys / TILE, div_ceil(min((part + 1) * part_keys, key_count), TILE));
     k_prepare();
     v_prepare();
     learn_layout();
     load_queries();
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) outputs[step] = Sums(0.0);
 
-    // Each round stages the tile that the last one fetched, so the first has none.
-    Tile tile = Tile(end, uvec2(0), false);
-    [[dont_unroll]] do {
-        if (tile.index < end) {
-            measure(tile);
-            barrier();
-            stage(tile);
-            barrier();
-        }
-        if (MASK != 0 && ahead.index < end && ahead.seen == uvec2(0)) ahead = look_up(first_seen(ahead.index + 1, end), end);
-        Tile next = ahead;
-        ahead = look_up(next.index + 1, end);
-        fetch(next);
-        if (tile.index < end && (!MAY_SKIP || first_row < row_count)) attend(tile);
-        tile = next;
-    } while (tile.index < end);
+    Tile tile = next_tile();
+    fetch_early(tile);
+    stage_early(tile);
+    [[dont_unroll]] while (tile.index < end_tile) tile = attend(tile, first_row < row_count);
     store_rows(first_row, row_count, part);
 }

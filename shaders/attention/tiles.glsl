@@ -1,5 +1,5 @@
-// Brings TILE keys and their values from the cache into shared memory as f16, in two steps: `fetch`, then `stage`.
-// With SHARED_TILE each value is the start of its key, and is loaded with it.
+// Brings TILE keys and their values from the cache into shared memory as f16, in steps: fetch, measure, and after a
+// barrier, stage. With SHARED_TILE each value is the start of its key, and is loaded with it.
 
 // Octets in a row. An odd pitch keeps neighbouring rows in different banks.
 const uint K_OCTETS = SLICES * K_STEPS * SIDE / 8, V_OCTETS = SLICES * V_STEPS * SIDE / 8;
@@ -24,8 +24,12 @@ struct Tile {
     bool biased;
 };
 
-Tile look_up(uint index, uint end) {
-    if (index >= end) return Tile(index, uvec2(0), false);
+uint end_tile;
+// Looked up a round early, so that nothing waits for it.
+Tile ahead;
+
+Tile look_up(uint index) {
+    if (index >= end_tile) return Tile(index, uvec2(0), false);
 #if MASK
     Addr view = advance(my_views, index, TILE == 64 ? 16 : 8);
     uvec4 found = TILE == 64 ? load_u32x4(view) : uvec4(load_u32x2(view), 0, 0);
@@ -37,14 +41,27 @@ Tile look_up(uint index, uint end) {
 #endif
 }
 
-// The first tile from `index` on that some row sees, or `end`. Each lane looks at one, so a long gap takes few waits.
-uint first_seen(uint index, uint end) {
+// The first tile from `index` on that some row sees, or `end_tile`. Each lane looks at one, so a long gap takes few waits.
+uint first_seen(uint index) {
     while (true) {
-        Tile mine = look_up(index + gl_SubgroupInvocationID, end);
-        uvec4 stops = subgroupBallot(mine.index >= end || mine.seen != uvec2(0));
-        if (stops != uvec4(0)) return min(index + subgroupBallotFindLSB(stops), end);
+        Tile mine = look_up(index + gl_SubgroupInvocationID);
+        uvec4 stops = subgroupBallot(mine.index >= end_tile || mine.seen != uvec2(0));
+        if (stops != uvec4(0)) return min(index + subgroupBallotFindLSB(stops), end_tile);
         index += SUBGROUP;
     }
+}
+
+void start_tiles(uint first, uint end) {
+    end_tile = end;
+    ahead = look_up(first);
+}
+
+// The next tile that some row sees. Past the last one, tiles have no keys.
+Tile next_tile() {
+    if (MASK != 0 && ahead.index < end_tile && ahead.seen == uvec2(0)) ahead = look_up(first_seen(ahead.index + 1));
+    Tile next = ahead;
+    ahead = look_up(next.index + 1);
+    return next;
 }
 
 // Whether octet `n` of a tile whose rows have `octets` is read, rather than taken as zero.
@@ -64,15 +81,19 @@ uint cache_row(Tile tile, uint n, uint octets, uint len) {
     return row;
 }
 
-void fetch(Tile tile) {
-    uint key_rows[K_PASSES], value_rows[V_PASSES];
+void fetch_keys(Tile tile) {
+    uint key_rows[K_PASSES];
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) key_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, K_OCTETS, DK);
-    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) value_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, V_OCTETS, DV);
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
         key_bytes[pass] = k_fetch_octet(advance(all_keys, key_rows[pass], k.nb.y), min(n % K_OCTETS, DK / 8 - 1));
     }
+}
+
+void fetch_values(Tile tile) {
 #if !SHARED_TILE
+    uint value_rows[V_PASSES];
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) value_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, V_OCTETS, DV);
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
         value_bytes[pass] = v_fetch_octet(advance(all_values, value_rows[pass], v.nb.y), min(n % V_OCTETS, DV / 8 - 1));
@@ -81,30 +102,40 @@ void fetch(Tile tile) {
 }
 
 #if SCALED
-shared uvec2 tile_peaks[SUBGROUPS];
+shared uint key_peaks[SUBGROUPS], value_peaks[SUBGROUPS];
 // What the staged keys and values were divided by. That of the values only grows, so that their sums only shrink.
 float key_scale, value_scale = scale_for(0), value_shrink;
 
-// Comes before the barrier that `stage` follows.
-void measure(Tile tile) {
-    uvec2 peak = uvec2(0);
+void measure_keys(Tile tile) {
+    uint peak = 0;
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread, found = exponent_bits(k_octet_floats(key_bytes[pass], n % K_OCTETS));
-        peak.x = max(peak.x, is_read(tile, n, K_OCTETS, DK) ? found : 0);
-    }
-    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread, found = exponent_bits(v_octet_floats(value_bytes[pass], n % V_OCTETS));
-        peak.y = max(peak.y, is_read(tile, n, V_OCTETS, DV) ? found : 0);
+        peak = max(peak, is_read(tile, n, K_OCTETS, DK) ? found : 0);
     }
     peak = subgroupMax(peak);
-    if (lane == 0) tile_peaks[my_subgroup] = peak;
+    if (lane == 0) key_peaks[my_subgroup] = peak;
 }
 
-void choose_scales() {
-    uvec2 peak = uvec2(0);
-    [[unroll]] for (uint i = 0; i < SUBGROUPS; i++) peak = max(peak, tile_peaks[i]);
-    float grown = max(value_scale, scale_for(peak.y));
-    key_scale = scale_for(peak.x);
+void measure_values(Tile tile) {
+    uint peak = 0;
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread, found = exponent_bits(v_octet_floats(value_bytes[pass], n % V_OCTETS));
+        peak = max(peak, is_read(tile, n, V_OCTETS, DV) ? found : 0);
+    }
+    peak = subgroupMax(peak);
+    if (lane == 0) value_peaks[my_subgroup] = peak;
+}
+
+float scale_for_all(uint peaks[SUBGROUPS]) {
+    uint peak = 0;
+    [[unroll]] for (uint i = 0; i < SUBGROUPS; i++) peak = max(peak, peaks[i]);
+    return scale_for(peak);
+}
+
+void choose_key_scale() { key_scale = scale_for_all(key_peaks); }
+
+void choose_value_scale() {
+    float grown = max(value_scale, scale_for_all(value_peaks));
     value_shrink = value_scale * inverse_of(grown);
     value_scale = grown;
 }
@@ -113,14 +144,16 @@ uvec4 staged_key(uint pass, uint octet) { return halves_of(k_octet_floats(key_by
 uvec4 staged_value(uint pass, uint octet) { return halves_of(v_octet_floats(value_bytes[pass], octet) * inverse_of(value_scale)); }
 #else
 const float key_scale = 1.0, value_scale = 1.0, value_shrink = 1.0;
-void measure(Tile tile) {}
-void choose_scales() {}
+void measure_keys(Tile tile) {}
+void measure_values(Tile tile) {}
+void choose_key_scale() {}
+void choose_value_scale() {}
 uvec4 staged_key(uint pass, uint octet) { return k_octet_halves(key_bytes[pass], octet); }
 uvec4 staged_value(uint pass, uint octet) { return v_octet_halves(value_bytes[pass], octet); }
 #endif
 
-void stage(Tile tile) {
-    choose_scales();
+void stage_keys(Tile tile) {
+    choose_key_scale();
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
         uvec4 halves = staged_key(pass, n % K_OCTETS);
@@ -129,7 +162,11 @@ void stage(Tile tile) {
         else if (8 * (n % K_OCTETS) >= DK) halves = uvec4(0);
         if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves;
     }
+}
+
+void stage_values(Tile tile) {
 #if !SHARED_TILE
+    choose_value_scale();
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
         uvec4 halves = staged_value(pass, n % V_OCTETS);

@@ -13,6 +13,8 @@ use crate::tensor::Tensor;
 const MAX_WHOLE_HEAD: u64 = 256;
 /// Subgroups that share their rows, where heads are sliced.
 const SLICES: u64 = 4;
+/// The smallest workgroup for whole heads.
+const FEW_SUBGROUPS: u64 = 4;
 /// Where matrices are emulated, the kernel for larger heads takes minutes to build.
 const MAX_EMULATED_WHOLE_HEAD: u64 = 64;
 const MAX_EMULATED_HEAD: u64 = 80;
@@ -54,6 +56,12 @@ impl Tiling {
         let (k, v) = (*attention.k, *attention.v);
         let whole_rows = Tensor { ne: [k.ne[0], v.ne[1], v.ne[2], v.ne[3]], ..v };
         self.slices > 1 && !needs_scaling(attention) && v.ne[0] <= k.ne[0] && whole_rows == k
+    }
+
+    /// Whether a tile's arithmetic is long enough to hide two waits for memory.
+    fn is_staggered(&self, attention: &Attention, caps: &Caps) -> bool {
+        let is_full = attention.q.ne[1] * attention.shared_heads() >= self.rows(caps);
+        self.slices == 1 && is_full && (self.subgroups > FEW_SUBGROUPS || !is_long(attention))
     }
 
     fn shared_bytes(&self, attention: &Attention, caps: &Caps) -> u64 {
@@ -104,10 +112,10 @@ impl Tiling {
             tilings.extend((1..=row_steps.min(most / SLICES)).rev().map(|steps| sliced(steps * SLICES, WORD_KEYS / 2)));
         }
         if !is_large {
-            let mut narrow = Self { subgroups: row_steps.max(4).min(most), slices: 1, keys: WORD_KEYS };
+            let mut narrow = Self { subgroups: row_steps.max(FEW_SUBGROUPS).min(most), slices: 1, keys: WORD_KEYS };
             // Where keys are few, smaller workgroups fill the device at less cost than a merge.
             if small_heads && !is_long(attention) && narrow.groups(attention, caps) < tune("prefill.fill", caps.cores) {
-                narrow.subgroups = narrow.subgroups.min(4);
+                narrow.subgroups = narrow.subgroups.min(FEW_SUBGROUPS);
             }
             if small_heads && narrow.subgroups == most && !caps.emulates_matrices {
                 tilings.push(Self { keys: tune("prefill.words", 2).clamp(1, 2) * WORD_KEYS, ..narrow });
@@ -176,6 +184,7 @@ pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Resul
         .define("TILE", tiling.keys)
         .define("SLICES", tiling.slices)
         .define("SHARED_TILE", tiling.shares_tiles(attention))
+        .define("STAGGERED", tiling.is_staggered(attention, &caps))
         .define("SCALED", needs_scaling(attention))
         .uint("shared_heads", attention.shared_heads());
     attention.push(launch, tiling.groups(attention, &caps), tiling.part_keys(attention, &caps), out)
