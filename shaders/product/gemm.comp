@@ -8,9 +8,9 @@
 #include "product/gemm_weights.glsl"
 
 const uint ACROSS = (TILE_COLUMNS + SIDE - 1) / SIDE;
-// With a gate, the second half of a subgroup's matrices are the gate's, for the same rows.
-const uint RESULTS_DOWN = DOWN / MATRICES;
-const uint SUBGROUP_ROWS = RESULTS_DOWN * SIDE;
+// With a gate, the second half of a subgroup's weight rows are the gate's, and so of a thread's sums for a column.
+// That may be half of a matrix only with KNOWN_LAYOUT.
+const uint SUBGROUP_ROWS = DOWN * SIDE / MATRICES, MY_RESULTS = DOWN * HELD / MATRICES;
 const uint TILE_ROWS = SUBGROUPS / TEAM * SUBGROUP_ROWS;
 
 // For each column of the tile: its row in `halves`, that row's scale, and where its results go.
@@ -35,9 +35,9 @@ void clear_sums() {
     [[unroll]] for (uint n = 0; n < DOWN * ACROSS; n++) sums[n / ACROSS][n % ACROSS] = Sums(0.0);
 }
 
-// Half of a sharer's run of the input. `place` is what `input_place` gave.
-uvec4 fetch_octet(uint place, uint slice, uint side) {
-    return load_u32x4(advance(advance(halves, 2 * slice + side, band_bytes), place));
+// Half of a sharer's run of the input, `band` bands on from the start of a slice. `place` is from `input_place`.
+uvec4 fetch_octet(uint place, uint slice, uint band) {
+    return load_u32x4(advance(advance(halves, 2 * slice + band, band_bytes), place));
 }
 
 uint input_place(uint column) { return 16 * (column_numbers[min(column, TILE_COLUMNS - 1)] * SHARERS + sharer); }
@@ -85,19 +85,19 @@ void store_tile(uint first_row, uvec2 plane) {
     learn_layout();
     [[unroll]] for (uint a = 0; a < ACROSS; a++) {
         // All of a batch's loads come before its stores, which might alias them.
-        vec2 addends[RESULTS_DOWN * HELD];
-        [[unroll]] for (uint n = 0; n < RESULTS_DOWN * HELD; n++) {
+        vec2 addends[MY_RESULTS];
+        [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
             uvec2 at = held_at(n % HELD) + uvec2(first_row + n / HELD * SIDE, a * SIDE);
             addends[n] = load_addends(column_rows[TILE_COLUMNS < SIDE ? at.y % TILE_COLUMNS : at.y], min(at.x, dst.ne.x - 1));
         }
-        [[unroll]] for (uint n = 0; n < RESULTS_DOWN * HELD; n++) {
-            uint d = n / HELD, i = n % HELD;
+        [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
+            uint d = n / HELD, i = n % HELD, gate_n = n + (MATRICES - 1) * MY_RESULTS;
             uvec2 at = held_at(i) + uvec2(first_row + d * SIDE, a * SIDE);
             // A tile of half a matrix: known when compiling.
             if (TILE_COLUMNS < SIDE && at.y >= TILE_COLUMNS) continue;
             uint row = min(at.x, dst.ne.x - 1);
             float up = sums[d][a][i] * column_scales[at.y] * row_scale(0, row, plane);
-            float gate_sum = sums[DOWN - RESULTS_DOWN + d][a][i] * column_scales[at.y] * row_scale(MATRICES - 1, row, plane);
+            float gate_sum = sums[gate_n / HELD][a][gate_n % HELD] * column_scales[at.y] * row_scale(MATRICES - 1, row, plane);
             float value = finished(up, gate_sum, addends[n]);
             Addr results = column_rows[at.y].start[0];
             if (at.x == row && at.y < tile_columns) store(dst, results, row, value);

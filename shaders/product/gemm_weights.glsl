@@ -37,19 +37,30 @@ f16vec2 weight_pair(uint r, uint pair) { return unpackFloat2x16(run_pairs[r][pai
 #else
 uvec4 run_bytes[MY_ROWS];
 f16vec2 run_affine[MY_ROWS];
+bool run_is_high;
 
 void decode_run(uint step, uint unit, uint run) {
+    run_is_high = run >= w_RUNS / 2;
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        Run decoded = w_decode(weights[step][r], WHOLE_STEPS != 0 ? unit : min(unit, units - 1), run);
+        Run decoded = w_raw(weights[step][r], WHOLE_STEPS != 0 ? unit : min(unit, units - 1), run);
         run_bytes[r] = decoded.q;
         run_affine[r] = f16vec2(decoded.scale, decoded.bias);
     }
 }
 
-// Bytes 0 and 2, or 1 and 3, of a quad. A byte plus 128 in the mantissa of 1024 is that f16 number plus 1152.
+// The integers in the low bytes of both halves of a word. Put where they count ones in the mantissa of an f16 power of
+// two, they add themselves to it. A signed byte is raised by 128 on the way.
+f16vec2 integer_pair(uint word) {
+    const uint F16_64 = 0x5400, F16_1024 = 0x6400, F16_1152 = 0x6480, BOTH = 0x00010001;
+    uint keep = !w_HAS_NIBBLES ? 0xff : run_is_high ? 0xf0 : 0x0f;
+    uint base = !w_HAS_NIBBLES ? F16_1152 : run_is_high ? F16_64 : F16_1024;
+    precise f16vec2 whole = unpackFloat2x16(mask_and_flip(word, keep * BOTH, base * BOTH)) - unpackFloat2x16(base * BOTH);
+    return whole;
+}
+
+// Elements 0 and 2, or 1 and 3, of a quad.
 f16vec2 weight_pair(uint r, uint pair) {
-    const uint BYTES = 0x00ff00ffu, MAGIC = 0x64806480u;
-    precise f16vec2 whole = unpackFloat2x16(mask_and_flip(run_bytes[r][pair / 2] >> (8 * (pair % 2)), BYTES, MAGIC)) - 1152.0hf;
+    f16vec2 whole = integer_pair(run_bytes[r][pair / 2] >> (8 * (pair % 2)));
     return w_HAS_BIAS ? fma(whole, run_affine[r].xx, run_affine[r].yy) : whole * run_affine[r].xx;
 }
 #endif

@@ -2,6 +2,7 @@
 //
 //   Q(UNIT)                                        elements in a unit
 //   Q(IS_FLOAT)                                    float rows have no Q(decode), and may end inside a unit
+//   Q(HAS_NIBBLES)                                 where it is false, Q(raw) is Q(decode)
 //   void Q(prepare)()                              every thread calls it once, before decoding
 //   Q(Unit) Q(fetch)(Addr row, uint unit, uint len)    as Q(fetch), with zeros past a row's `len` elements
 //   Floats Q(floats)(Q(Unit) bytes, uint unit, uint run)
@@ -19,6 +20,15 @@ void Q(prepare)() {}
 const bool Q(IS_FLOAT) = true;
 #else
 const bool Q(IS_FLOAT) = false;
+
+#ifdef Q_NIBBLES
+#undef Q_NIBBLES
+const bool Q(HAS_NIBBLES) = true;
+Run Q(decode)(Q(Unit) bytes, uint unit, uint run) { return nibble_run(Q(raw)(bytes, unit, run), run >= Q(RUNS) / 2); }
+#else
+const bool Q(HAS_NIBBLES) = false;
+Run Q(raw)(Q(Unit) bytes, uint unit, uint run) { return Q(decode)(bytes, unit, run); }
+#endif
 
 Q(Unit) Q(fetch)(Addr row, uint unit, uint len) { return Q(fetch)(row, unit); }
 

@@ -14,13 +14,17 @@
 // The alignment of a field `offset` bytes into blocks of `size` bytes, in the rows of the current decoder.
 #define FIELD_ALIGNMENT(size, offset) ((Q_ALIGN | (size) | (offset)) & (0u - (Q_ALIGN | (size) | (offset))))
 
-// The word that starts `skew` bytes into `low`, for a skew under 4.
+// The word that starts `skew` bytes into `low`, for a skew of up to 4.
 uint funnel(uint low, uint high, uint skew) {
 #if HAS_INT64
     return uint(packUint2x32(uvec2(low, high)) >> (8 * skew));
 #else
-    return skew == 0 ? low : (low >> (8 * skew)) | (high << (32 - 8 * skew));
+    return skew == 0 ? low : skew == 4 ? high : (low >> (8 * skew)) | (high << (32 - 8 * skew));
 #endif
+}
+
+uvec4 funnels(uvec4 low, uint high, uint skew) {
+    return uvec4(funnel(low.x, low.y, skew), funnel(low.y, low.z, skew), funnel(low.z, low.w, skew), funnel(low.w, high, skew));
 }
 
 struct Piece4 {
@@ -68,7 +72,5 @@ uvec4 words(Piece16 piece) {
         low = uvec4(low.yzw, high.x);
         high.x = high.y;
     }
-    uint skew = piece.skew & 3;
-    return uvec4(funnel(low.x, low.y, skew), funnel(low.y, low.z, skew), funnel(low.z, low.w, skew),
-                 funnel(low.w, high.x, skew));
+    return funnels(low, high.x, piece.skew & 3);
 }

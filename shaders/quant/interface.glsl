@@ -11,6 +11,8 @@
 //   Q(Unit) Q(fetch)(Addr row, uint unit)        only loads: kernels call it early, and arithmetic would wait for them
 //   uint Q(run_index)(uint unit, uint run)       where a run lies in the row, counted in runs
 //   Run Q(decode)(Q(Unit) bytes, uint unit, uint run)      `run` is a constant after unrolling
+//   Run Q(raw)(Q(Unit) bytes, uint unit, uint run)         in its place, with `#define Q_NIBBLES`: the bytes keep both
+//                                                nibbles, and the second half of the runs mean the high ones
 //   const bool Q(HAS_BIAS)                       whether any run's bias is other than zero
 //   void Q(prepare)()                            optional, with `#define Q_PREPARES`: fills tables in shared memory
 //
@@ -47,15 +49,14 @@ uint mask_and_flip(uint bits, uint keep, uint flip) { return (bits & keep) ^ (fl
 
 // A run from the low or the high nibbles of 16 bytes. High ones are not shifted down: as signed bytes with the top
 // bit flipped, they are 16 * (nibble - 8).
-// A sixteenth of a small scale would lose its precision in f16, so kernels that define HALF_SCALES get the shift.
-// The tiled product defines it too, because it needs both runs of a block to have the same factors.
-Run nibble_run(uvec4 bytes, bool high, float scale, float bias) {
-#ifdef HALF_SCALES
-    return Run((high ? bytes >> 4 : bytes) & 0x0f0f0f0fu, scale, bias);
+// A kernel that needs both runs of a block to have the same factors defines EQUAL_FACTORS, and pays for the shift.
+Run nibble_run(Run raw, bool high) {
+#ifdef EQUAL_FACTORS
+    return Run((high ? raw.q >> 4 : raw.q) & 0x0f0f0f0fu, raw.scale, raw.bias);
 #endif
-    if (!high) return Run(bytes & 0x0f0f0f0fu, scale, bias);
-    [[unroll]] for (uint i = 0; i < 4; i++) bytes[i] = mask_and_flip(bytes[i], 0xf0f0f0f0u, 0x80808080u);
-    return Run(bytes, scale * (1.0 / 16.0), fma(8.0, scale, bias));
+    if (!high) return Run(raw.q & 0x0f0f0f0fu, raw.scale, raw.bias);
+    [[unroll]] for (uint i = 0; i < 4; i++) raw.q[i] = mask_and_flip(raw.q[i], 0xf0f0f0f0u, 0x80808080u);
+    return Run(raw.q, raw.scale * (1.0 / 16.0), fma(8.0, raw.scale, raw.bias));
 }
 
 #include "quant/fetch.glsl"

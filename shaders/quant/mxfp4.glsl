@@ -1,23 +1,23 @@
 // 32 elements in 17 bytes: a scale, then 16 bytes whose low nibbles come first.
+#include "quant/block.glsl"
 #include "quant/fp4_values.glsl"
 
 const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
-const uint Q(BLOCK_BYTES) = 17;
+const uint Q(BLOCK_BYTES) = 17, Q(SCALE_BYTES) = 1;
 
 struct Q(Unit) {
-    uint scale;
-    Piece16 nibbles;
+    Block block;
 };
 
 Q(Unit) Q(fetch)(Addr row, uint unit) {
-    Addr block = advance(row, unit, Q(BLOCK_BYTES));
-    return Q(Unit)(load_u8(block), fetch16(advance(block, 1), 1));
+    return Q(Unit)(fetch_block(advance(row, unit, Q(BLOCK_BYTES)), Q(BLOCK_BYTES), Q(SCALE_BYTES)));
 }
 
 uint Q(run_index)(uint unit, uint run) { return 2 * unit + run; }
 
 Run Q(decode)(Q(Unit) bytes, uint unit, uint run) {
-    float scale = mxfp4_scale(bytes.scale);
-    return Run(fp4_bytes(words(bytes.nibbles), uvec4(4 * run)), scale, -FP4_OFFSET * scale);
+    Fields block = fields(bytes.block, Q(SCALE_BYTES));
+    float scale = mxfp4_scale(byte_of(block.head, 0));
+    return Run(fp4_bytes(block.first, uvec4(4 * run)), scale, -FP4_OFFSET * scale);
 }

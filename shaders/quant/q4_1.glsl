@@ -17,7 +17,8 @@ Q(Unit) Q(fetch)(Addr row, uint unit) {
 
 uint Q(run_index)(uint unit, uint run) { return 2 * unit + run; }
 
-Run Q(decode)(Q(Unit) bytes, uint unit, uint run) {
+#define Q_NIBBLES
+Run Q(raw)(Q(Unit) bytes, uint unit, uint run) {
     vec2 affine = unpackHalf2x16(word(bytes.affine));
-    return Run((words(bytes.nibbles) >> (4 * run)) & 0x0f0f0f0fu, affine.x, affine.y);
+    return Run(words(bytes.nibbles), affine.x, affine.y);
 }

@@ -26,8 +26,8 @@ Q(Unit) Q(fetch)(Addr row, uint unit) {
 
 uint Q(run_index)(uint unit, uint run) { return Q(PIECES) == 2 ? 4 * unit + run : 4 * (unit / 2) + 2 * run + unit % 2; }
 
-Run Q(decode)(Q(Unit) bytes, uint unit, uint run) {
-    uint second = run / Q(PIECES);
-    vec2 affine = k_scale_and_bias(words(bytes.head), unit * Q(PIECES) / 2 % 4, second);
-    return nibble_run(words(bytes.nibbles[run % Q(PIECES)]), second == 1, affine.x, affine.y);
+#define Q_NIBBLES
+Run Q(raw)(Q(Unit) bytes, uint unit, uint run) {
+    vec2 affine = k_scale_and_bias(words(bytes.head), unit * Q(PIECES) / 2 % 4, run / Q(PIECES));
+    return Run(words(bytes.nibbles[run % Q(PIECES)]), affine.x, affine.y);
 }

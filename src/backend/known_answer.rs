@@ -88,7 +88,7 @@ fn cases() -> Vec<Case> {
         Case { node, answer }
     };
     let mut cases = Vec::new();
-    for columns in [1, 5, 24] {
+    for columns in [1, 5, 40] {
         let factors = [tensor(Type::Q8_0, [DEPTH, ROWS, 1, 1]), tensor(Type::F32, [DEPTH, columns, 1, 1])];
         cases.push(case(Op::MulMat, &factors, [ROWS, columns, 1, 1], &[], product_answer as fn(usize) -> f32));
     }

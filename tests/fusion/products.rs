@@ -112,8 +112,9 @@ fn a_copy_of_part_of_a_product_stays_apart() {
 
 #[test]
 fn the_matrix_kernel_takes_a_norm_a_gate_and_sums() {
-    for has_experts in [false, true] {
-        check(Q8_0, [LEN, 19], has_experts, &[], wide_kernels(&[], has_experts));
+    // On a GPU these sizes have different tiles, and in some a gate takes half of a matrix.
+    for (tokens, has_experts) in [(9, false), (9, true), (19, false), (19, true)] {
+        check(Q8_0, [LEN, tokens], has_experts, &[], wide_kernels(&[], has_experts));
     }
 }
 

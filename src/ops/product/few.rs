@@ -82,7 +82,6 @@ pub fn lower(product: &Product, division: Division, out: &mut Lowering) -> Resul
         .define("SPAN", SPAN)
         .define("FETCH_WIDTH", tune("few.fetch", 8))
         .define("FLOAT_WEIGHTS", !ty.is_quantised())
-        .define("HALF_SCALES", true)
         .define("WHOLE_STEPS", product.weights.ne[0] == parts * subgroups * SPAN)
         .define("LIGHT", subgroups * unit_bytes(ty, SPAN / SHARERS) <= tune("few.light_bytes", LIGHT_BYTES))
         .define("EMULATED", caps.emulates_matrices)

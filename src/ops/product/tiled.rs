@@ -149,8 +149,7 @@ fn bind_input(launch: Launch, product: &Product, tiling: Tiling, out: &mut Lower
         .tuned(Feature::IntDot)
         .define("SLICE_RUNS", slice.runs)
         .define("PIECE_RUNS", slice.piece)
-        // Without it, a decoder may give two runs of one block different factors.
-        .define("HALF_SCALES", true)
+        .define("EQUAL_FACTORS", true)
         .read_address("bytes", &bytes)
         .read_address("factors", &factors)
         .uint("input_planes", input.x.ne[2])

@@ -1,6 +1,6 @@
 //! Chooses the tiles of the kernel on cooperative matrices.
 
-use super::{Product, gemm};
+use super::{Product, RUN, gemm};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::feature::Feature;
@@ -13,6 +13,8 @@ pub const SHARERS: u64 = 4;
 pub const BAND_ROW_BYTES: u64 = 80;
 /// What shared memory holds for each column besides its bands.
 const COLUMN_BYTES: u64 = 32;
+/// The most workgroups that share a tile that is not narrow.
+const MAX_WIDE_PARTS: u64 = 4;
 /// The layout probe and the arrival count.
 pub const SPARE_SHARED_BYTES: u64 = 1040;
 
@@ -27,6 +29,8 @@ pub struct Tiling {
     /// Whether the input goes straight to registers, rather than through `buffers` in shared memory.
     pub is_direct: bool,
     pub buffers: u64,
+    /// Slices of the input in each buffer, and so between two barriers.
+    pub batch: u64,
     /// Subgroups that share their rows, and the units that each thread has in flight for each row.
     pub team: u64,
     pub steps: u64,
@@ -39,6 +43,21 @@ pub fn unit_bytes(ty: Type, unit_len: u64) -> u64 {
     (ty.block_bytes() * unit_len).div_ceil(ty.block_len())
 }
 
+/// The fewest matrices of rows in a subgroup. Where the layout is known, a gate may take half of one.
+fn least_down(product: &Product, caps: &Caps) -> u64 {
+    if caps.has(Feature::KnownLayout) { 1 } else { product.matrices() }
+}
+
+/// The most columns for which reading the input straight from memory pays. Every subgroup then reads all of it.
+fn direct_columns(product: &Product, caps: &Caps) -> u64 {
+    let many_rows = product.share_of(caps.cores * tune("direct.core_rows", 128));
+    match product {
+        Product { ids: Some(_), .. } => tune("direct.expert_columns", 8),
+        Product { gate: None, .. } if product.dst.ne[0] < many_rows => tune("direct.light_columns", 32),
+        _ => tune("direct.columns", 16),
+    }
+}
+
 impl Tiling {
     /// None where this kernel cannot do the product.
     pub fn choose(product: &Product, caps: &Caps) -> Option<Self> {
@@ -46,9 +65,7 @@ impl Tiling {
         if !caps.has(Feature::Gemm) || !product.may_use_halves() || too_many_experts {
             return None;
         }
-        let is_few = product.columns_per_matrix()
-            <= if product.ids.is_some() { tune("direct.expert_columns", 8) } else { tune("direct.columns", 16) };
-        if is_few && caps.has(Feature::KnownLayout) {
+        if product.columns_per_matrix() <= direct_columns(product, caps) && caps.has(Feature::KnownLayout) {
             Some(Self::direct(product, caps))
         } else {
             Self::staged(product, caps)
@@ -87,6 +104,7 @@ impl Tiling {
             fetch_width,
             is_direct: false,
             buffers: 2,
+            batch: 1,
             team: 1,
             steps: 1,
             parts: 1,
@@ -103,7 +121,9 @@ impl Tiling {
         } else {
             sources::unit_len(ty)
         };
-        let down = tune("direct.down", 1).next_multiple_of(product.matrices());
+        // With more than an expert's few columns, half a matrix would leave too little work for each load of the input.
+        let least = if product.ids.is_some() { least_down(product, caps) } else { product.matrices() };
+        let down = tune("direct.down", 1).next_multiple_of(least);
         let mut tiling = Self { is_direct: true, ..Self::plain(tune("direct.subgroups", 8), down, columns, unit_len) };
 
         // Larger teams, until there are enough subgroups to fill the device or too few steps to share out.
@@ -137,19 +157,19 @@ impl Tiling {
         let down = if is_narrow && product.ids.is_none() { tune("gemm.narrow_down", 1) } else { tune("gemm.down", 2) };
         let subgroups = subgroups.min(caps.max_workgroup / caps.subgroup);
         let mut tiling =
-            Self::plain(subgroups, down.next_multiple_of(product.matrices()), columns, sources::unit_len(ty));
+            Self::plain(subgroups, down.next_multiple_of(least_down(product, caps)), columns, sources::unit_len(ty));
 
         tiling.fetch_width = tune("gemm.fetch", 16);
 
         // Too few tiles leave cores idle. Smaller ones cost less than splitting short rows.
         let cores = product.share_of(caps.cores);
-        let is_short = product.weights.ne[0] < tune("gemm.long_row", 8192);
+        let parts = if product.weights.ne[0] < tune("gemm.long_row", 8192) { 1 } else { MAX_WIDE_PARTS };
         for (across, subgroups, down) in [(4, 8, 2), (4, 8, 1), (4, 4, 1)].into_iter().filter(|_| !is_narrow) {
-            let is_sparse = tiling.tiles(product, caps) * 100 < cores * tune("gemm.fill_percent", 70);
-            if is_short && is_sparse || tiling.rows(product, caps) / 2 >= product.dst.ne[0] {
+            let is_sparse = tiling.tiles(product, caps) * parts * 100 < cores * tune("gemm.fill_percent", 70);
+            if is_sparse || tiling.rows(product, caps) / 2 >= product.dst.ne[0] {
                 tiling.columns = tiling.columns.min(fitted(across));
                 tiling.subgroups = tiling.subgroups.min(subgroups);
-                tiling.down = product.matrices().max(down);
+                tiling.down = least_down(product, caps).max(down);
             }
         }
         if caps.emulates_matrices {
@@ -163,6 +183,11 @@ impl Tiling {
                 _ => return None,
             }
         }
+        // Fewer barriers take more registers, which gated experts cannot spare.
+        let batched = Self { batch: tune("gemm.batch", 2).clamp(1, 2).min(tiling.unit_len / RUN), ..tiling };
+        if batched.shared_bytes(ty, caps) <= caps.max_shared_bytes && product.ids.and(product.gate).is_none() {
+            tiling = batched;
+        }
         tiling.split_last_wave(product, caps, is_narrow);
         Some(tiling)
     }
@@ -170,7 +195,7 @@ impl Tiling {
     fn shared_bytes(&self, ty: Type, caps: &Caps) -> u64 {
         let weight_rows =
             if caps.has(Feature::KnownLayout) { 0 } else { self.subgroups * self.down * caps.matrix_side };
-        (2 * self.buffers * self.columns + weight_rows) * BAND_ROW_BYTES
+        (2 * self.buffers * self.batch * self.columns + weight_rows) * BAND_ROW_BYTES
             + self.columns * COLUMN_BYTES
             + SPARE_SHARED_BYTES
             + ty.table_bytes()
@@ -181,7 +206,8 @@ impl Tiling {
         let (per_core, shortest_part, waves, most_parts) = if is_narrow {
             (tune("gemm.narrow_groups", 4), tune("gemm.narrow_part", 256), 1, 16)
         } else {
-            (tune("gemm.groups", 1), tune("gemm.part", 1024), tune("gemm.split_waves", 6), 4)
+            let per_core = (tune("gemm.core_subgroups", 8) / self.subgroups).max(1);
+            (per_core, tune("gemm.part", 1024), tune("gemm.split_waves", 6), MAX_WIDE_PARTS)
         };
         let (at_once, tiles) = (product.share_of(caps.cores * per_core), self.tiles(product, caps));
         if tiles < at_once * waves {
