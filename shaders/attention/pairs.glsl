@@ -29,18 +29,18 @@ void spread_over_rows(float factors[MY_ROWS], out float held[HELD]) {
     [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = factors[i / 4];
 }
 #else
-shared float passing_sums[SUBGROUPS * SIDE * SIDE];
-shared uint passing_halves[SUBGROUPS * SIDE * SIDE / 2];
+shared vec4 passing_sums[SUBGROUPS * SIDE * SIDE / 4];
+shared uvec4 passing_halves[SUBGROUPS * SIDE * SIDE / 8];
 
 Pairs pairs_of(Sums matrix) {
     uint base = my_subgroup * SIDE * SIDE;
     subgroup_sync();
-    coopMatStore(matrix, passing_sums, base, SIDE, ROW_MAJOR);
+    coopMatStore(matrix, passing_sums, base / 4, SIDE / 4, ROW_MAJOR);
     subgroup_sync();
     Pairs pairs;
     [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
         uint first = base + pair_row(n / MY_PAIRS) * SIDE + pair_column(n % MY_PAIRS);
-        pairs.at[n / MY_PAIRS][n % MY_PAIRS] = vec2(passing_sums[first], passing_sums[first + 1]);
+        pairs.at[n / MY_PAIRS][n % MY_PAIRS] = vec2(WORD(passing_sums, first), WORD(passing_sums, first + 1));
     }
     return pairs;
 }
@@ -50,11 +50,11 @@ Left left_of(Pairs pairs) {
     subgroup_sync();
     [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
         uint first = pair_row(n / MY_PAIRS) * SIDE + pair_column(n % MY_PAIRS);
-        passing_halves[base + first / 2] = packFloat2x16(f16vec2(pairs.at[n / MY_PAIRS][n % MY_PAIRS]));
+        WORD(passing_halves, base + first / 2) = packFloat2x16(f16vec2(pairs.at[n / MY_PAIRS][n % MY_PAIRS]));
     }
     subgroup_sync();
     Left matrix;
-    coopMatLoad(matrix, passing_halves, base, SIDE / 2, ROW_MAJOR);
+    coopMatLoad(matrix, passing_halves, base / 4, SIDE / 8, ROW_MAJOR);
     return matrix;
 }
 
@@ -62,9 +62,9 @@ void spread_over_rows(float factors[MY_ROWS], out float held[HELD]) {
     uint base = my_subgroup * SIDE * SIDE;
     subgroup_sync();
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        if (lane % SHARERS == 0) passing_sums[base + pair_row(r)] = factors[r];
+        if (lane % SHARERS == 0) WORD(passing_sums, base + pair_row(r)) = factors[r];
     }
     subgroup_sync();
-    [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = passing_sums[base + held_at(i).x];
+    [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = WORD(passing_sums, base + held_at(i).x);
 }
 #endif

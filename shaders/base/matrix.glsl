@@ -11,6 +11,10 @@
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
+// Matrix loads and stores need addresses that are multiples of 16 bytes, and a shared array is aligned only as its
+// elements are. So every array that they touch holds vectors of four words. This is word `n` of one.
+#define WORD(vectors, n) vectors[(n) / 4][(n) % 4]
+
 const uint SUBGROUPS = WORKGROUP / SUBGROUP;
 // Elements of `Sums` in each thread.
 const uint HELD = SIDE * SIDE / SUBGROUP;
@@ -43,14 +47,14 @@ Right right_of(uvec4 pairs) {
     return matrix;
 }
 #else
-shared float layout_probe[SIDE * SIDE];
+shared vec4 layout_probe[SIDE * SIDE / 4];
 Sums layout_numbers;
 
 // Loads a matrix of its own element numbers. Every thread calls it, before `held_at`.
 void learn_layout() {
-    for (uint i = thread; i < SIDE * SIDE; i += WORKGROUP) layout_probe[i] = float(i);
+    for (uint i = thread; i < SIDE * SIDE / 4; i += WORKGROUP) layout_probe[i] = vec4(4 * i + uvec4(0, 1, 2, 3));
     barrier();
-    coopMatLoad(layout_numbers, layout_probe, 0, SIDE, ROW_MAJOR);
+    coopMatLoad(layout_numbers, layout_probe, 0, SIDE / 4, ROW_MAJOR);
 }
 
 // Row and column of element i of this thread's share of `Sums`.

@@ -24,12 +24,12 @@ const uint COLUMNS = 8, DOWN = 1, STEPS = SPAN / 4 / w_UNIT;
 const uint TILE_ROWS = SIDE / MATRICES, RESULTS = TILE_ROWS * COLUMNS;
 const uint MY_RESULTS = (RESULTS + WORKGROUP - 1) / WORKGROUP;
 
-// A subgroup's own region, counted in quads of f16, first holds a pass of its input: a quad from each thread for each
+// A subgroup's own region, counted in octets of f16, first holds a pass of its input: a quad from each thread for each
 // column. Then it holds two matrices of sums in turn. The padding spreads columns over the banks.
 const uint PASSES = SPAN / 4 / SUBGROUP, PASS_BANDS = 4 * SUBGROUP / BAND;
-const uint INPUT_PITCH = SUBGROUP + (KNOWN_LAYOUT != 0 ? 8 : 2), SUM_PITCH = SIDE / 2 + 2;
+const uint INPUT_PITCH = SUBGROUP / 2 + (KNOWN_LAYOUT != 0 ? 4 : 1), SUM_PITCH = SIDE / 4 + 1;
 const uint REGION = max((KNOWN_LAYOUT != 0 ? COLUMNS : SIDE) * INPUT_PITCH, 2 * SIDE * SUM_PITCH);
-shared uvec2 regions[SUBGROUPS * REGION];
+shared uvec4 regions[SUBGROUPS * REGION];
 // What a subgroup divided a column by, and the sum of its squares.
 shared vec2 column_facts[SUBGROUPS][COLUMNS];
 
@@ -82,17 +82,18 @@ void convert_input() {
         [[unroll]] for (uint pass = 0; pass < PASSES; pass++) halves[c][pass] = quad_halves(raw_input[c][pass] * inverse);
     }
     [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-        [[unroll]] for (uint c = 0; c < COLUMNS; c++) regions[my_region + c * INPUT_PITCH + lane] = halves[c][pass];
+        [[unroll]] for (uint n = 0; n < 2 * COLUMNS; n++) {
+            regions[my_region + n / 2 * INPUT_PITCH + lane / 2][2 * (lane % 2) + n % 2] = halves[n / 2][pass][n % 2];
+        }
         subgroup_sync();
 #if KNOWN_LAYOUT
         [[unroll]] for (uint band = 0; band < PASS_BANDS; band++) {
-            uint at = my_region + lane / SHARERS * INPUT_PITCH + 2 * (band * SHARERS + sharer);
-            held_input[pass * PASS_BANDS + band] = uvec4(regions[at], regions[at + 1]);
+            held_input[pass * PASS_BANDS + band] = regions[my_region + lane / SHARERS * INPUT_PITCH + band * SHARERS + sharer];
         }
 #else
         const uint PASS_MATRICES = 4 * SUBGROUP / SIDE;
         [[unroll]] for (uint i = 0; i < PASS_MATRICES; i++) {
-            coopMatLoad(held_input[pass * PASS_MATRICES + i], regions, my_region + i * SIDE / 4, INPUT_PITCH, COLUMN_MAJOR);
+            coopMatLoad(held_input[pass * PASS_MATRICES + i], regions, my_region + i * SIDE / OCTET, INPUT_PITCH, COLUMN_MAJOR);
         }
 #endif
         subgroup_sync();
@@ -149,8 +150,8 @@ vec3 totals_of(uvec2 at, uint turn) {
     [[unroll]] for (uint subgroup = 0; subgroup < SUBGROUPS; subgroup++) {
         vec2 facts = column_facts[subgroup][at.y];
         [[unroll]] for (uint m = 0; m < MATRICES; m++) {
-            uint place = sums_start(subgroup, turn) + at.y * SUM_PITCH + (m * TILE_ROWS + at.x) / 2;
-            totals[m] = fma(uintBitsToFloat(regions[place][at.x % 2]), facts.x, totals[m]);
+            uint place = sums_start(subgroup, turn) + at.y * SUM_PITCH + (m * TILE_ROWS + at.x) / 4;
+            totals[m] = fma(uintBitsToFloat(regions[place][at.x % 4]), facts.x, totals[m]);
         }
         if (NORM != 0) totals.z += facts.y;
     }

@@ -20,7 +20,10 @@ layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Fa
 
 shared uvec4 key_halves[KEYS * KEY_STRIDE];
 shared float key_scales[KEYS];
-shared float finished[KEYS * SIDE];
+// Vectors, because a matrix store needs their alignment.
+shared vec4 finished[KEYS * SIDE / 4];
+
+float finished_at(uint n) { return finished[n / 4][n % 4]; }
 
 // A team decodes one key. Keys past the end repeat the last.
 void decode_keys(uint first_key, uint stream) {
@@ -66,9 +69,9 @@ void store_band(uint own, uint first_key, uint first_token, uint stream) {
             if (pass == 0) {
                 masks[i] = wanted ? load(mask, uvec4(at, 0, stream % mask.ne.w)) : 0.0;
             } else if (wanted) {
-                float score = finished[own * SIDE + slot];
+                float score = finished_at(own * SIDE + slot);
                 for (uint other = line + band; other < SIDE; other += band) {
-                    score += finished[own * SIDE + other * OWN_KEYS + column];
+                    score += finished_at(own * SIDE + other * OWN_KEYS + column);
                 }
                 store(dst, uvec4(at, 0, stream), score * key_scales[own + column] + masks[i]);
             }
@@ -114,7 +117,7 @@ void main() {
             }
         }
         [[unroll]] for (uint tile = 0; tile < KEY_TILES; tile++) {
-            coopMatStore(scores[tile], finished, own * SIDE + tile * SIDE, OWN_KEYS, BY_ROWS);
+            coopMatStore(scores[tile], finished, (own + tile) * SIDE / 4, OWN_KEYS / 4, BY_ROWS);
         }
         subgroup_sync();
         store_band(own, first_key, nth * band, stream);

@@ -23,9 +23,11 @@ const TOLERANCE: f32 = 0.03;
 /// Every input is a whole multiple of this, which each type holds exactly.
 const STEP: f32 = 1.0 / 64.0;
 
-/// The length of the sums in a product, and its rows.
-const DEPTH: usize = 256;
+/// The length of the sums in a product, which is enough for workgroups to share them; and its rows.
+const DEPTH: usize = 4352;
 const ROWS: usize = 64;
+/// The length of the sums in a convolution.
+const PLANES: usize = 256;
 /// The head size of attention, and its keys. A software driver takes half a minute to build for larger heads.
 const HEAD: usize = 32;
 const KEYS: usize = 256;
@@ -63,9 +65,9 @@ fn product_answer(index: usize) -> f32 {
     (0..DEPTH).map(|at| value(0, index % ROWS * DEPTH + at) * value(1, index / ROWS * DEPTH + at)).sum()
 }
 
-/// The image is `DEPTH` planes of `ROWS` pixels, and each kernel is one pixel.
+/// The image is `PLANES` planes of `ROWS` pixels, and each kernel is one pixel.
 fn convolution_answer(index: usize) -> f32 {
-    (0..DEPTH).map(|at| value(0, index / ROWS * DEPTH + at) * value(1, at * ROWS + index % ROWS)).sum()
+    (0..PLANES).map(|at| value(0, index / ROWS * PLANES + at) * value(1, at * ROWS + index % ROWS)).sum()
 }
 
 fn attention_answer(index: usize) -> f32 {
@@ -97,7 +99,7 @@ fn cases() -> Vec<Case> {
         let scale = [ATTENTION_SCALE.to_bits()];
         cases.push(case(Op::FlashAttnExt, &[queries, keys, keys], [HEAD, 1, tokens, 1], &scale, attention_answer));
     }
-    let factors = [tensor(Type::F16, [1, 1, DEPTH, ROWS]), tensor(Type::F32, [ROWS, 1, DEPTH, 1])];
+    let factors = [tensor(Type::F16, [1, 1, PLANES, ROWS]), tensor(Type::F32, [ROWS, 1, PLANES, 1])];
     cases.push(case(Op::Conv2d, &factors, [ROWS, 1, ROWS, 1], &[1, 1, 0, 0, 1, 1], convolution_answer));
     cases
 }

@@ -68,3 +68,27 @@ pub fn unit_len(ty: Type) -> u64 {
 pub fn long_unit_len(ty: Type) -> u64 {
     declared_unit_lens(ty).map_or(ty.block_len(), |lens| lens.1)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::BUILT_IN;
+
+    fn lines() -> impl Iterator<Item = &'static str> {
+        BUILT_IN.iter().flat_map(|file| file.1.lines())
+    }
+
+    /// Vulkan wants these addresses aligned to 16 bytes. The validation layer does not check that, and a software
+    /// driver does not need it.
+    #[test]
+    fn matrices_pass_through_shared_arrays_of_whole_vectors() {
+        let calls = lines().filter_map(|line| line.split_once("coopMatLoad(").or(line.split_once("coopMatStore(")));
+        let mut checked = 0;
+        for array in calls.map(|call| call.1.split(", ").nth(1).unwrap()) {
+            for line in lines().filter(|line| line.starts_with("shared ") && line.contains(&format!(" {array}["))) {
+                assert!(line.starts_with("shared vec4 ") || line.starts_with("shared uvec4 "), "{line}");
+                checked += 1;
+            }
+        }
+        assert!(checked > 0);
+    }
+}

@@ -1,6 +1,6 @@
 //! What is fused around each product kernel; and the tuned kernels against the plain one.
 
-use geist_vk::feature::Feature::{self, Coopmat, IntDot};
+use geist_vk::feature::Feature::{self, Coopmat, IntDot, KnownLayout};
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type::{self, *};
 
@@ -13,6 +13,8 @@ const LEN: u64 = 64;
 const EXPERTS: u64 = 4;
 /// What rounding the input to bytes may cost.
 const BYTES: f32 = 1e-2;
+/// What rounding both operands to f16 may cost.
+const HALVES: f32 = 2e-3;
 
 fn choices(graph: &mut Graph, tokens: u64) -> Option<(u64, Value)> {
     Some((EXPERTS, graph.indexes(&[2, tokens], |slot| (slot / 2 * 3 + slot % 2) % EXPERTS)))
@@ -128,8 +130,6 @@ fn the_kernel_for_few_columns_takes_a_norm_a_gate_and_sums() {
 
 #[test]
 fn the_kernel_for_few_columns_agrees_with_the_plain_one() {
-    /// What rounding both operands to f16 may cost.
-    const HALVES: f32 = 2e-3;
     // Batches that share their matrix count as columns.
     let cases = [(F16, 300, [301, 5, 1]), (Q6_K, 4352, [90, 1, 7]), (Q4_0, 256, [1000, 2, 4]), (IQ2_S, 768, [9, 4, 1])];
     for (ty, len, [rows, columns, batches]) in cases {
@@ -140,6 +140,21 @@ fn the_kernel_for_few_columns_agrees_with_the_plain_one() {
         assert_eq!(graph.outline(&caps(&[])) == "few", caps(&[]).has(Feature::Gemm));
         let [found, expected] = [&[], FLOOR].map(|off| run(&graph, off.iter().copied().collect()).concat());
         assert_close(&found, &expected, if caps(&[]).has(Feature::Gemm) { HALVES } else { BYTES }, ty.name());
+    }
+}
+
+#[test]
+fn rows_that_workgroups_share_agree_with_the_plain_kernel_in_either_layout() {
+    for columns in [3, 130] {
+        let mut graph = Graph::default();
+        let x = graph.input(&[8192, columns]);
+        let product = graph.linear(Q4_K, ROWS, x, None);
+        graph.keep(product);
+        let [known, unknown, expected] =
+            [&[], &[KnownLayout][..], FLOOR].map(|off| run(&graph, off.iter().copied().collect()).concat());
+        let tolerance = if caps(&[]).has(Feature::Gemm) { HALVES } else { BYTES };
+        assert_close(&known, &expected, tolerance, "the driver's layout");
+        assert_close(&unknown, &expected, tolerance, "any layout");
     }
 }
 
