@@ -11,10 +11,6 @@
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor
 
-// Matrix loads and stores need addresses that are multiples of 16 bytes, and a shared array is aligned only as its
-// elements are. So every array that they touch holds vectors of four words. This is word `n` of one.
-#define WORD(vectors, n) vectors[(n) / 4][(n) % 4]
-
 const uint SUBGROUPS = WORKGROUP / SUBGROUP;
 // Elements of `Sums` in each thread.
 const uint HELD = SIDE * SIDE / SUBGROUP;

@@ -35,6 +35,10 @@ layout(local_size_x = WORKGROUP) in;
 // unrolls no loop without one, nor any loop around that.
 #define FOR_EACH_GAP(first, end) [[unroll]] for (uint gap = first, gap_bit = LOG2(first); gap_bit < LOG2(end); gap *= 2, gap_bit++)
 
+// Cooperative matrices need addresses that are multiples of 16 bytes, and a shared array is aligned only as its
+// elements are. So every array that they are loaded from or stored to holds vectors of four words. This is word `n` of one.
+#define WORD(vectors, n) vectors[(n) / 4][(n) % 4]
+
 #include "base/divide.glsl"
 #include "base/memory.glsl"
 #include "base/tensor.glsl"

@@ -23,8 +23,6 @@ shared float key_scales[KEYS];
 // Vectors, because a matrix store needs their alignment.
 shared vec4 finished[KEYS * SIDE / 4];
 
-float finished_at(uint n) { return finished[n / 4][n % 4]; }
-
 // A team decodes one key. Keys past the end repeat the last.
 void decode_keys(uint first_key, uint stream) {
     const uint AT_ONCE = WORKGROUP / TEAM, PASSES = (KEYS + AT_ONCE - 1) / AT_ONCE;
@@ -69,9 +67,9 @@ void store_band(uint own, uint first_key, uint first_token, uint stream) {
             if (pass == 0) {
                 masks[i] = wanted ? load(mask, uvec4(at, 0, stream % mask.ne.w)) : 0.0;
             } else if (wanted) {
-                float score = finished_at(own * SIDE + slot);
+                float score = WORD(finished, own * SIDE + slot);
                 for (uint other = line + band; other < SIDE; other += band) {
-                    score += finished_at(own * SIDE + other * OWN_KEYS + column);
+                    score += WORD(finished, own * SIDE + other * OWN_KEYS + column);
                 }
                 store(dst, uvec4(at, 0, stream), score * key_scales[own + column] + masks[i]);
             }
