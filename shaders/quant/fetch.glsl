@@ -39,56 +39,40 @@ Piece4 fetch4(Addr p, uint alignment) {
 
 uint word(Piece4 piece) { return funnel(piece.low, piece.high, piece.skew); }
 
-// The aligned words around up to 34 bytes, which start `skew` bytes into them. Those that no load fills cost nothing.
-struct Block {
-    uvec4 low, middle, high;
-    uint skew;
-};
-
-// The first `len` of 16 bytes, or as many more as fill the last load.
-uvec4 fetch_some(Addr p, int len) {
-#if FETCH_WIDTH == 16
-    return len > 0 ? load_u32x4(p) : uvec4(0);
-#elif FETCH_WIDTH == 8
-    return uvec4(len > 0 ? load_u32x2(p) : uvec2(0), len > 8 ? load_u32x2(advance(p, 8)) : uvec2(0));
-#else
-    return uvec4(len > 0 ? load_u32(p) : 0, len > 4 ? load_u32(advance(p, 4)) : 0,
-                 len > 8 ? load_u32(advance(p, 8)) : 0, len > 12 ? load_u32(advance(p, 12)) : 0);
-#endif
-}
-
-Block fetch_block(Addr p, uint size, uint alignment) {
-    Addr base = align_down(p, FETCH_WIDTH);
-    int len = int(size + FETCH_WIDTH - alignment);
-    return Block(fetch_some(base, len), fetch_some(advance(base, 16), len - 16), fetch_some(advance(base, 32), len - 32),
-                 low_bits(p) & (FETCH_WIDTH - alignment));
-}
-
-// Drops the whole words of the skew.
-// It has no loop and no variable index: with those, NVIDIA's compiler stops unrolling the loops around a decoder.
-Block from_first_word(Block b) {
-    if (FETCH_WIDTH >= 16 && (b.skew & 8) != 0) {
-        b = Block(uvec4(b.low.zw, b.middle.xy), uvec4(b.middle.zw, b.high.xy), b.high.zwzw, b.skew);
-    }
-    if (FETCH_WIDTH >= 8 && (b.skew & 4) != 0) {
-        b = Block(uvec4(b.low.yzw, b.middle.x), uvec4(b.middle.yzw, b.high.x), b.high.yyyy, b.skew);
-    }
-    return Block(b.low, b.middle, b.high, b.skew & 3);
-}
-
 struct Piece16 {
     uvec4 low, high;
     uint skew;
 };
 
+// Not built on quant/block.glsl, whose steps are alike. With that longer text NVIDIA's compiler keeps Q6_K's units in
+// memory, and its matrix kernel runs at a third of the speed.
 Piece16 fetch16(Addr p, uint alignment) {
     if (alignment >= 16) return Piece16(load_u32x4(p), uvec4(0), 0);
     if (alignment >= 8) return Piece16(uvec4(load_u32x2(p), load_u32x2(advance(p, 8))), uvec4(0), 0);
-    Block around = fetch_block(p, 16, alignment);
-    return Piece16(around.low, around.middle, around.skew);
+    uint skew = low_bits(p) & (FETCH_WIDTH - 1) & ~(alignment - 1);
+    Addr base = align_down(p, FETCH_WIDTH);
+#if FETCH_WIDTH == 16
+    return Piece16(load_u32x4(base), load_u32x4(advance(base, 16)), skew);
+#elif FETCH_WIDTH == 8
+    uvec4 low = uvec4(load_u32x2(base), load_u32x2(advance(base, 8)));
+    return Piece16(low, uvec4(load_u32x2(advance(base, 16)), 0, 0), skew);
+#else
+    uvec4 low = uvec4(load_u32(base), load_u32(advance(base, 4)), load_u32(advance(base, 8)),
+                      load_u32(advance(base, 12)));
+    return Piece16(low, uvec4(alignment >= 4 ? 0 : load_u32(advance(base, 16)), 0, 0, 0), skew);
+#endif
 }
 
 uvec4 words(Piece16 piece) {
-    Block around = from_first_word(Block(piece.low, piece.high, uvec4(0), piece.skew));
-    return funnels(around.low, around.middle.x, around.skew);
+    uvec4 low = piece.low;
+    uvec2 high = piece.high.xy;
+    if (FETCH_WIDTH >= 16 && (piece.skew & 8) != 0) {
+        low = uvec4(low.zw, high);
+        high = piece.high.zw;
+    }
+    if (FETCH_WIDTH >= 8 && (piece.skew & 4) != 0) {
+        low = uvec4(low.yzw, high.x);
+        high.x = high.y;
+    }
+    return funnels(low, high.x, piece.skew & 3);
 }
