@@ -34,6 +34,8 @@ class Model:
     output: T | None  # None: tied to the embedding
     experts: int = 0
     experts_used: int = 0
+    expert_weights: T | None = None  # None: as the other weights
+    window: int = 0  # of the layers with sliding attention
 
 
 MODELS = {
@@ -48,37 +50,67 @@ MODELS |= {
     "llama3-8b-iq4_xs": replace(MODELS["llama3-8b-q4_k_m"], weights=T.IQ4_XS),
     "llama3-8b-mxfp4": replace(MODELS["llama3-8b-q4_k_m"], weights=T.MXFP4),
     "qwen3-30b-a3b-mxfp4": replace(MODELS["qwen3-30b-a3b-q4_k_m"], weights=T.MXFP4),
+    "gemma3-4b-q4_k_m": Model("gemma3", 34, 2560, 10240, 8, 4, 256, 262144, T.Q4_K, None, window=1024),
+    "phi3-mini-q4_k_m": Model("phi3", 32, 3072, 8192, 32, 32, 96, 32064, T.Q4_K, T.Q6_K),
+    "qwen2.5-7b-q4_k_m": Model("qwen2", 28, 3584, 18944, 28, 4, 128, 152064, T.Q4_K, T.Q6_K),
+    "gpt-oss-20b-mxfp4": Model("gpt-oss", 24, 2880, 2880, 64, 8, 64, 201088, T.Q8_0, T.Q8_0, 32, 4, T.MXFP4, 128),
 }
+
+Spec = tuple[tuple[int, ...], T]  # the shape, with the row length last, and the type
+
+
+def matrices(m: Model, index: int) -> dict[str, Spec]:
+    """Those of one layer."""
+    q, kv = m.heads * m.head_size, m.kv_heads * m.head_size
+    # Q4_K_M and Q5_K_M keep attn_v and ffn_down at Q6_K in half of the layers.
+    wide = T.Q6_K if m.weights in (T.Q4_K, T.Q5_K) and index % 2 == 0 else m.weights
+    if m.arch == "phi3":
+        return {
+            "attn_qkv": ((q + 2 * kv, m.width), T.Q5_K),
+            "attn_output": ((m.width, q), m.weights),
+            "ffn_up": ((2 * m.ffn, m.width), m.weights),
+            "ffn_down": ((m.width, m.ffn), wide),
+        }
+    stack, suffix = ((m.experts,), "_exps") if m.experts else ((), "")
+    found: dict[str, Spec] = {
+        "attn_q": ((q, m.width), m.weights),
+        "attn_k": ((kv, m.width), m.weights),
+        "attn_v": ((kv, m.width), wide),
+        "attn_output": ((m.width, q), m.weights),
+        f"ffn_gate{suffix}": ((*stack, m.ffn, m.width), m.expert_weights or m.weights),
+        f"ffn_up{suffix}": ((*stack, m.ffn, m.width), m.expert_weights or m.weights),
+        f"ffn_down{suffix}": ((*stack, m.width, m.ffn), m.expert_weights or wide),
+    }
+    if m.experts:
+        found["ffn_gate_inp"] = ((m.experts, m.width), T.F32)
+    return found
+
+
+def vectors(m: Model) -> dict[str, int]:
+    """The lengths of a layer's norms and sinks."""
+    if m.arch == "gpt-oss":
+        return {"attn_norm": m.width, "post_attention_norm": m.width, "attn_sinks": m.heads}
+    found = {"attn_norm": m.width, "ffn_norm": m.width}
+    if m.arch.startswith(("qwen3", "gemma3")):
+        found["attn_q_norm"] = found["attn_k_norm"] = m.head_size
+    if m.arch == "gemma3":
+        found["post_attention_norm"] = found["post_ffw_norm"] = m.width
+    return found
 
 
 def tensors(m: Model) -> Iterator[tuple[str, tuple[int, ...], T]]:
-    """Name, shape (row length last) and type of every tensor."""
+    """Name, shape and type of every tensor."""
     yield "token_embd.weight", (m.vocab, m.width), m.weights
     yield "output_norm.weight", (m.width,), T.F32
     if m.output is not None:
         yield "output.weight", (m.vocab, m.width), m.output
-    q, kv = m.heads * m.head_size, m.kv_heads * m.head_size
     for i in range(m.layers):
-        # Q4_K_M and Q5_K_M keep attn_v and ffn_down at Q6_K in half of the layers.
-        wide = T.Q6_K if m.weights in (T.Q4_K, T.Q5_K) and i % 2 == 0 else m.weights
-        stack, suffix = ((m.experts,), "_exps") if m.experts else ((), "")
-        layer = {
-            "attn_norm": ((m.width,), T.F32),
-            "attn_q": ((q, m.width), m.weights),
-            "attn_k": ((kv, m.width), m.weights),
-            "attn_v": ((kv, m.width), wide),
-            "attn_output": ((m.width, q), m.weights),
-            "ffn_norm": ((m.width,), T.F32),
-            f"ffn_gate{suffix}": ((*stack, m.ffn, m.width), m.weights),
-            f"ffn_up{suffix}": ((*stack, m.ffn, m.width), m.weights),
-            f"ffn_down{suffix}": ((*stack, m.width, m.ffn), wide),
-        }
-        if m.arch.startswith("qwen3"):
-            layer["attn_q_norm"] = layer["attn_k_norm"] = ((m.head_size,), T.F32)
-        if m.experts:
-            layer["ffn_gate_inp"] = ((m.experts, m.width), T.F32)
-        for name, (shape, kind) in layer.items():
+        for name, length in vectors(m).items():
+            yield f"blk.{i}.{name}.weight", (length,), T.F32
+        for name, (shape, kind) in matrices(m, i).items():
             yield f"blk.{i}.{name}.weight", shape, kind
+            if m.arch == "gpt-oss" or (m.arch == "qwen2" and name in ("attn_q", "attn_k", "attn_v")):
+                yield f"blk.{i}.{name}.bias", shape[:-1], T.F32
 
 
 def block_pool(kind: T, fan_in: int, rng: np.random.Generator) -> NDArray[np.uint8]:
@@ -124,6 +156,8 @@ def write(m: Model, path: str) -> None:
     w.add_value_length(m.head_size)
     w.add_rope_dimension_count(m.head_size)
     w.add_layer_norm_rms_eps(1e-5)
+    if m.window:
+        w.add_sliding_window(m.window)
     if m.experts:
         w.add_expert_count(m.experts)
         w.add_expert_used_count(m.experts_used)
@@ -138,10 +172,10 @@ def write(m: Model, path: str) -> None:
 
     rng = np.random.default_rng(0)
     pools: dict[tuple[T, int], NDArray[np.uint8]] = {}
-    for _, shape, kind, byte_shape in plan:
+    for name, shape, kind, byte_shape in plan:
         fan_in = shape[-1]
         data: NDArray[np.float32] | NDArray[np.uint8]
-        if len(shape) == 1:
+        if len(shape) == 1 and not name.endswith(".bias"):
             data = np.ones(shape, np.float32)
         elif kind == T.F32:
             data = (rng.standard_normal(shape) / np.sqrt(fan_in)).astype(np.float32)
