@@ -7,8 +7,9 @@
 //   Summary merge(Summary, Summary)    associative and commutative
 //
 // and, where the host sets REWRITES, `Summary conclude(Summary)` and `void emit(Item, Share, Summary concluded)`;
-// otherwise `void report(Summary)`, which one thread of each row calls. A kernel that loads more before it stores
-// defines REFINES and `Item refine(Item, Share, Summary concluded)`, so that those loads do not wait for the stores.
+// otherwise `void report(Summary)`, which one thread of each row calls. A kernel with a tail also defines
+// `Item refine(Item, Summary concluded)`, which comes before the tail. All of a round's tails come before its stores,
+// so that their loads do not wait for those.
 
 #if SUBGROUP
 shared Summary team_slots[WORKGROUP / SUBGROUP];
@@ -58,6 +59,10 @@ void fetch_round(uint round) {
 }
 
 void main() {
+#if defined(LINKS) && HURRIED
+    Operands operands[HELD];
+    [[unroll]] for (uint i = 0; i < HELD; i++) operands[i] = fetch_operands(nth_share(0, i));
+#endif
     Summary mine = NOTHING;
 #if PASS == PASS_WHOLE || PASS == PASS_MEASURE
     [[dont_unroll]] for (uint round = 0; round < rounds; round++) {
@@ -81,8 +86,10 @@ void main() {
     whole = conclude(whole);
     // Backwards: the last round is still in registers, and those before it are the likeliest to be in cache.
     [[dont_unroll]] for (uint round = rounds - 1;; round--) {
-#ifdef REFINES
-        [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = refine(held[i], nth_share(round, i), whole);
+#if defined(LINKS) && HURRIED
+        [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = with_tail(refine(held[i], whole), operands[i]);
+#elif defined(LINKS)
+        [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = with_tail(refine(held[i], whole), nth_share(round, i));
 #endif
         [[unroll]] for (uint i = 0; i < HELD; i++) emit(held[i], nth_share(round, i), whole);
         if (round == 0) break;

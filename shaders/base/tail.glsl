@@ -33,21 +33,45 @@ vec4 link(uint op, vec4 x, vec4 y) {
 }
 #endif
 
-vec4 with_tail(vec4 x, Share share) {
+// What the links take, for kernels that start its loads early.
+struct Operands {
+    vec4 of[4];
+};
+
+Operands fetch_operands(Share share) {
+    Operands operands;
 #if LINKS > 0
-    x = link(LINK0, x, FETCH0(operand0, share));
+    operands.of[0] = FETCH0(operand0, share);
 #endif
 #if LINKS > 1
-    x = link(LINK1, x, FETCH1(operand1, share));
+    operands.of[1] = FETCH1(operand1, share);
 #endif
 #if LINKS > 2
-    x = link(LINK2, x, FETCH2(operand2, share));
+    operands.of[2] = FETCH2(operand2, share);
 #endif
 #if LINKS > 3
-    x = link(LINK3, x, FETCH3(operand3, share));
+    operands.of[3] = FETCH3(operand3, share);
+#endif
+    return operands;
+}
+
+vec4 with_tail(vec4 x, Operands operands) {
+#if LINKS > 0
+    x = link(LINK0, x, operands.of[0]);
+#endif
+#if LINKS > 1
+    x = link(LINK1, x, operands.of[1]);
+#endif
+#if LINKS > 2
+    x = link(LINK2, x, operands.of[2]);
+#endif
+#if LINKS > 3
+    x = link(LINK3, x, operands.of[3]);
 #endif
     return x;
 }
+
+vec4 with_tail(vec4 x, Share share) { return with_tail(x, fetch_operands(share)); }
 
 // For kernels without QUADS.
 float with_tail(float x, uvec4 at) { return with_tail(vec4(x), Share(at.yzw, at.x, 1, at.x + 1)).x; }

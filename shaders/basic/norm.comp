@@ -14,8 +14,7 @@ Summary conclude(Summary squares) {
     return OP == OP_L2_NORM ? 1.0 / max(sqrt(squares), epsilon) : inversesqrt(squares / float(shape.x) + epsilon);
 }
 
-#define REFINES
-Item refine(Item x, Share share, Summary scale) { return with_tail(x * scale, share); }
+Item refine(Item x, Summary scale) { return x * scale; }
 void emit(Item y, Share share, Summary scale) { store(dst, share, y); }
 
 #include "base/row_passes.glsl"

@@ -24,8 +24,7 @@ Summary merge(Summary a, Summary b) {
 
 Summary conclude(Summary row) { return vec3(row.x, inversesqrt(row.y / float(shape.x) + epsilon), 0); }
 
-#define REFINES
-Item refine(Item x, Share share, Summary row) { return with_tail((x - row.x) * row.y, share); }
+Item refine(Item x, Summary row) { return (x - row.x) * row.y; }
 void emit(Item y, Share share, Summary row) { store(dst, share, y); }
 
 #include "base/row_passes.glsl"

@@ -12,6 +12,8 @@ use crate::tensor::DIMS;
 
 /// Quads that a thread keeps in registers, where rows are long or many.
 const HELD: u64 = 4;
+/// The most quads in a thread where the time is all latency. There is then one round, and room for a tail's operands.
+const HURRIED_HELD: u64 = 2;
 const NARROW_GROUP: u64 = 256;
 const WIDE_GROUP: u64 = 1024;
 /// Threads that keep a core busy.
@@ -69,6 +71,10 @@ impl Grid {
         if spread <= FEWEST_LANES * 2 || spread <= narrow && rows * spread <= busy {
             return Self { workgroup: narrow, lanes: spread, held: 1, rounds: 1, segments: 1 };
         }
+        let lanes = spread.min(wide);
+        if rows <= caps.cores && spread <= lanes * HURRIED_HELD {
+            return Self { workgroup: lanes.max(narrow), lanes, held: spread / lanes, rounds: 1, segments: 1 };
+        }
         let lanes = (spread / HELD).min(wide);
         let rounds = quads.div_ceil(lanes * HELD);
         if rounds <= CHEAP_ROUNDS || rounds <= MOST_ROUNDS && rows * lanes >= busy {
@@ -90,6 +96,7 @@ pub fn push(out: &mut Lowering, launch: Launch, shape: [u64; DIMS], outcome: Out
     let launch = launch
         .workgroup(grid.workgroup)
         .define("HELD", grid.held)
+        .define("HURRIED", grid.held <= HURRIED_HELD)
         .define("REWRITES", outcome == Outcome::Rewrite)
         .uvec4("shape", shape)
         .uint("lane_bits", grid.lanes.ilog2().into())
@@ -129,6 +136,7 @@ mod tests {
                     let segment = grid.rounds * grid.held * QUAD * grid.lanes;
                     assert_eq!(grid.segments, columns.div_ceil(segment).max(1), "{columns} columns: {grid:?}");
                     assert!(grid.lanes.is_power_of_two() && grid.workgroup.is_multiple_of(grid.lanes), "{grid:?}");
+                    assert!(grid.held > HURRIED_HELD || grid.rounds * grid.segments == 1, "{grid:?}");
                     assert!(grid.workgroup <= caps.max_workgroup && grid.rounds <= MOST_ROUNDS, "{grid:?}");
                 }
             }
