@@ -62,14 +62,17 @@ void quantise(uint column, uvec2 at, Fetched found) {
 
 void start_input() {
     // Passes whose loads are in flight together.
-    const uint BATCH = NORM != 0 ? 1 : 2;
+    const uint BATCH = NORM != 0 || PASSES == 1 ? 1 : 2;
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) squares[c] = 0.0;
     [[unroll]] for (uint first = 0; first < PASSES; first += BATCH) {
-        if (thread >= QUANTISERS || my_run(first).x >= CHOICES * units) continue;
-        Fetched found[BATCH];
-        [[unroll]] for (uint pass = first; pass < min(first + BATCH, PASSES); pass++) found[pass - first] = fetch_input(pass);
-        [[unroll]] for (uint pass = first; pass < min(first + BATCH, PASSES); pass++) {
-            if (my_run(pass).x < CHOICES * units) quantise(pass % COLUMNS, my_run(pass), found[pass - first]);
+        // No `continue`, and constant bounds: otherwise `found` is kept in memory.
+        if (thread < QUANTISERS && my_run(first).x < CHOICES * units) {
+            Fetched found[BATCH];
+            [[unroll]] for (uint i = 0; i < BATCH; i++) found[i] = fetch_input(min(first + i, PASSES - 1));
+            [[unroll]] for (uint i = 0; i < BATCH; i++) {
+                uint pass = first + i;
+                if (pass < PASSES && my_run(pass).x < CHOICES * units) quantise(pass % COLUMNS, my_run(pass), found[i]);
+            }
         }
     }
 #if NORM

@@ -112,6 +112,9 @@ void main() {
             if (INT_DOT == 0) squares[c] = 0.0;
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = 0.0;
         }
+#if BLEND && BIASED
+        float bias = load_bias(biases, min(row, end - 1));
+#endif
         if (row < end) {
             [[dont_unroll]] for (uint first_unit = 0; first_unit < units; first_unit += STRIDE) {
                 [[unroll]] for (uint i = 0; i < UNROLL; i++) {
@@ -126,6 +129,9 @@ void main() {
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
             float factor = norm_factor(NORM != 0 && INT_DOT == 0 ? team_sum(squares[c]) : squares[c]);
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = team_sum(sums[m][c]) * factor;
+#if BLEND && BIASED
+            sums[0][c] += bias;
+#endif
 #if BLEND
             sums[0][c] = blended(checked(sums[0][c]) * blend_weight);
 #endif

@@ -1,8 +1,8 @@
 // What all product kernels share: reading the input, and finishing a result.
 //
-//   dst[row, column] = activate(gated(gate . x, w . x) + addends)
+//   dst[row, column] = activate(gated(gate . x + gate_biases, w . x + biases) + addends)
 //
-// where x may first be normalised and scaled by norm_weight.
+// where x may first be normalised and scaled by norm_weight. Only experts have biases.
 
 // A kernel that never reads past the units of a row defines KEEPS_TO_UNITS.
 #if defined(KEEPS_TO_UNITS) && defined(WHOLE_UNITS)
@@ -38,6 +38,10 @@ float norm_factor(float squares) { return 1.0; }
 #if GLU || ACTIVATION
 #include "base/activation.glsl"
 #endif
+// The mat-vec alone can sum over the choices of experts. It then sees to each one's bias and check.
+#ifndef BLEND
+#define BLEND 0
+#endif
 const uint MATRICES = GLU != 0 ? 2 : 1;
 
 // Where one column starts in the result, and in each addend.
@@ -57,18 +61,6 @@ Rows rows_of(uvec3 column) {
     return rows;
 }
 
-// Apart from `finished`, so that kernels can start these loads early.
-vec2 load_addends(Rows rows, uint row) {
-    vec2 both = vec2(0);
-#if ADDENDS > 0
-    both.x = load(addend0, rows.start[1], row);
-#endif
-#if ADDENDS > 1
-    both.y = load(addend1, rows.start[2], row);
-#endif
-    return both;
-}
-
 // The expert that this workgroup multiplies by. A choice of -1 gives zeros, and any other unknown one NaN.
 const uint SKIPPED = ~0u;
 uint expert = 0;
@@ -81,8 +73,31 @@ uvec2 choose_expert(uint chosen) {
 
 float checked(float sum) { return EXPERTS == 0 || expert < w.ne.z ? sum : expert == SKIPPED ? 0.0 : NAN; }
 
+float load_bias(Addr table, uint row) {
+    return load_f32(advance(advance(table, expert < w.ne.z ? expert : 0, 4 * w.ne.y), row, 4));
+}
+
+// The addends, or the biases in their place. Apart from `finished`, so that kernels can start these loads early.
+vec2 load_addends(Rows rows, uint row) {
+    vec2 both = vec2(0);
+#if BIASED && !BLEND
+    both.x = load_bias(biases, row);
+#endif
+#if BIASED && GLU
+    both.y = load_bias(gate_biases, row);
+#endif
+#if ADDENDS > 0
+    both.x = load(addend0, rows.start[1], row);
+#endif
+#if ADDENDS > 1
+    both.y = load(addend1, rows.start[2], row);
+#endif
+    return both;
+}
+
 float finished(float up, float gate_sum, vec2 addends) {
-#if !defined(BLEND) || !BLEND
+#if !BLEND
+    if (BIASED != 0) up += addends.x, gate_sum += addends.y;
     up = checked(up);
     gate_sum = checked(gate_sum);
 #endif

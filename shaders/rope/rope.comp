@@ -1,4 +1,5 @@
-// Rotary position embedding, after an optional RMS norm of each head, and optionally straight into rows of a cache.
+// Rotary position embedding, after an optional RMS norm of each head, and optionally scaled or stored straight into
+// rows of a cache.
 //
 // `lanes` threads share a head, and each takes PAIRS pairs of it. A thread does the same pairs of HEADS heads, which
 // turn by the same angles.
@@ -45,6 +46,9 @@ void main() {
             uint nth = lane + i * lanes;
             if (nth >= a.ne.x / 2) continue;
             vec2 v = turns(nth) ? turned(values[h][i], turn[i]) : values[h][i];
+#if GAIN
+            v *= gain;
+#endif
             store(dst, row, columns[i].x, v.x);
             store(dst, row, columns[i].y, v.y);
         }

@@ -1,4 +1,5 @@
-//! Rotary position embedding, with what can be folded into it: a norm of each head before, and a cache write after.
+//! Rotary position embedding, with what can be folded into it: a norm of each head before, and a factor or a cache
+//! write after.
 
 use std::f32::consts::TAU;
 
@@ -48,6 +49,8 @@ pub struct Rotation {
     pub node: Node,
     pub input: Tensor,
     pub norm: Option<Norm>,
+    /// What the whole result is multiplied by.
+    pub gain: Option<f32>,
     pub dst: Tensor,
     /// Where along the result's dimension 2 each token goes.
     pub row_list: Option<Tensor>,
@@ -85,7 +88,7 @@ impl Rotation {
         let input = *node.src(0)?;
         require_floats([&input, &node.dst])?;
         ensure_shape("the result", &node.dst, input.ne)?;
-        Ok(Self { node: node.clone(), input, norm: None, dst: node.dst, row_list: None })
+        Ok(Self { node: node.clone(), input, norm: None, gain: None, dst: node.dst, row_list: None })
     }
 
     pub fn can_normalise(input: &Tensor, caps: &Caps) -> bool {
@@ -144,6 +147,7 @@ impl Rotation {
             .write("dst", &self.dst)
             .optional("ROW_LIST", self.row_list, |launch, list| launch.read("row_list", &list))
             .optional("NORM", self.norm, Norm::bind)
+            .optional("GAIN", self.gain, |launch, gain| launch.float("gain", gain))
             .uint("lanes", lanes);
         out.push(
             launch.threads(lanes * heads.div_ceil(shared_heads) * tokens * batches).traffic(2 * self.input.bytes()),

@@ -4,7 +4,7 @@ use geist_vk::feature::Feature;
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type;
 
-use super::device::{NARROWED, assert_agrees, assert_fuses, caps};
+use super::device::{FLOOR, NARROWED, ROUNDING, assert_agrees, assert_fuses, caps};
 use super::graph::Graph;
 use super::plans::large;
 
@@ -33,6 +33,32 @@ fn the_new_key_and_value_are_attended_to_and_stored() {
         } else {
             assert_agrees(&graph, &[], NARROWED);
         }
+    }
+}
+
+#[test]
+fn a_factor_on_the_queries_joins_the_attention_unless_it_also_shifts_them() {
+    for (shift, is_in_place) in [(0.0, false), (0.0, true), (0.25, false), (0.25, true)] {
+        let mut graph = Graph::default();
+        let heads = [4, 2, 2].map(|count| graph.input(&[32, count, 1]));
+        let scale = if is_in_place { Graph::in_place } else { Graph::map };
+        let results = graph.attend_with(heads, true, NEOX, 9, |graph, q| scale(graph, Scale, &[-0.3, shift], &[q]));
+        results.into_iter().for_each(|result| graph.keep(result));
+        // Nothing says that a result made in place is dead afterwards.
+        assert_eq!(graph.outline(&large()) == "decode", shift == 0.0 && !is_in_place);
+        assert_agrees(&graph, &[], NARROWED);
+    }
+}
+
+#[test]
+fn a_rotation_takes_the_factor_after_it() {
+    for disabled in [&[], FLOOR] {
+        let mut graph = Graph::default();
+        let heads = graph.input(&[40, 3, 5]);
+        let rotated = graph.rotated(heads, NEOX);
+        let scaled = graph.map(Scale, &[0.3], &[rotated]);
+        graph.keep(scaled);
+        assert_fuses(&graph, disabled, "rope", ROUNDING);
     }
 }
 

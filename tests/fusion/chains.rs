@@ -36,7 +36,10 @@ fn of_input(op: Op, params: &[f32], lens: &[u64]) -> impl Fn(&mut Graph) -> Valu
 
 #[test]
 fn norms_take_their_weights_and_biases() {
-    check("norm", of_input(RmsNorm, &[EPSILON], &[1536, 3]), &[(Mul, &[1536]), (Add, &[1536, 3])]);
+    // Threads hold one quad, two, and four. With four the operands are loaded late.
+    for lens in [[1536, 3], [5376, 1], [1536, 200]] {
+        check("norm", of_input(RmsNorm, &[EPSILON], &lens), &[(Mul, &lens[..1]), (Add, &lens)]);
+    }
     check("norm", of_input(L2Norm, &[EPSILON], &[33, 4, 2]), &[(Scale, &[])]);
     check("standardise", of_input(Norm, &[EPSILON], &[384, 5, 2]), &[(Mul, &[384]), (Add, &[384, 1, 2])]);
 }

@@ -111,11 +111,12 @@ fn layers_of_experts_that_reuse_memory_agree_with_their_nodes() {
 #[test]
 fn one_token_sums_its_experts_inside_their_product() {
     // Three choices do not divide a workgroup's teams, and -1 is a choice that adds nothing.
-    for (choices, skipped) in [(4, 9), (3, 1)] {
+    for (choices, skipped, has_biases) in [(4, 9, false), (3, 1, false), (3, 1, true)] {
         let mut graph = Graph::default();
         let ids = graph.indexes(&[choices, 1], |choice| if choice == skipped { u32::MAX.into() } else { 5 - choice });
         let (x, weights) = (graph.input(&[256, choices, 1]), graph.input(&[1, choices, 1]));
         let results = graph.linear(Type::Q4_K, 70, x, Some((6, ids)));
+        let results = if has_biases { graph.biased(results, (6, ids)) } else { results };
         let (blended, residual) = (graph.blend(results, weights), graph.input(&[70, 1]));
         let sum = graph.map(Add, &[], &[blended, residual]);
         graph.keep(sum);

@@ -53,6 +53,12 @@ impl Graph {
         self.product(weights, x, experts.map(|(_, ids)| ids))
     }
 
+    /// Adds a new bias for each of `experts` to the results of those that `ids` chose.
+    pub fn biased(&mut self, results: Value, (experts, ids): (u64, Value)) -> Value {
+        let biases = self.input(&[results.tensor.ne[0], experts]);
+        self.map(AddId, &[], &[results, biases, ids])
+    }
+
     pub fn gated(&mut self, ty: Type, rows: u64, x: Value, experts: Option<(u64, Value)>) -> Value {
         let both = [(); 2].map(|()| self.linear(ty, rows, x, experts));
         self.map(Swiglu, &[], &both)
@@ -79,13 +85,26 @@ impl Graph {
     }
 
     /// Rotates, caches and attends. Returns the result and both caches.
-    pub fn attend(&mut self, [q, k, v]: [Value; 3], norms_heads: bool, mode: u32, keys: u64) -> [Value; 3] {
+    pub fn attend(&mut self, heads: [Value; 3], norms_heads: bool, mode: u32, keys: u64) -> [Value; 3] {
+        self.attend_with(heads, norms_heads, mode, keys, |_, queries| queries)
+    }
+
+    /// As [`Self::attend`], where the rotated queries pass through `change`.
+    pub fn attend_with(
+        &mut self,
+        [q, k, v]: [Value; 3],
+        norms_heads: bool,
+        mode: u32,
+        keys: u64,
+        change: impl FnOnce(&mut Self, Value) -> Value,
+    ) -> [Value; 3] {
         let tokens = q.tensor.ne[2];
         let positions = self.indexes(&[tokens], |token| 3 + token);
         let [q, k] = [q, k].map(|heads| {
             let heads = if norms_heads { self.norm(heads) } else { heads };
             self.rotated_at(heads, positions, mode)
         });
+        let q = change(self, q);
         let [k, v] = [k, v].map(|heads| self.cached(heads, keys));
         let sources = [view(q, |tensor| tensor.permuted([0, 2, 1, 3])), k, v, self.typed(Type::F16, &[keys, tokens])];
         [self.node(FlashAttnExt, &[1f32.to_bits()], &sources, Type::F32, &q.tensor.ne), k, v]

@@ -46,7 +46,7 @@ fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Featu
 }
 
 /// The kernels for many columns of quantised weights on this device.
-fn wide_kernels(disabled: &[Feature], has_experts: bool) -> &'static str {
+pub fn wide_kernels(disabled: &[Feature], has_experts: bool) -> &'static str {
     match (caps(disabled).has(Feature::Gemm), caps(disabled).has(IntDot), has_experts) {
         (true, _, false) => "halves | gemm",
         (true, _, true) => "halves sort | gemm",

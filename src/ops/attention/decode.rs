@@ -12,6 +12,8 @@ const PLAIN_LANES: u64 = 16;
 const PLAIN_WORKGROUP: u64 = 64;
 /// Each slot's peak and sum, the team sums without subgroups, and a new token's rows.
 const SPARE_SHARED_BYTES: u64 = 8192;
+/// Teams on a short cache, where each workgroup has a core to itself.
+const SHORT_TEAMS: u64 = 16;
 /// No team takes more keys than this, so that no loop runs very long.
 const MAX_TEAM_KEYS: u64 = 512;
 
@@ -34,6 +36,7 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
         1
     };
     let mut threads = match (tuned, is_short) {
+        (true, true) if rows <= caps.cores => tune("decode.short_threads", (8 * widest).max(SHORT_TEAMS * lanes)),
         (true, true) => tune("decode.short_threads", 8 * widest),
         (true, false) => tune("decode.threads", 4 * widest),
         (false, _) => PLAIN_WORKGROUP.max(widest),

@@ -101,7 +101,8 @@ impl NewToken {
 
     pub fn lower(&self, out: &mut Lowering) -> Result<()> {
         let (queries, [values, value_place]) = (self.queries(), self.value.srcs()?);
-        let attention = Attention { q: &queries, has_fixed_rows: true, ..Attention::of(&self.attention)? };
+        let mut attention = Attention { q: &queries, has_fixed_rows: true, ..Attention::of(&self.attention)? };
+        attention.scale *= self.query.gain.unwrap_or(1.0);
         let angles = self.query.angles()?;
         let bind = |launch: Launch| {
             let launch = self.key.row_list.iter().fold(angles(launch), |launch, list| launch.read("key_place", list));

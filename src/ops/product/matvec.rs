@@ -42,6 +42,12 @@ fn byte_threads(caps: &Caps) -> u64 {
     (tune("matvec.subgroups", 32) * caps.subgroup).min(caps.max_workgroup)
 }
 
+/// Half of the threads quantise the input while the rest fetch weights, unless that would take them many passes.
+fn quantisers(product: &Product, threads: u64) -> u64 {
+    let passes = (capacity(product) / RUN).div_ceil(threads / 2);
+    if passes <= tune("matvec.half_passes", 2) { threads / 2 } else { threads }
+}
+
 /// Whether this many columns of the input can be held as bytes in shared memory.
 fn bytes_fit(product: &Product, columns: u64, caps: &Caps) -> bool {
     let ty = product.weights.ty;
@@ -144,14 +150,14 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
     let launch = product.bind(product.input.bind(launch));
     let launch = launch
         .optional("INT_DOT", byte_columns, |launch, _| {
-            launch
-                .define("CAPACITY", capacity(&product))
-                .define("QUANTISERS", threads / tune("matvec.quantiser_share", 2))
+            launch.define("CAPACITY", capacity(&product)).define("QUANTISERS", quantisers(&product, threads))
         })
         .optional("EXPERTS", product.ids, |launch, ids| launch.read("ids", &ids))
         .define("BATCHED", product.blend.is_none() && (sweeps > 1 || product.ids.is_some()))
         .define("CHOICES", choices)
-        .optional("BLEND", product.blend, |launch, weights| launch.read("blend_weights", &weights))
+        .optional("BLEND", product.blend, |launch, weights| {
+            launch.fixed(|launch| launch.read("blend_weights", &weights))
+        })
         .define("LONG_UNITS", true)
         .define("COLUMNS", columns)
         .define("LANES", lanes)

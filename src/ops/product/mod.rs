@@ -1,4 +1,4 @@
-//! Matrix products, with what can be folded into them: a norm before; a gate, sums and an activation after.
+//! Matrix products, with what can be folded into them: a norm before; biases, a gate, sums and an activation after.
 
 mod few;
 mod gemm;
@@ -22,7 +22,7 @@ use crate::tensor::Tensor;
 /// Word 0 asks for a precision of the sums, which are always f32. Word 1 is a hint.
 pub const OPS: &[Entry] = &[Entry::new(Op::MulMat, 2, 4, lower), Entry::new(Op::MulMatId, 3, 4, lower)];
 
-pub const MAX_ADDENDS: usize = 2;
+const MAX_ADDENDS: usize = 2;
 
 /// Values of the parameter that names the coarsest form that the input may take. Zero leaves it to us.
 const COARSEST_WORD: usize = 3;
@@ -50,6 +50,8 @@ pub struct Input {
 #[derive(Clone, Copy, Debug)]
 pub struct Gate {
     pub weights: Tensor,
+    /// There if the first matrix has them.
+    pub biases: Option<Tensor>,
     pub op: Op,
     pub alpha: f32,
     pub limit: f32,
@@ -61,6 +63,8 @@ pub struct Product {
     pub input: Input,
     /// Each token's choice of experts.
     pub ids: Option<Tensor>,
+    /// A packed row of f32 for each expert, added first.
+    pub biases: Option<Tensor>,
     pub gate: Option<Gate>,
     /// A weight for each of one token's choices, whose results are then summed into one.
     pub blend: Option<Tensor>,
@@ -132,6 +136,7 @@ impl Product {
             weights: *weights,
             input: Input { x: *x, norm: None },
             ids,
+            biases: None,
             gate: None,
             blend: None,
             addends: Vec::new(),
@@ -140,6 +145,18 @@ impl Product {
             coarsest: node.params[COARSEST_WORD],
             share: (1, 1),
         })
+    }
+
+    /// Kernels load two values beside a result's sums. Biases take their place, except in a blend.
+    /// Models multiply a gated result again before they add to it.
+    pub fn has_room_for_addend(&self) -> bool {
+        self.gate.is_none() && (self.biases.is_none() || self.blend.is_some()) && self.addends.len() < MAX_ADDENDS
+    }
+
+    /// What workgroups read whatever part of the result they make, besides the input.
+    pub fn tables(&self) -> impl Iterator<Item = Tensor> {
+        let gate = self.gate.map_or([None; 2], |gate| [Some(gate.weights), gate.biases]);
+        [Some(self.weights), self.biases, self.ids, self.blend].into_iter().chain(gate).flatten()
     }
 
     pub fn can_blend(&self, caps: &Caps) -> bool {
@@ -190,12 +207,14 @@ impl Product {
         launch = launch
             .define("GLU", self.gate.map_or(0, |gate| gate.op as u64))
             .define("ACTIVATION", self.activation.map_or(0, |op| op as u64))
-            .define("ADDENDS", self.addends.len() as u64);
+            .define("ADDENDS", self.addends.len() as u64)
+            .optional("BIASED", self.biases, |launch, biases| launch.read_address("biases", &biases));
         if self.weights.ne[0].is_multiple_of(RUN) {
             launch = launch.define("WHOLE_UNITS", true);
         }
         if let Some(gate) = &self.gate {
             launch = launch.read_address("gate", &gate.weights).float("alpha", gate.alpha).float("limit", gate.limit);
+            launch = gate.biases.iter().fold(launch, |launch, biases| launch.read_address("gate_biases", biases));
         }
         for (name, addend) in ["addend0", "addend1"].into_iter().zip(&self.addends) {
             launch = launch.read(name, addend);

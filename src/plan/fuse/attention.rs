@@ -10,10 +10,10 @@ fn ending_at(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, NewT
     let attention = &flow.nodes[index];
     let [queries, keys, values] = attention.srcs().ok()?;
     let rope = |found: &usize| flow.nodes[*found].op == Op::Rope && flow.is_free(*found);
-    let query = flow
-        .producer(index, 0)
-        .filter(rope)
-        .filter(|&query| queries.ne[1] == 1 && flow.sole_reader(query) == Some((index, 0)))?;
+    let last =
+        flow.producer(index, 0).filter(|&last| queries.ne[1] == 1 && flow.sole_reader(last) == Some((index, 0)))?;
+    // A SCALE may stand between the rotation and the attention.
+    let query = Some(last).filter(rope).or_else(|| flow.previous(last, 0).filter(rope))?;
     let before = || index.saturating_sub(REACH)..index;
     let last_write =
         |cache| before().rfind(|&other| flow.nodes[other].dst.overlaps(cache)).filter(|&other| flow.is_free(other));
@@ -26,7 +26,8 @@ fn ending_at(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, NewT
     let is_unseen = |write: usize| {
         (write + 1..index).all(|other| members.contains(&other) || !flow.touches(other, &flow.nodes[write].dst))
     };
-    let safe = key_members.contains(&key_write)
+    let safe = query_members.contains(&last)
+        && key_members.contains(&key_write)
         && is_unseen(key_write)
         && is_unseen(value_write)
         && flow.can_wait(&members, index);

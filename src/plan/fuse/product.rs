@@ -1,12 +1,15 @@
-//! Matrix products, with the norm before them, and the gate, sums, activation and copy after them.
+//! Matrix products, with the norm before them, and the biases, gate, sums, activation and copy after them.
 
 use super::destination::destination;
 use super::flow::{Flow, REACH};
 use super::{Step, norm};
 use crate::caps::Caps;
 use crate::op::Op;
+use crate::ops::basic::binary::add_id_operands;
+use crate::ops::basic::unary::glu_operands;
 use crate::ops::experts::Blend;
-use crate::ops::product::{Gate, Input, MAX_ADDENDS, Product, hadamard};
+use crate::ops::product::{Gate, Input, Product, hadamard};
+use crate::quant::Type;
 use crate::tensor::{DIMS, Tensor};
 
 /// A GLU's parameter words.
@@ -31,6 +34,14 @@ impl Group {
         Some(Self { members: vec![index], product })
     }
 
+    /// The product whose result is that of node `index`: the node itself, or the one that it adds biases to.
+    fn making(flow: &Flow, index: usize) -> Option<Self> {
+        match flow.nodes[index].op {
+            Op::AddId => Self::start(flow, flow.previous(index, 0)?)?.biased(flow),
+            _ => Self::start(flow, index),
+        }
+    }
+
     fn last(&self) -> usize {
         self.members[self.members.len() - 1]
     }
@@ -43,39 +54,70 @@ impl Group {
     /// As [`Self::ending_at`], where `dst` is a view of all of that node's result.
     fn storing_to(mut self, flow: &Flow, index: usize, dst: Tensor) -> Option<Self> {
         let product = &mut self.product;
-        let gate = product.gate.as_ref().map(|gate| &gate.weights);
         let safe = dst.ty.is_float()
             && dst.ne == product.dst.ne
-            && ![Some(&product.weights), gate, product.ids.as_ref(), product.blend.as_ref()]
-                .into_iter()
-                .flatten()
-                .any(|read| dst.overlaps(read))
+            && !product.tables().any(|table| dst.overlaps(&table))
             && product.addends.iter().all(|addend| !dst.overlaps(addend) || dst.is_same_view(addend));
         product.dst = dst;
         self.members.push(index);
         (safe && flow.can_wait(&self.members, index)).then_some(self)
     }
 
+    /// Joins the ADD_ID that gives each of the product's experts its bias.
+    fn biased(&self, flow: &Flow) -> Option<Self> {
+        let (sum, _) = flow.next(self.last()).filter(|&(sum, slot)| flow.nodes[sum].op == Op::AddId && slot == 0)?;
+        let ([_, &biases, ids], [_, rows, experts, _]) =
+            (add_id_operands(&flow.nodes[sum]).ok()?, self.product.weights.ne);
+        let fits = ids.is_same_view(&self.product.ids?)
+            && (biases.ty, biases.ne) == (Type::F32, [rows, experts, 1, 1])
+            && biases.is_packed()
+            && u32::try_from(biases.nb[1]).is_ok();
+        let mut larger = fits.then(|| self.clone())?;
+        larger.product.biases = Some(biases);
+        larger.ending_at(flow, sum)
+    }
+
+    /// Ends at the GLU at `unit`, whose gate is the product with `weights` and `biases`.
+    fn with_gate(mut self, flow: &Flow, unit: usize, weights: Tensor, biases: Option<Tensor>) -> Option<Self> {
+        let node = &flow.nodes[unit];
+        let (alpha, limit) = (node.float(ALPHA), node.float(LIMIT));
+        self.product.gate = Some(Gate { weights, biases, op: node.op, alpha, limit });
+        self.ending_at(flow, unit)
+    }
+
     /// Joins the like product that this one is gated with.
     fn gated(&self, flow: &Flow) -> Option<Self> {
         let (unit, _) = flow.next(self.last()).filter(|&(unit, _)| flow.nodes[unit].op.is_glu())?;
-        let (gate, mut up) = (Self::start(flow, flow.previous(unit, 0)?)?, Self::start(flow, flow.previous(unit, 1)?)?);
+        let source = |slot| Self::making(flow, flow.previous(unit, slot)?);
+        let (gate, mut up) = (source(0)?, source(1)?);
         let likeness = |group: &Self| {
-            let Product { weights, input, ids, coarsest, .. } = group.product;
-            (weights.ty, weights.ne, weights.nb, input, ids, coarsest)
+            let Product { weights, input, ids, biases, coarsest, .. } = group.product;
+            (weights.ty, weights.ne, weights.nb, input, ids, biases.is_some(), coarsest)
         };
         if likeness(&gate) != likeness(&up) {
             return None;
         }
-        let node = &flow.nodes[unit];
-        up.product.gate = Some(Gate {
-            weights: gate.product.weights,
-            op: node.op,
-            alpha: node.float(ALPHA),
-            limit: node.float(LIMIT),
+        up.members.extend(gate.members);
+        up.with_gate(flow, unit, gate.product.weights, gate.product.biases)
+    }
+
+    /// Joins the GLU of the two halves of the result, where one matrix holds the gate's rows too.
+    fn halved(&self, flow: &Flow) -> Option<Self> {
+        let uses = flow.uses_of_temporary(self.last()).filter(|_| self.product.biases.is_none())?;
+        let (unit, Product { weights, dst, .. }) = (uses.first()?.0, &self.product);
+        let (node, half) = (&flow.nodes[unit], dst.ne[0] / 2);
+        let is_sole_input = node.inputs().count() == uses.len() && uses.iter().all(|read| read.0 == unit);
+        if !(node.op.is_glu() && flow.is_free(unit) && is_sole_input) {
+            return None;
+        }
+        let [gate, up] = glu_operands(node).ok()?.map(|operand| {
+            let rows =
+                [0..half, half..2 * half].into_iter().find(|rows| operand.is_same_view(&dst.sliced(0, rows.clone())));
+            rows.map(|rows| weights.sliced(1, rows))
         });
-        up.members.push(gate.last());
-        up.ending_at(flow, unit)
+        let mut larger = self.clone();
+        (larger.product.weights, larger.product.dst.ne[0]) = (up?, half);
+        larger.with_gate(flow, unit, gate?, None)
     }
 
     /// Takes the sums, the activation and the copy that follow, and the nodes.
@@ -94,9 +136,7 @@ impl Group {
         let (addend, shape) = (*flow.nodes[sum].optional_src(1 - slot)?, self.product.dst.ne);
         let fits = addend.ty.is_float()
             && (0..DIMS).all(|dim| addend.ne[dim] == shape[dim] || slot == 0 && addend.ne[dim] == 1);
-        // Models multiply a gated result again before they add to it.
-        let has_room = self.product.gate.is_none() && self.product.addends.len() < MAX_ADDENDS;
-        let mut larger = (fits && has_room).then(|| self.clone())?;
+        let mut larger = (fits && self.product.has_room_for_addend()).then(|| self.clone())?;
         larger.product.addends.push(addend);
         larger.ending_at(flow, sum)
     }
@@ -121,7 +161,8 @@ impl Group {
 pub fn find(flow: &mut Flow) {
     for index in 0..flow.nodes.len() {
         let Some(alone) = Group::start(flow, index) else { continue };
-        alone.gated(flow).unwrap_or(alone).commit(flow);
+        let alone = alone.biased(flow).unwrap_or(alone);
+        alone.gated(flow).or_else(|| alone.halved(flow)).unwrap_or(alone).commit(flow);
     }
 }
 
@@ -129,7 +170,7 @@ pub fn find(flow: &mut Flow) {
 pub fn take_blend(flow: &mut Flow, blend: &Blend, members: &[usize], caps: &Caps) -> bool {
     let group = || {
         let mut group =
-            Group::start(flow, flow.previous(members[0], 0)?).filter(|group| group.product.can_blend(caps))?;
+            Group::making(flow, flow.previous(members[0], 0)?).filter(|group| group.product.can_blend(caps))?;
         let (&last, others) = members.split_last()?;
         group.members.extend(others);
         group.product.blend = Some(blend.weights);

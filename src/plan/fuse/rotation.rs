@@ -1,4 +1,4 @@
-//! ROPE, with the norm of each head before it and the write to the cache after it.
+//! ROPE, with the norm of each head before it, and a factor or the write to the cache after it.
 
 use super::flow::Flow;
 use super::{Step, norm};
@@ -25,9 +25,20 @@ fn cache_write(flow: &Flow, index: usize) -> Option<(usize, Tensor, Tensor)> {
     matches.then_some((reader, Tensor { ne: [len, heads, cache.ne[1], 1], nb, ..cache }, *list))
 }
 
+/// The SCALE that only multiplies the result: its number, its result and its factor.
+fn scaling(flow: &Flow, index: usize) -> Option<(usize, Tensor, f32)> {
+    let (reader, 0) = flow.next(index)? else { return None };
+    let node = &flow.nodes[reader];
+    let matches = node.op == Op::Scale
+        && node.float(1) == 0.0
+        && node.dst.ty.is_float()
+        && node.dst.ne == flow.nodes[index].dst.ne;
+    matches.then_some((reader, node.dst, node.float(0)))
+}
+
 /// A thread reads its pairs before it writes them, so only that way of working in place is safe.
 fn is_safe(rotation: &Rotation) -> bool {
-    let Rotation { node, input, norm, dst, row_list } = rotation;
+    let Rotation { node, input, norm, dst, row_list, .. } = rotation;
     let mut others = node.inputs().skip(1).chain(row_list).chain(norm.as_ref().map(|norm| &norm.weight));
     (!dst.overlaps(input) || row_list.is_none() && dst.is_same_view(input)) && !others.any(|other| dst.overlaps(other))
 }
@@ -44,6 +55,8 @@ pub fn grow(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, Rotat
     };
     if let Some((reader, cache, list)) = cache_write(flow, index) {
         offer(&[reader], &|rotation| (rotation.dst, rotation.row_list) = (cache, Some(list)));
+    } else if let Some((reader, scaled, gain)) = scaling(flow, index) {
+        offer(&[reader], &|rotation| (rotation.dst, rotation.gain) = (scaled, Some(gain)));
     }
     let before = flow.previous(index, 0).and_then(|previous| norm::ending_at(flow, previous));
     if let Some(found) = before.filter(|found| Rotation::can_normalise(&found.input, caps)) {
