@@ -11,6 +11,9 @@ uint exponent_bits(vec4 values) {
 
 uint exponent_bits(mat2x4 values) { return max(exponent_bits(values[0]), exponent_bits(values[1])); }
 
+// Of a pair of bf16.
+uint bf16_exponent_bits(uint pair) { return max(exponent_bits(uintBitsToFloat(pair)), (pair << 17) + (2u << MANTISSA_BITS)); }
+
 // What to divide by. It and its inverse are both normal numbers.
 float scale_for(uint peak) {
     return uintBitsToFloat((max(peak >> (MANTISSA_BITS + 1), PEAK_EXPONENT + 2) - (PEAK_EXPONENT + 1)) << MANTISSA_BITS);

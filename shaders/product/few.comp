@@ -32,6 +32,10 @@ const uint REGION = max((KNOWN_LAYOUT != 0 ? COLUMNS : SIDE) * INPUT_PITCH, 2 * 
 shared uvec4 regions[SUBGROUPS * REGION];
 // What a subgroup divided a column by, and the sum of its squares.
 shared vec2 column_facts[SUBGROUPS][COLUMNS];
+#if ROW_SCALES
+// What a subgroup divided each row of a matrix by, for two matrices in turn.
+shared float row_scales[SUBGROUPS][2][SIDE];
+#endif
 
 uint my_region = my_subgroup * REGION, my_span, end_row;
 Addr matrices[MATRICES];
@@ -123,6 +127,23 @@ void fetch_tile(uint top) {
     }
 }
 
+#if ROW_SCALES
+// Fits this subgroup's span of each row of bf16 into f16. It looks at the bits, as decoded values would fill the registers.
+void scale_rows(uint turn) {
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        uint peak = 0;
+        [[unroll]] for (uint n = 0; n < 2 * STEPS; n++) {
+            uvec4 pairs = words(weights[n / 2][r].piece[n % 2]);
+            [[unroll]] for (uint i = 0; i < 4; i++) peak = max(peak, bf16_exponent_bits(pairs[i]));
+        }
+        FOR_EACH_GAP(1, SHARERS) peak = max(peak, from_teammate(peak, gap));
+        float scale = scale_for(peak);
+        weight_factors[r] = inverse_of(scale);
+        if (sharer == 0) row_scales[my_subgroup][turn][r * ROWS_AT_ONCE + lane / SHARERS] = scale;
+    }
+}
+#endif
+
 Sums multiply() {
     Sums sums = Sums(0.0);
     [[unroll]] for (uint slice = 0; slice < STEPS * w_RUNS; slice++) {
@@ -151,7 +172,11 @@ vec3 totals_of(uvec2 at, uint turn) {
         vec2 facts = column_facts[subgroup][at.y];
         [[unroll]] for (uint m = 0; m < MATRICES; m++) {
             uint place = sums_start(subgroup, turn) + at.y * SUM_PITCH + (m * TILE_ROWS + at.x) / 4;
-            totals[m] = fma(uintBitsToFloat(regions[place][at.x % 4]), facts.x, totals[m]);
+            float sum = uintBitsToFloat(regions[place][at.x % 4]);
+#if ROW_SCALES
+            sum *= row_scales[subgroup][turn][m * TILE_ROWS + at.x];
+#endif
+            totals[m] = fma(sum, facts.x, totals[m]);
         }
         if (NORM != 0) totals.z += facts.y;
     }
@@ -209,6 +234,9 @@ void main() {
 
     [[dont_unroll]] for (uint top = first_row, turn = 0; top < end_row; top += TILE_ROWS, turn ^= 1) {
         vec2 addends[MY_RESULTS] = next_addends;
+#if ROW_SCALES
+        scale_rows(turn);
+#endif
         Sums sums = multiply();
         fetch_tile(top + TILE_ROWS);
         coopMatStore(sums, regions, sums_start(my_subgroup, turn), SUM_PITCH, COLUMN_MAJOR);

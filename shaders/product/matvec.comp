@@ -1,9 +1,9 @@
 // Products with up to COLUMNS columns at a time, built for memory bandwidth.
 //
 // A workgroup takes a band of rows, and a team of LANES threads takes a row. Each thread keeps UNROLL units of weights
-// in flight. With INT_DOT some subgroups first quantise the input to bytes in shared memory, while the others' first
-// weights are on their way: a thread that waits for one load waits for all of its own. The norm's factor is a scalar,
-// so it is applied to the sums.
+// in flight. With HELD some subgroups first put the input in shared memory, as bytes with INT_DOT, while the others'
+// first weights are on their way: a thread that waits for one load waits for all of its own. The norm's factor is a
+// scalar, so it is applied to the sums.
 #if INT_DOT
 #extension GL_EXT_integer_dot_product : require
 #endif
@@ -37,24 +37,7 @@ void fetch(uint row, uint first_unit) {
 #if INT_DOT
 #include "product/byte_input.glsl"
 #else
-void start_input() {}
-void finish_input() {}
-
-void accumulate(uint i, uint unit) {
-    [[unroll]] for (uint run = 0; run < w_RUNS; run++) {
-        Floats values[MATRICES];
-        [[unroll]] for (uint m = 0; m < MATRICES; m++) values[m] = w_floats(weights[m][i], unit, run);
-        [[unroll]] for (uint quad = 0; quad < RUN / 4; quad++) {
-            uint k = w_run_index(unit, run) * RUN + 4 * quad;
-            vec4 scales = norm_quad(k);
-            [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-                vec4 raw = load_quad(x, inputs[c], k, WIDE != 0);
-                if (NORM != 0) squares[c] += dot(raw, raw);
-                [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] += dot(values[m].quad[quad], raw * scales);
-            }
-        }
-    }
-}
+#include "product/float_input.glsl"
 #endif
 
 #if BLEND
@@ -109,7 +92,7 @@ void main() {
         vec2 addends[COLUMNS];
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
             if (row < end) addends[c] = load_addends(rows_of(uvec3(columns[c], batch)), row);
-            if (INT_DOT == 0) squares[c] = 0.0;
+            if (HELD == 0) squares[c] = 0.0;
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = 0.0;
         }
 #if BLEND && BIASED
@@ -127,7 +110,7 @@ void main() {
             }
         }
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-            float factor = norm_factor(NORM != 0 && INT_DOT == 0 ? team_sum(squares[c]) : squares[c]);
+            float factor = norm_factor(NORM != 0 && HELD == 0 ? team_sum(squares[c]) : squares[c]);
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = team_sum(sums[m][c]) * factor;
 #if BLEND && BIASED
             sums[0][c] += bias;

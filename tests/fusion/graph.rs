@@ -85,6 +85,7 @@ impl Graph {
             match ty {
                 Type::F32 => pattern.extend(value.to_le_bytes()),
                 Type::F16 => pattern.extend(half::f16::from_f32(value).to_le_bytes()),
+                Type::BF16 => pattern.extend(half::bf16::from_f32(value).to_le_bytes()),
                 _ => pattern.extend(
                     [256, 256]
                         .map(|limit| self.below(limit))

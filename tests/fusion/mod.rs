@@ -5,6 +5,7 @@ mod attention;
 mod chains;
 mod device;
 mod experts;
+mod float_weights;
 mod gates;
 mod graph;
 mod models;

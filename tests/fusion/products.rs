@@ -61,6 +61,7 @@ pub fn wide_kernels(disabled: &[Feature], has_experts: bool) -> &'static str {
 fn the_mat_vec_takes_a_norm_a_gate_and_sums() {
     check(Q4_0, [LEN, 1], false, &[], "matvec");
     check(Q4_0, [LEN, 1], true, &[], "matvec");
+    check(Q6_K, [512, 1], false, &[], "matvec");
     check(F16, [LEN, 2], false, FLOOR, "matvec");
 }
 
@@ -126,6 +127,7 @@ fn the_kernel_for_few_columns_takes_a_norm_a_gate_and_sums() {
     // One workgroup on a row, and several.
     check(Q4_K, [512, 8], false, &[], kernel);
     check(Q8_0, [4128, 3], false, &[], kernel);
+    check(BF16, [512, 3], false, &[], kernel);
 }
 
 #[test]

@@ -29,14 +29,15 @@ pub struct Division {
 }
 
 /// What the shader declares for each subgroup.
-fn subgroup_shared_bytes(caps: &Caps) -> u64 {
+fn subgroup_shared_bytes(product: &Product, caps: &Caps) -> u64 {
     let (side, quad_bytes) = (caps.matrix_side, 8);
     let (input, weights) = if caps.has(Feature::KnownLayout) {
         (COLUMNS * (caps.subgroup + 8), 0)
     } else {
         (side * (caps.subgroup + 2), side * BAND_ROW_BYTES)
     };
-    quad_bytes * (input.max(side * (side + 4)) + COLUMNS) + weights
+    let row_scales = if product.has_wide_weights() { side * size_of::<[f32; 2]>() as u64 } else { 0 };
+    quad_bytes * (input.max(side * (side + 4)) + COLUMNS) + weights + row_scales
 }
 
 impl Division {
@@ -46,7 +47,8 @@ impl Division {
         let usable = caps.has(Feature::Gemm)
             && product.may_use_halves()
             && product.ids.is_none()
-            && !product.has_wide_weights()
+            // A span of f32 does not fit in registers.
+            && weights.ty != Type::F32
             && product.dst.rows() == columns
             && (tune("few.columns", 2)..=COLUMNS).contains(&columns)
             && weights.ne[0] >= SPAN
@@ -54,7 +56,7 @@ impl Division {
             && (caps.matrix_side / 2).is_multiple_of(caps.subgroup / SHARERS);
         let room = caps.max_shared_bytes.saturating_sub(SPARE_SHARED_BYTES + weights.ty.table_bytes());
         let wanted = tune("few.subgroups", 16).min(caps.max_workgroup / caps.subgroup);
-        let most = usable.then(|| wanted.min(room / subgroup_shared_bytes(caps)));
+        let most = usable.then(|| wanted.min(room / subgroup_shared_bytes(product, caps)));
         let spans = weights.ne[0].div_ceil(SPAN);
         let parts = spans.div_ceil(most.filter(|&most| most > 0)?);
         (parts <= MAX_PARTS).then(|| Self { parts, subgroups: spans.div_ceil(parts) })
@@ -82,6 +84,7 @@ pub fn lower(product: &Product, division: Division, out: &mut Lowering) -> Resul
         .define("SPAN", SPAN)
         .define("FETCH_WIDTH", tune("few.fetch", 8))
         .define("FLOAT_WEIGHTS", !ty.is_quantised())
+        .define("ROW_SCALES", product.has_wide_weights())
         .define("WHOLE_STEPS", product.weights.ne[0] == parts * subgroups * SPAN)
         .define("LIGHT", subgroups * unit_bytes(ty, SPAN / SHARERS) <= tune("few.light_bytes", LIGHT_BYTES))
         .define("EMULATED", caps.emulates_matrices)

@@ -8,6 +8,7 @@ use crate::feature::Feature;
 use crate::kernel::sources;
 use crate::ops::Lowering;
 use crate::ops::movement::detached;
+use crate::quant::Type;
 
 /// More columns than this are done in several sweeps over the weights.
 const MAX_COLUMNS: u64 = 4;
@@ -19,6 +20,8 @@ const SPARE_SHARED_BYTES: u64 = 2048;
 const PLAIN_LANES: u64 = 16;
 /// A thread takes no more rows than this, so that a dispatch can be sliced and no loop runs very long.
 const MAX_ROUNDS: u64 = 64;
+/// With no more rows of floats than this for each core, the time is all latency.
+const FEW_ROWS: u64 = 4;
 
 fn capacity(product: &Product) -> u64 {
     (product.weights.ne[0] * blended_choices(product)).next_multiple_of(CAPACITY_STEP)
@@ -30,20 +33,23 @@ fn blended_choices(product: &Product) -> u64 {
 
 /// Whether a workgroup can take all of one token's choices, with teams for each and all of their inputs.
 pub fn can_blend(product: &Product, caps: &Caps) -> bool {
-    let (x, subgroups) = (&product.input.x, byte_threads(caps) / caps.subgroup);
+    let (x, subgroups) = (&product.input.x, holding_threads(product, caps) / caps.subgroup);
     product.ids.is_some_and(|ids| ids.ne[1] == 1 && x.ne[1] == ids.ne[0])
         && x.is_packed()
         && x.ne[1] <= subgroups
         && bytes_fit(&Product { blend: Some(*x), ..product.clone() }, 1, caps)
 }
 
-/// Threads in a workgroup that holds one column as bytes.
-fn byte_threads(caps: &Caps) -> u64 {
-    (tune("matvec.subgroups", 32) * caps.subgroup).min(caps.max_workgroup)
+/// Threads in a workgroup that holds one column.
+fn holding_threads(product: &Product, caps: &Caps) -> u64 {
+    // These types' units come in many misaligned pieces: two of them need the registers of two threads.
+    let is_heavy = product.gate.is_some() && matches!(product.weights.ty, Type::Q3_K | Type::Q6_K);
+    let subgroups = if is_heavy { tune("matvec.heavy_subgroups", 16) } else { tune("matvec.subgroups", 32) };
+    (subgroups * caps.subgroup).min(caps.max_workgroup)
 }
 
-/// Half of the threads quantise the input while the rest fetch weights, unless that would take them many passes.
-fn quantisers(product: &Product, threads: u64) -> u64 {
+/// Half of the threads bring the input in while the rest fetch weights, unless that would take them many passes.
+fn holders(product: &Product, threads: u64) -> u64 {
     let passes = (capacity(product) / RUN).div_ceil(threads / 2);
     if passes <= tune("matvec.half_passes", 2) { threads / 2 } else { threads }
 }
@@ -57,6 +63,18 @@ fn bytes_fit(product: &Product, columns: u64, caps: &Caps) -> bool {
         && caps.has(Feature::IntDot)
         && ty.is_quantised()
         && product.may_use_bytes()
+        && shared <= caps.max_shared_bytes
+}
+
+/// Whether a normalised column is best held as floats in shared memory.
+fn holds_floats(product: &Product, caps: &Caps) -> bool {
+    let shared = capacity(product) * size_of::<f32>() as u64 + SPARE_SHARED_BYTES;
+    caps.has(Feature::MatVec)
+        && caps.has(Feature::Subgroups)
+        && !product.weights.ty.is_quantised()
+        && product.input.norm.is_some()
+        && product.dst.rows() == 1
+        && product.dst.ne[0] > FEW_ROWS * caps.cores
         && shared <= caps.max_shared_bytes
 }
 
@@ -107,18 +125,19 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
     let byte_columns = (1..=most_columns).rfind(|&columns| bytes_fit(&product, columns, &caps));
     let columns = byte_columns.unwrap_or(most_columns);
     let sweeps = all_columns.div_ceil(columns) * product.dst.ne[2] * product.dst.ne[3];
+    let held_columns = byte_columns.or(holds_floats(&product, &caps).then_some(1));
 
-    // Each workgroup quantises the whole input, so with bytes they are few and large, and all run at once.
-    let (threads, per_core) = match byte_columns {
-        Some(1) => (byte_threads(&caps), 1),
+    // Workgroups that each hold the whole input are few and large, and all run at once.
+    let (threads, per_core) = match held_columns {
+        Some(1) => (holding_threads(&product, &caps), 1),
         Some(_) => (tune("matvec.wide_subgroups", 16) * caps.subgroup, 1),
         None => (tune("matvec.float_threads", 128), tune("matvec.float_groups", 16)),
     };
     let threads = threads.min(caps.max_workgroup);
     let bands = (product.share_of(caps.cores * per_core) / sweeps).max(1);
     let units = product.weights.ne[0].div_ceil(sources::long_unit_len(product.weights.ty));
-    // With few rows of floats the time is all latency, and a whole workgroup takes each.
-    let has_few_rows = tuned && byte_columns.is_none() && rows * sweeps <= 4 * caps.cores;
+    // A whole workgroup takes each of few rows.
+    let has_few_rows = tuned && held_columns.is_none() && rows * sweeps <= FEW_ROWS * caps.cores;
     let widest = if has_few_rows {
         threads
     } else if caps.has(Feature::Subgroups) {
@@ -137,7 +156,7 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
         lanes /= 2;
     }
     let teams = threads / lanes / choices;
-    let band_rows = rows.div_ceil(bands).min(MAX_ROUNDS * teams).max(if byte_columns.is_some() { 1 } else { teams });
+    let band_rows = rows.div_ceil(bands).min(MAX_ROUNDS * teams).max(if held_columns.is_some() { 1 } else { teams });
 
     let mut launch = out.launch("product/matvec").workgroup(threads);
     if tuned {
@@ -149,8 +168,9 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
     let traffic = product.weight_bytes() + product.input.x.bytes() + product.dst.bytes();
     let launch = product.bind(product.input.bind(launch));
     let launch = launch
-        .optional("INT_DOT", byte_columns, |launch, _| {
-            launch.define("CAPACITY", capacity(&product)).define("QUANTISERS", quantisers(&product, threads))
+        .define("INT_DOT", byte_columns.is_some())
+        .optional("HELD", held_columns, |launch, _| {
+            launch.define("CAPACITY", capacity(&product)).define("HOLDERS", holders(&product, threads))
         })
         .optional("EXPERTS", product.ids, |launch, ids| launch.read("ids", &ids))
         .define("BATCHED", product.blend.is_none() && (sweeps > 1 || product.ids.is_some()))
