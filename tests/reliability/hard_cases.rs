@@ -1,6 +1,6 @@
 //! Cases that have broken other Vulkan backends, and that a small device can run.
 
-use crate::harness::Placement::{Reusing, Scheduled, Separate};
+use crate::harness::Placement::{Reusing, Scheduled};
 use crate::harness::ggml::{self, NULL};
 use crate::harness::{Backend, Child, Graph, Rng, Session, Tensor, Type, assert_close, assert_like_cpu, setting};
 use crate::model;
@@ -13,7 +13,7 @@ fn strictly(body: impl FnOnce()) {
     Child::of(body).strict().validated().run();
 }
 
-fn with_and_without_matrices(body: impl FnOnce()) {
+pub fn with_and_without_matrices(body: impl FnOnce()) {
     let child = Child::of(body).strict().validated().with_matrices();
     child.run();
     child.with("GGML_VK_DISABLE_COOPMAT", 1).run();
@@ -192,61 +192,6 @@ fn activations_may_lie_at_either_end_of_f32() {
                 g.check(g.mul_mat(mean, g.constant(Type::F32, &[256, columns], size)));
             };
             assert_eq!(Session::new(&backend, Reusing, 0, build).run(), [vec![size; 64 * columns]]);
-        }
-    });
-}
-
-#[test]
-fn attention_finds_keys_beyond_long_gaps_in_the_mask() {
-    const KEYS: usize = 4096;
-    with_and_without_matrices(|| {
-        assert_like_cpu(Reusing, 5e-3, |g| {
-            let [k, v] = [(); 2].map(|()| g.random(Type::F16, &[32, KEYS], 1.0));
-            let is_seen = |key| [300, 420, 3000].contains(&key);
-            let mask: Vec<_> = (0..KEYS * 64).map(|at| if is_seen(at % KEYS) { 0.0 } else { -f32::INFINITY }).collect();
-            let mask = g.values(Type::F16, &[KEYS, 64], &mask);
-            g.check(g.flash_attn_ext(g.input(&[32, 64, 8]), k, v, mask, 0.125, 0.0, 0.0));
-        });
-    });
-}
-
-#[test]
-fn attention_caches_pass_the_range_of_f16() {
-    with_and_without_matrices(|| {
-        assert_like_cpu(Reusing, 5e-3, |g| {
-            // The larger head is sliced even on a software driver.
-            for head in [32, 72] {
-                for size in [1e9, 1e-9] {
-                    let q = g.random(Type::F32, &[head, 40], 1.0 / size);
-                    let k = g.random(Type::F32, &[head, 100], size);
-                    // Later values are larger, so that their scale changes on the way.
-                    let values: Vec<_> = (0..100 * head).map(|at| 1e7 * at as f32 * (at as f32).sin()).collect();
-                    let v = g.values(Type::F32, &[head, 100], &values);
-                    g.check(g.flash_attn_ext(q, k, v, g.random(Type::F16, &[100, 40], 1.0), 1.0, 0.0, 0.0));
-                }
-            }
-        });
-    });
-}
-
-#[test]
-fn junk_under_an_attention_mask_changes_no_bit() {
-    with_and_without_matrices(|| {
-        let backend = Backend::vulkan();
-        for queries in [1, 64] {
-            let session = Session::new(&backend, Separate, 0, |g| {
-                let [k, v] = [(); 2].map(|()| g.random(Type::F16, &[32, 256], 1.0));
-                let mask: Vec<_> =
-                    (0..256 * queries).map(|at| if at % 256 < 128 { 0.0 } else { -f32::INFINITY }).collect();
-                let mask = g.values(Type::F16, &[256, queries], &mask);
-                g.check(g.flash_attn_ext(g.input(&[32, queries, 2]), k, v, mask, 0.125, 0.0, 0.0));
-            });
-            let first = session.run();
-            // As f16, these bytes make a number near the largest, and NaN.
-            for junk in [0x7B, 0xFF] {
-                (0..2).for_each(|leaf| ggml::backend_tensor_memset(session.leaf(leaf), junk, 128 * 64, 128 * 64));
-                assert!(session.run() == first, "{queries} queries, junk {junk:#x}");
-            }
         }
     });
 }

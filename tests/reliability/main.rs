@@ -1,6 +1,7 @@
 //! Drives the built library through a real ggml, and compares it with ggml's CPU backend. docs/reliability.md says how
 //! to run this. Tests that need a large GPU are ignored by default.
 
+mod attention;
 mod caches;
 mod failures;
 mod fallbacks;

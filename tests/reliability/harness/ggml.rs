@@ -201,6 +201,7 @@ functions! { GGML, "ggml_":
     graph_node(graph: Handle, index: i32) -> Tensor;
     op_desc(node: Tensor) -> *const c_char;
     set_output(tensor: Tensor);
+    flash_attn_ext_add_sinks(node: Tensor, sinks: Tensor);
     nbytes(tensor: Tensor) -> usize;
     row_size(ty: Type, len: usize) -> usize;
     is_contiguous(tensor: Tensor) -> bool;

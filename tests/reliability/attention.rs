@@ -1,0 +1,117 @@
+//! Flash attention on hard masks and caches.
+
+use crate::hard_cases::with_and_without_matrices;
+use crate::harness::Placement::{Reusing, Separate};
+use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_close, assert_like_cpu, ggml, setting};
+use crate::threads::together;
+
+#[test]
+fn attention_finds_keys_beyond_long_gaps_in_the_mask() {
+    const KEYS: usize = 4096;
+    with_and_without_matrices(|| {
+        assert_like_cpu(Reusing, 5e-3, |g| {
+            let [k, v] = [(); 2].map(|()| g.random(Type::F16, &[32, KEYS], 1.0));
+            let is_seen = |key| [300, 420, 3000].contains(&key);
+            let mask: Vec<_> = (0..KEYS * 64).map(|at| if is_seen(at % KEYS) { 0.0 } else { -f32::INFINITY }).collect();
+            let mask = g.values(Type::F16, &[KEYS, 64], &mask);
+            g.check(g.flash_attn_ext(g.input(&[32, 64, 8]), k, v, mask, 0.125, 0.0, 0.0));
+        });
+    });
+}
+
+#[test]
+fn attention_caches_pass_the_range_of_f16() {
+    with_and_without_matrices(|| {
+        assert_like_cpu(Reusing, 5e-3, |g| {
+            // The larger head is sliced even on a software driver.
+            for head in [32, 72] {
+                for size in [1e9, 1e-9] {
+                    let q = g.random(Type::F32, &[head, 40], 1.0 / size);
+                    let k = g.random(Type::F32, &[head, 100], size);
+                    // Later values are larger, so that their scale changes on the way.
+                    let values: Vec<_> = (0..100 * head).map(|at| 1e7 * at as f32 * (at as f32).sin()).collect();
+                    let v = g.values(Type::F32, &[head, 100], &values);
+                    g.check(g.flash_attn_ext(q, k, v, g.random(Type::F16, &[100, 40], 1.0), 1.0, 0.0, 0.0));
+                }
+            }
+        });
+    });
+}
+
+#[test]
+fn junk_under_an_attention_mask_changes_no_bit() {
+    with_and_without_matrices(|| {
+        let backend = Backend::vulkan();
+        for queries in [1, 64] {
+            let session = Session::new(&backend, Separate, 0, |g| {
+                let [k, v] = [(); 2].map(|()| g.random(Type::F16, &[32, 256], 1.0));
+                let mask: Vec<_> =
+                    (0..256 * queries).map(|at| if at % 256 < 128 { 0.0 } else { -f32::INFINITY }).collect();
+                let mask = g.values(Type::F16, &[256, queries], &mask);
+                g.check(g.flash_attn_ext(g.input(&[32, queries, 2]), k, v, mask, 0.125, 0.0, 0.0));
+            });
+            let first = session.run();
+            // As f16, these bytes make a number near the largest, and NaN.
+            for junk in [0x7B, 0xFF] {
+                (0..2).for_each(|leaf| ggml::backend_tensor_memset(session.leaf(leaf), junk, 128 * 64, 128 * 64));
+                assert!(session.run() == first, "{queries} queries, junk {junk:#x}");
+            }
+        }
+    });
+}
+
+/// Values below 1 in size, but for a few that raise the scale of their tile, or have no exponent.
+fn with_outliers(g: &Graph, ne: &[usize]) -> Tensor {
+    let mut values = g.rng().floats(ne.iter().product(), 0.999);
+    for _ in 0..g.below(4) {
+        let at = g.below(values.len());
+        values[at] = g.pick(&[-1.0, 1.0, 0.0, -0.0]);
+    }
+    g.values(Type::F32, ne, &values)
+}
+
+/// A random mask with one block that is hidden, or zero.
+fn mask_with_a_block(g: &Graph, keys: usize, tokens: usize) -> Tensor {
+    const BLOCK_KEYS: usize = 128;
+    const BLOCK_TOKENS: usize = 64;
+    let mut mask = g.rng().floats(keys * tokens, 1.0);
+    let (first_key, first_token, value) = (g.below(keys), g.below(tokens), g.pick(&[-f32::INFINITY, 0.0]));
+    for row in mask.chunks_mut(keys).skip(first_token).take(BLOCK_TOKENS) {
+        row[first_key..keys.min(first_key + BLOCK_KEYS)].fill(value);
+    }
+    g.values(Type::F16, &[keys, tokens], &mask)
+}
+
+/// On a large GPU this has a survey, split keys, a merge, scaled tiles and arguments that spill.
+fn ragged_prompt(g: &Graph) {
+    const HEAD: usize = 72;
+    const HEADS: usize = 4;
+    const TOKENS: usize = 75;
+    const KEYS: usize = 1024;
+    let [q, k, v] = [TOKENS, KEYS, KEYS].map(|rows| with_outliers(g, &[HEAD, rows, HEADS]));
+    let result = g.flash_attn_ext(q, k, v, mask_with_a_block(g, KEYS, TOKENS), 0.125, 8.0, 0.0);
+    ggml::flash_attn_ext_add_sinks(result, g.random(Type::F32, &[HEADS], 10.0));
+    g.check(result);
+}
+
+/// A run that differs from the first points to a race; runs that agree but miss the CPU's result point to the data.
+#[test]
+fn prompts_from_many_threads_repeat_exactly_and_match_the_cpu() {
+    const REPEATS: usize = 3;
+    let child = Child::of(|| {
+        let (threads, first, count) = (setting("THREADS", 8), setting("SEED", 0), setting("PROMPTS", 16));
+        together(threads, |thread| {
+            let (cpu, vulkan) = (Backend::cpu(), Backend::vulkan());
+            for seed in (first..first + count).skip(thread).step_by(threads) {
+                let session = Session::new(&vulkan, Separate, seed, ragged_prompt);
+                let found = session.run();
+                for run in 1..=REPEATS {
+                    assert_close(&session.run(), &found, 0.0, || format!("seed {seed}, run {run} against the first"));
+                }
+                let wanted = Session::new(&cpu, Separate, seed, ragged_prompt).run();
+                assert_close(&found, &wanted, 1e-4, || format!("seed {seed} against the CPU"));
+            }
+        });
+    });
+    child.strict().validated().with_matrices().run();
+}
