@@ -40,6 +40,11 @@ GRAPH_GROUPS = (
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Another worker's note on a failure can land just before a verdict.
 VERDICT = re.compile(r"^(.*?)  ([A-Z][A-Z0-9_]*)\((.*)\): .*?(OK|FAIL|not supported \[.*\])", re.MULTILINE)
+# Why a case failed. With several workers it may land on any other case's line.
+REASON = re.compile(
+    r"\[[A-Z0-9_]+\] (?:ERR = \S+ > \S+|(?:NaN|inf) [^\n]*?=\S+ \S+=\S+|not deterministic)|sentinel mismatch: \S+"
+)
+BACKEND_LINE = re.compile(r"geist-vk: .*")
 SUMMARY = re.compile(r"^ *\d+/(\d+) tests passed", re.MULTILINE)
 
 
@@ -62,6 +67,10 @@ class Outcome:
     declined: list[Case] = field(default_factory=list)
     no_reference: list[Case] = field(default_factory=list)
     trouble: str | None = None
+
+    def reasons(self) -> list[str]:
+        """What the suite and the backend said of failures, in no case's name."""
+        return REASON.findall(self.output) + BACKEND_LINE.findall(self.output)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from pathlib import Path
 from cases import GRAPH_GROUPS, Case, OpRunner, Outcome
 
 HERE = Path(__file__).resolve().parent
+MAX_REASONS = 20
 
 
 @dataclass
@@ -96,6 +97,9 @@ def run_all(groups: list[Group], runner: OpRunner, args: argparse.Namespace) -> 
         names = "|".join(group.pattern for group in batch)
         run = runner.test([names], args.params, min(args.timeout, left), args.jobs)
         (args.out / f"process-{number}.log").write_text(run.output)
+        if run.failed:
+            for reason in list(dict.fromkeys(run.reasons()))[:MAX_REASONS]:
+                print(f"process {number} said: {reason}")
         for group in batch:
             group.take(run)
         if run.trouble:
