@@ -97,17 +97,21 @@ fn ragged_prompt(g: &Graph) {
 /// A run that differs from the first points to a race; runs that agree but miss the CPU's result point to the data.
 #[test]
 fn prompts_from_many_threads_repeat_exactly_and_match_the_cpu() {
-    const REPEATS: usize = 3;
     let child = Child::of(|| {
         let (threads, first, count) = (setting("THREADS", 8), setting("SEED", 0), setting("PROMPTS", 16));
         together(threads, |thread| {
             let (cpu, vulkan) = (Backend::cpu(), Backend::vulkan());
+            // Runs between the repeats, so that what they find in scratch memory is not already right.
+            let other = Session::new(&vulkan, Separate, first + count, ragged_prompt);
             for seed in (first..first + count).skip(thread).step_by(threads) {
                 let session = Session::new(&vulkan, Separate, seed, ragged_prompt);
                 let found = session.run();
-                for run in 1..=REPEATS {
+                for run in 1..=setting("REPEATS", 2) {
+                    assert_eq!(other.start(), 0);
                     assert_close(&session.run(), &found, 0.0, || format!("seed {seed}, run {run} against the first"));
                 }
+                let is_intact = session.graph.data.borrow().iter().all(|(leaf, bytes)| leaf.bytes() == *bytes);
+                assert!(is_intact, "seed {seed}: an input came back changed");
                 let wanted = Session::new(&cpu, Separate, seed, ragged_prompt).run();
                 assert_close(&found, &wanted, 1e-4, || format!("seed {seed} against the CPU"));
             }
