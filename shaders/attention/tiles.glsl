@@ -1,5 +1,6 @@
 // Brings TILE keys and their values from the cache into shared memory as f16, in steps: fetch, measure, and after a
 // barrier, stage. With SHARED_TILE each value is the start of its key, and is loaded with it.
+#include "base/integer_reduce.glsl"
 
 // Octets in a row. An odd pitch keeps neighbouring rows in different banks.
 const uint K_OCTETS = SLICES * K_STEPS * SIDE / 8, V_OCTETS = SLICES * V_STEPS * SIDE / 8;
@@ -112,7 +113,7 @@ void measure_keys(Tile tile) {
         uint n = pass * WORKGROUP + thread, found = exponent_bits(k_octet_floats(key_bytes[pass], n % K_OCTETS));
         peak = max(peak, is_read(tile, n, K_OCTETS, DK) ? found : 0);
     }
-    peak = subgroupMax(peak);
+    peak = subgroup_max(peak);
     if (lane == 0) key_peaks[my_subgroup] = peak;
 }
 
@@ -122,7 +123,7 @@ void measure_values(Tile tile) {
         uint n = pass * WORKGROUP + thread, found = exponent_bits(v_octet_floats(value_bytes[pass], n % V_OCTETS));
         peak = max(peak, is_read(tile, n, V_OCTETS, DV) ? found : 0);
     }
-    peak = subgroupMax(peak);
+    peak = subgroup_max(peak);
     if (lane == 0) value_peaks[my_subgroup] = peak;
 }
 

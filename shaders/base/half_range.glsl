@@ -12,7 +12,7 @@ uint exponent_bits(vec4 values) {
 uint exponent_bits(mat2x4 values) { return max(exponent_bits(values[0]), exponent_bits(values[1])); }
 
 // Of a pair of bf16.
-uint bf16_exponent_bits(uint pair) { return max(exponent_bits(uintBitsToFloat(pair)), (pair << 17) + (2u << MANTISSA_BITS)); }
+uint bf16_exponent_bits(uint pair) { return max(exponent_bits(uintBitsToFloat(pair)), exponent_bits(from_bf16(pair))); }
 
 // What to divide by. It and its inverse are both normal numbers.
 float scale_for(uint peak) {

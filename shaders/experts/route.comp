@@ -3,6 +3,7 @@
 //
 // Each of `ranked` rounds picks the best score that is left; of equal scores the first, as the sort does.
 #include "base/activation.glsl"
+#include "base/integer_reduce.glsl"
 #include "sampling/keys.glsl"
 
 const uint UNRANKED = ~0u;
@@ -39,7 +40,7 @@ void rank(uint keys[HELD]) {
     for (uint round = 0; round < ranked; round++) {
         uint mine = keys[0];
         [[unroll]] for (uint i = 1; i < HELD; i++) mine = min(mine, keys[i]);
-        bool wins = subgroupBallotFindLSB(subgroupBallot(mine == subgroupMin(mine))) == gl_SubgroupInvocationID;
+        bool wins = subgroupBallotFindLSB(subgroupBallot(mine == subgroup_min(mine))) == gl_SubgroupInvocationID;
         [[unroll]] for (uint i = 0; i < HELD; i++) {
             bool taken = wins && keys[i] == mine;
             keys[i] = taken ? PADDING_KEY : keys[i];

@@ -15,22 +15,46 @@ impl IncludeHandler for Includes {
 }
 
 pub fn compile(kernel: &Kernel) -> Result<Vec<u32>> {
-    let failed = |cause: &dyn std::fmt::Display| Error::Kernel(format!("{} did not compile: {cause}", kernel.label()));
-    let compiler = Compiler::acquire().ok_or_else(|| failed(&"the shader compiler did not start"))?;
     // Only tuned kernels may need more than the floor.
-    let target = match kernel.family {
-        Some(_) => Target::Vulkan { version: VulkanVersion::Vulkan1_3, spirv_version: SpirvVersion::SPIRV1_5 },
-        None => Target::Vulkan { version: VulkanVersion::Vulkan1_2, spirv_version: SpirvVersion::SPIRV1_5 },
-    };
-    let (source, mut includes) = (ShaderSource::from(kernel.source()), Includes);
-    let options = CompilerOptions { target, ..Default::default() };
-    ShaderInput::new(&source, ShaderStage::Compute, &options, None::<&[(&str, Option<&str>)]>, Some(&mut includes))
-        .and_then(|input| compiler.create_shader(input))
-        .and_then(|shader| shader.compile())
-        .map_err(|cause| failed(&cause))
+    let version = if kernel.family.is_some() { VulkanVersion::Vulkan1_3 } else { VulkanVersion::Vulkan1_2 };
+    translate(&kernel.label(), kernel.source(), version)
 }
 
-/// No software driver has NVIDIA's matrix layout or sizes, so these variants would otherwise first compile for a user.
+fn translate(label: &str, source: String, version: VulkanVersion) -> Result<Vec<u32>> {
+    let failed = |cause: &dyn std::fmt::Display| Error::Kernel(format!("{label} did not compile: {cause}"));
+    let compiler = Compiler::acquire().ok_or_else(|| failed(&"the shader compiler did not start"))?;
+    let target = Target::Vulkan { version, spirv_version: SpirvVersion::SPIRV1_5 };
+    let (source, mut includes) = (ShaderSource::from(source), Includes);
+    let options = CompilerOptions { target, ..Default::default() };
+    let code =
+        ShaderInput::new(&source, ShaderStage::Compute, &options, None::<&[(&str, Option<&str>)]>, Some(&mut includes))
+            .and_then(|input| compiler.create_shader(input))
+            .and_then(|shader| shader.compile())
+            .map_err(|cause| failed(&cause))?;
+    if reduces_integers(&code) {
+        return Err(failed(&"it reduces integers over a subgroup; use base/integer_reduce.glsl"));
+    }
+    Ok(code)
+}
+
+/// NVIDIA's 580 driver can put these reductions under the wrong predicate, so that most lanes drop out. Whether it does
+/// depends on the code around them, and no software driver shows it.
+fn reduces_integers(code: &[u32]) -> bool {
+    const HEADER_WORDS: usize = 5;
+    /// `OpGroupNonUniform` IAdd, SMin, UMin, SMax, UMax, and bitwise And, Or and Xor.
+    const OPCODES: [u32; 8] = [349, 353, 354, 356, 357, 359, 360, 361];
+    /// `Reduce` and `ClusteredReduce`. Scans are made of shuffles.
+    const REDUCTIONS: [u32; 2] = [0, 3];
+    let mut rest = code.get(HEADER_WORDS..).unwrap_or_default();
+    while let Some(&first) = rest.first() {
+        if OPCODES.contains(&(first & 0xffff)) && rest.get(4).is_some_and(|operation| REDUCTIONS.contains(operation)) {
+            return true;
+        }
+        rest = rest.get((first >> 16).max(1) as usize..).unwrap_or_default();
+    }
+    false
+}
+
 #[cfg(test)]
 mod tests {
     use rustc_hash::FxHashSet;
@@ -50,6 +74,7 @@ mod tests {
         Node::new(op, &sources, tensor((0, &(Type::F32, ne))))
     }
 
+    /// No software driver has NVIDIA's matrix layout or sizes, so a user would otherwise be first to compile these.
     fn compile_all(nodes: &[Node]) {
         let mut kernels = FxHashSet::default();
         for caps in [Caps::large(), Caps::large().without(Features::default().with(Feature::KnownLayout))] {
@@ -60,6 +85,26 @@ mod tests {
         for kernel in kernels {
             let code = super::compile(&kernel).unwrap_or_else(|error| panic!("{error}"));
             assert_eq!(code[0], 0x0723_0203, "{} is not SPIR-V", kernel.label());
+        }
+    }
+
+    #[test]
+    fn only_reductions_of_integers_are_refused() {
+        let compile = |expression: &str| {
+            let source = format!(
+                "#version 460\n#extension GL_KHR_shader_subgroup_arithmetic : require\nshared uint n;\n\
+                 void main() {{ n = uint({expression}); }}"
+            );
+            super::translate("a kernel", source, glslang::VulkanVersion::Vulkan1_2).map_err(|error| error.to_string())
+        };
+        for name in ["Add", "Min", "Max", "And", "Or", "Xor"] {
+            for ty in ["uint", "int"] {
+                let error = compile(&format!("subgroup{name}({ty}(n))")).unwrap_err();
+                assert!(error.contains("reduces integers"), "{error}");
+            }
+        }
+        for allowed in ["subgroupMax(float(n))", "subgroupExclusiveAdd(n)", "n + 349"] {
+            assert_eq!(compile(allowed).err(), None);
         }
     }
 

@@ -60,12 +60,12 @@ fn junk_under_an_attention_mask_changes_no_bit() {
     });
 }
 
-/// Values below 1 in size, but for a few that raise the scale of their tile, or have no exponent.
-fn with_outliers(g: &Graph, ne: &[usize]) -> Tensor {
+/// Values below 1 in size, but for `count` at random places that are one of `outliers`.
+fn with_outliers(g: &Graph, ne: &[usize], count: usize, outliers: &[f32]) -> Tensor {
     let mut values = g.rng().floats(ne.iter().product(), 0.999);
-    for _ in 0..g.below(4) {
+    for _ in 0..count {
         let at = g.below(values.len());
-        values[at] = g.pick(&[-1.0, 1.0, 0.0, -0.0]);
+        values[at] = g.pick(outliers);
     }
     g.values(Type::F32, ne, &values)
 }
@@ -83,15 +83,28 @@ fn mask_with_a_block(g: &Graph, keys: usize, tokens: usize) -> Tensor {
 }
 
 /// On a large GPU this has a survey, split keys, a merge, scaled tiles and arguments that spill.
-fn ragged_prompt(g: &Graph) {
+fn ragged_prompt_of(g: &Graph, operand: impl Fn(&[usize]) -> Tensor) {
     const HEAD: usize = 72;
     const HEADS: usize = 4;
     const TOKENS: usize = 75;
     const KEYS: usize = 1024;
-    let [q, k, v] = [TOKENS, KEYS, KEYS].map(|rows| with_outliers(g, &[HEAD, rows, HEADS]));
+    let [q, k, v] = [TOKENS, KEYS, KEYS].map(|rows| operand(&[HEAD, rows, HEADS]));
     let result = g.flash_attn_ext(q, k, v, mask_with_a_block(g, KEYS, TOKENS), 0.125, 8.0, 0.0);
     ggml::flash_attn_ext_add_sinks(result, g.random(Type::F32, &[HEADS], 10.0));
     g.check(result);
+}
+
+/// A few numbers raise the scale of their tile, or have no exponent.
+fn ragged_prompt(g: &Graph) {
+    ragged_prompt_of(g, |ne| with_outliers(g, ne, g.below(4), &[-1.0, 1.0, 0.0, -0.0]));
+}
+
+/// A scale that misses one of these outliers takes it past the range of f16.
+#[test]
+fn every_thread_counts_towards_the_scale_of_a_tile() {
+    with_and_without_matrices(|| {
+        assert_like_cpu(Reusing, 5e-3, |g| ragged_prompt_of(g, |ne| with_outliers(g, ne, 32, &[-16.0, 16.0])));
+    });
 }
 
 /// A run that differs from the first points to a race; runs that agree but miss the CPU's result point to the data.
