@@ -1,6 +1,11 @@
 // The mat-vec's input as floats. With HELD it waits in shared memory: otherwise every row loads it again, and the norm's
 // weights too, which is four times the bytes of a row of f16.
-#if HELD
+#ifdef PROLOGUE
+void start_input() {}
+void finish_input() {}
+
+vec4 input_quad(uint column, uint unit, uint run, uint quad) { return prepared[quad][w_run_index(unit, run)]; }
+#elif HELD
 #include "product/held_input.glsl"
 
 // By place within the unit first, so that neighbouring threads use neighbouring banks.

@@ -34,6 +34,9 @@ void fetch(uint row, uint first_unit) {
     }
 }
 
+#ifdef PROLOGUE
+#include "product/prologue.glsl"
+#endif
 #if INT_DOT
 #include "product/byte_input.glsl"
 #else
@@ -82,10 +85,18 @@ void main() {
     }
     uint first_row = band * band_rows, end = min(first_row + band_rows, dst.ne.x);
 
+#ifdef PROLOGUE
+    start_prologue(batch);
+#else
     start_input();
+#endif
     uint team = thread / LANES / CHOICES, row = team < TEAMS ? first_row + team : end;
     if (row < end) fetch(row, 0);
     w_prepare();
+#ifdef PROLOGUE
+    finish_prologue();
+    start_input();
+#endif
     finish_input();
 
     for (uint top = first_row; top < end; top += TEAMS, row += TEAMS) {

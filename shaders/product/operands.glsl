@@ -1,6 +1,6 @@
 // What all product kernels share: reading the input, and finishing a result.
 //
-//   dst[row, column] = activate(gated(gate . x + gate_biases, w . x + biases) + addends)
+//   dst[row, column] = activate((gated(gate . x + gate_biases, w . x + biases) + addends) * gain)
 //
 // where x may first be normalised and scaled by norm_weight. Only experts have biases.
 
@@ -106,6 +106,9 @@ float finished(float up, float gate_sum, vec2 addends) {
 #endif
     if (ADDENDS > 0) up += addends.x;
     if (ADDENDS > 1) up += addends.y;
+#if HAS_GAIN
+    up *= gain;
+#endif
 #if ACTIVATION
     up = activate(ACTIVATION, up);
 #endif

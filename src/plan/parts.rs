@@ -24,12 +24,20 @@ impl<'a> Parts<'a> {
         Self { nodes, uses }
     }
 
+    /// Whether the node may be folded into several readers: a norm's MUL, or a layer norm's ADD for one token.
+    fn may_end_norm(&self, node: &Node) -> bool {
+        let before = |node: &Node, op: Op| {
+            self.nodes.get(node.sources.first()?.as_ref()?.producer?).filter(|earlier| earlier.op == op)
+        };
+        let follows_norm = || before(node, Op::Mul).and_then(|scaled| before(scaled, Op::Norm)).is_some();
+        node.op == Op::Mul || node.op == Op::Add && node.dst.ne[1] == 1 && follows_norm()
+    }
+
     /// A part ends at a residual sum, and only results that are stored anyway outlive it, so no fusion is lost.
     pub fn ranges(&self) -> Vec<Range<usize>> {
         let (mut ranges, mut start, mut open_until) = (Vec::new(), 0, 0);
         for (index, (node, &(count, last))) in self.nodes.iter().zip(&self.uses).enumerate() {
-            // A norm's MUL may be folded into several readers.
-            if count < 2 || node.op == Op::Mul {
+            if count < 2 || self.may_end_norm(node) {
                 open_until = open_until.max(last);
             }
             let end = index + 1;

@@ -180,7 +180,7 @@ impl Graph {
                         && Tensor { region: node.dst.region, ..**input }.is_same_view(&node.dst)
                 };
                 let may_overwrite =
-                    [Add, Sub, Mul, Div, Scale, Silu, Sigmoid, RmsNorm, SoftMax, Rope].contains(&node.op);
+                    [Add, Sub, Mul, Div, Scale, Silu, Sigmoid, Norm, RmsNorm, SoftMax, Rope].contains(&node.op);
                 offsets[block_of(node.inputs().filter(|_| may_overwrite).find(is_alike)?)]
             });
             let is_free = |&start: &u64| live.iter().all(|(used, _)| used.end <= start || start + bytes <= used.start);

@@ -12,4 +12,5 @@ mod models;
 mod parts;
 mod plans;
 mod products;
+mod prologues;
 mod random;

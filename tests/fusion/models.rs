@@ -47,6 +47,13 @@ impl Graph {
         self.map(Mul, &[], &[normal, weight])
     }
 
+    pub fn layer_norm(&mut self, x: Value) -> Value {
+        let [weight, bias] = [(); 2].map(|()| self.input(&x.tensor.ne[..1]));
+        let normal = self.map(Norm, &[EPSILON], &[x]);
+        let scaled = self.map(Mul, &[], &[normal, weight]);
+        self.map(Add, &[], &[scaled, bias])
+    }
+
     /// A product with new weights: a matrix for each of `experts`, where `ids` chooses.
     pub fn linear(&mut self, ty: Type, rows: u64, x: Value, experts: Option<(u64, Value)>) -> Value {
         let weights = self.typed(ty, &[x.tensor.ne[0], rows, experts.map_or(1, |(count, _)| count)]);
@@ -120,6 +127,31 @@ impl Graph {
         let [mixed, ..] = self.attend([q, k, v], norms_heads, 0, KEYS);
         let projected = self.linear(ty, width, reshaped(mixed, &[HEAD * 32, tokens]), None);
         self.map(Add, &[], &[projected, x])
+    }
+
+    /// One token's attention to `keys` cached ones and a feed-forward block, as whisper.cpp without flash attention.
+    pub fn speech_layer(&mut self, ty: Type, keys: u64, x: Value) -> Value {
+        const HEAD: u64 = 64;
+        let affine = |graph: &mut Self, rows: u64, x: Value| {
+            let (product, bias) = (graph.linear(ty, rows, x, None), graph.input(&[rows]));
+            graph.map(Add, &[], &[product, bias])
+        };
+        let (width, normal) = (x.tensor.ne[0], self.layer_norm(x));
+        let (q, k) = (affine(self, width, normal), self.linear(ty, width, normal, None));
+        let [q, k] = [q, k].map(|heads| self.map(Scale, &[0.35], &[heads]));
+        let (heads, cache) = (width / HEAD, self.typed(Type::F16, &[width, keys]));
+        self.onto(Cpy, &[], &[k], cache.tensor.sliced(1, keys - 1..keys));
+        let k = view(reshaped(cache, &[HEAD, heads, keys]), |tensor| tensor.permuted([0, 2, 1, 3]));
+        let scores = self.product(k, reshaped(q, &[HEAD, 1, heads]), None);
+        let (shares, v) = (self.map(SoftMax, &[1.0], &[scores]), self.typed(Type::F16, &[keys, HEAD, heads]));
+        let mixed = self.product(v, shares, None);
+        let projected = affine(self, width, reshaped(mixed, &[width]));
+        let x = self.map(Add, &[], &[projected, x]);
+        let normal = self.layer_norm(x);
+        let hidden = affine(self, 4 * width, normal);
+        let hidden = self.map(Gelu, &[], &[hidden]);
+        let down = affine(self, width, hidden);
+        self.map(Add, &[], &[down, x])
     }
 
     pub fn feed_forward(&mut self, ty: Type, hidden: u64, x: Value) -> Value {

@@ -9,23 +9,35 @@ use geist_vk::quant::Type::{F16, Q4_K};
 use geist_vk::tensor::BufferId;
 
 use super::device::{run, run_with};
-use super::graph::{Graph, outline};
+use super::graph::{Graph, Value, outline};
 use super::plans::large;
+
+#[track_caller]
+fn assert_parts_fuse_alike(tokens: u64, layer: impl Fn(&mut Graph, Value) -> Value) {
+    let mut graph = Graph::default();
+    let result = (0..24).fold(graph.input(&[2048, tokens]), |x, _| layer(&mut graph, x));
+    graph.keep(result);
+    let nodes = graph.lay_out(BufferId(1)).nodes;
+    let parts = Parts::new(&nodes);
+    let plans: Vec<_> = parts.ranges().into_iter().map(|range| outline(&parts.graph(range), &large())).collect();
+    assert!(plans.len() >= 3, "{plans:?}");
+    assert_eq!(plans.join(" | "), outline(&nodes, &large()));
+}
 
 #[test]
 fn parts_lose_no_fusion() {
     for (tokens, has_experts) in [(1, false), (8, false), (1, true), (8, true)] {
-        let mut graph = Graph::default();
-        let result = (0..12).fold(graph.input(&[2048, tokens]), |x, _| {
+        assert_parts_fuse_alike(tokens, |graph, x| {
             let x = graph.attention(Q4_K, x, true);
             if has_experts { graph.experts(Q4_K, 16, 256, x) } else { graph.feed_forward(Q4_K, 4096, x) }
         });
-        graph.keep(result);
-        let nodes = graph.lay_out(BufferId(1)).nodes;
-        let parts = Parts::new(&nodes);
-        let plans: Vec<_> = parts.ranges().into_iter().map(|range| outline(&parts.graph(range), &large())).collect();
-        assert!(plans.len() >= 3, "{plans:?}");
-        assert_eq!(plans.join(" | "), outline(&nodes, &large()));
+    }
+    // Layers of other lengths move the cuts.
+    for extra in 0..4 {
+        assert_parts_fuse_alike(1, |graph, x| {
+            let x = (0..extra).fold(x, |x, _| graph.linear(F16, 2048, x, None));
+            graph.speech_layer(F16, 100, x)
+        });
     }
 }
 

@@ -24,7 +24,7 @@ pub fn large() -> Caps {
     }
 }
 
-fn built(build: impl FnOnce(&mut Graph) -> Value) -> Graph {
+pub fn built(build: impl FnOnce(&mut Graph) -> Value) -> Graph {
     let mut graph = Graph::default();
     let result = build(&mut graph);
     graph.keep(result);
@@ -47,6 +47,12 @@ fn layers(width: u64, tokens: u64, layer: impl Fn(&mut Graph, Value) -> Value) -
     let plan = planned(|graph| (0..3).fold(graph.input(&[width, tokens]), |x, _| layer(graph, x)));
     // How attention is split is its own affair.
     plan.replace("decode | merge", "decode")
+}
+
+#[test]
+fn a_speech_layer_takes_six_phases_for_a_token() {
+    let plan = layers(768, 1, |graph, x| graph.speech_layer(Type::F16, 1500, x));
+    assert_eq!(plan, ["matvec matvec | matvec | matvec | matvec | matvec | matvec"; 3].join(" | "));
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod matrix;
 pub mod norm;
 pub mod pattern;
 pub mod rows;
-mod soft_max;
+pub mod soft_max;
 pub mod sum;
 pub mod tail;
 #[cfg(test)]

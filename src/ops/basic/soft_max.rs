@@ -5,8 +5,10 @@ use super::rows::{self, Outcome};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::ops::{Lowering, ensure_shape, require_floats};
+use crate::tensor::Tensor;
 
-pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+/// The input, the mask and the sinks, checked.
+pub fn operands(node: &Node) -> Result<(&Tensor, Option<&Tensor>, Option<&Tensor>)> {
     let (src, mask, sinks, dst) = (node.src(0)?, node.optional_src(1), node.optional_src(2), &node.dst);
     require_floats(node.inputs().chain([dst]))?;
     ensure_shape("the result", dst, src.ne)?;
@@ -18,6 +20,11 @@ pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     if let Some(sinks) = sinks {
         ensure_shape("the sinks", sinks, [src.ne[2], 1, 1, 1])?;
     }
+    Ok((src, mask, sinks))
+}
+
+pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+    let ((src, mask, sinks), dst) = (operands(node)?, &node.dst);
     let launch = out
         .launch("basic/soft_max")
         .define("QUADS", in_quads([src, dst]) && in_quads(mask))

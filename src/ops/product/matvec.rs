@@ -1,6 +1,6 @@
 //! Launches `product/matvec.comp`: the kernel for few columns, and the plain kernel for any number.
 
-use super::{Product, RUN};
+use super::{Product, Prologue, RUN};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
@@ -22,9 +22,29 @@ const PLAIN_LANES: u64 = 16;
 const MAX_ROUNDS: u64 = 64;
 /// With no more rows of floats than this for each core, the time is all latency.
 const FEW_ROWS: u64 = 4;
+/// What a thread's registers hold of a prologue's rows, beside its weights.
+const MAX_PROLOGUE_FLOATS: u64 = 24;
 
 fn capacity(product: &Product) -> u64 {
-    (product.weights.ne[0] * blended_choices(product)).next_multiple_of(CAPACITY_STEP)
+    let capacity = (product.weights.ne[0] * blended_choices(product)).next_multiple_of(CAPACITY_STEP);
+    // The rows of a soft-max grow with the context.
+    if matches!(product.prologue, Some(Prologue::SoftMax { .. })) { capacity.next_power_of_two() } else { capacity }
+}
+
+/// The shared memory that a prologue leaves its result in.
+fn prepared_bytes(product: &Product) -> u64 {
+    product.prologue.map_or(0, |_| capacity(product) * size_of::<f32>() as u64)
+}
+
+/// Whether a workgroup has room for the prologue, and can then hold its result in the best form.
+pub fn can_prepare(product: &Product, prologue: &Prologue, caps: &Caps) -> bool {
+    let prepared = Product { prologue: Some(*prologue), ..product.clone() };
+    let operands = if matches!(prologue, Prologue::LayerNorm { .. }) { 3 } else { 1 };
+    caps.has(Feature::MatVec)
+        && caps.has(Feature::Subgroups)
+        && capacity(&prepared).div_ceil(holding_threads(product, caps)) * operands <= MAX_PROLOGUE_FLOATS
+        && prepared_bytes(&prepared) + SPARE_SHARED_BYTES + product.weights.ty.table_bytes() <= caps.max_shared_bytes
+        && bytes_fit(&prepared, 1, caps) == bytes_fit(product, 1, caps)
 }
 
 fn blended_choices(product: &Product) -> u64 {
@@ -58,7 +78,8 @@ fn holders(product: &Product, threads: u64) -> u64 {
 fn bytes_fit(product: &Product, columns: u64, caps: &Caps) -> bool {
     let ty = product.weights.ty;
     let run_bytes = RUN + size_of::<[f32; 2]>() as u64;
-    let shared = columns * capacity(product) / RUN * run_bytes + SPARE_SHARED_BYTES + ty.table_bytes();
+    let held = columns * capacity(product) / RUN * run_bytes + prepared_bytes(product);
+    let shared = held + SPARE_SHARED_BYTES + ty.table_bytes();
     caps.has(Feature::MatVec)
         && caps.has(Feature::IntDot)
         && ty.is_quantised()
@@ -125,7 +146,7 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
     let byte_columns = (1..=most_columns).rfind(|&columns| bytes_fit(&product, columns, &caps));
     let columns = byte_columns.unwrap_or(most_columns);
     let sweeps = all_columns.div_ceil(columns) * product.dst.ne[2] * product.dst.ne[3];
-    let held_columns = byte_columns.or(holds_floats(&product, &caps).then_some(1));
+    let held_columns = byte_columns.or((product.prologue.is_some() || holds_floats(&product, &caps)).then_some(1));
 
     // Workgroups that each hold the whole input are few and large, and all run at once.
     let (threads, per_core) = match held_columns {
@@ -167,7 +188,7 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
     }
     let traffic = product.weight_bytes() + product.input.x.bytes() + product.dst.bytes();
     let launch = product.bind(product.input.bind(launch));
-    let launch = launch
+    let launch = (product.prologue.into_iter().fold(launch, |launch, prologue| prologue.bind(launch)))
         .define("INT_DOT", byte_columns.is_some())
         .optional("HELD", held_columns, |launch, _| {
             launch.define("CAPACITY", capacity(&product)).define("HOLDERS", holders(&product, threads))

@@ -1,13 +1,16 @@
-//! Matrix products, with what can be folded into them: a norm before; biases, a gate, sums and an activation after.
+//! Matrix products, with what can be folded into them: a norm or a soft-max before; biases, a gate, sums and an
+//! activation after.
 
 mod few;
 mod gemm;
 pub mod hadamard;
 mod halves;
 mod matvec;
+mod prologue;
 mod tiled;
 mod tiling;
 
+pub use self::prologue::Prologue;
 use super::basic::layout::in_quads;
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::caps::Caps;
@@ -61,6 +64,7 @@ pub struct Gate {
 pub struct Product {
     pub weights: Tensor,
     pub input: Input,
+    pub prologue: Option<Prologue>,
     /// Each token's choice of experts.
     pub ids: Option<Tensor>,
     /// A packed row of f32 for each expert, added first.
@@ -70,7 +74,9 @@ pub struct Product {
     pub blend: Option<Tensor>,
     /// Along each dimension, as long as the result or one element.
     pub addends: Vec<Tensor>,
-    /// A unary op without parameters, after the sums.
+    /// A factor, after the sums.
+    pub gain: Option<f32>,
+    /// A unary op without parameters, last of all.
     pub activation: Option<Op>,
     pub dst: Tensor,
     pub coarsest: u32,
@@ -135,11 +141,13 @@ impl Product {
         Ok(Self {
             weights: *weights,
             input: Input { x: *x, norm: None },
+            prologue: None,
             ids,
             biases: None,
             gate: None,
             blend: None,
             addends: Vec::new(),
+            gain: None,
             activation: None,
             dst: node.dst,
             coarsest: node.params[COARSEST_WORD],
@@ -163,6 +171,10 @@ impl Product {
         matvec::can_blend(self, caps)
     }
 
+    pub fn can_prepare(&self, prologue: &Prologue, caps: &Caps) -> bool {
+        prologue::suits(self) && matvec::can_prepare(self, prologue, caps)
+    }
+
     pub fn lower(mut self, out: &mut Lowering) -> Result<()> {
         if self.weights.ne[0] == 0 {
             // A sum of nothing. Fusion leaves these alone.
@@ -176,7 +188,7 @@ impl Product {
             self.join_batches();
         }
         let caps = out.caps;
-        if self.blend.is_some() {
+        if self.blend.is_some() || self.prologue.is_some() {
             matvec::lower(self, out)
         } else if let Some(division) = few::Division::choose(&self, &caps) {
             few::lower(&self, division, out)
@@ -208,6 +220,7 @@ impl Product {
             .define("GLU", self.gate.map_or(0, |gate| gate.op as u64))
             .define("ACTIVATION", self.activation.map_or(0, |op| op as u64))
             .define("ADDENDS", self.addends.len() as u64)
+            .optional("HAS_GAIN", self.gain, |launch, gain| launch.float("gain", gain))
             .optional("BIASED", self.biases, |launch, biases| launch.read_address("biases", &biases));
         if self.weights.ne[0].is_multiple_of(RUN) {
             launch = launch.define("WHOLE_UNITS", true);

@@ -10,6 +10,7 @@ mod destination;
 mod flow;
 mod norm;
 mod product;
+mod prologue;
 mod rotation;
 mod route;
 
@@ -62,6 +63,7 @@ fn steps(nodes: &[Node], caps: &Caps) -> Vec<Step> {
     rotation::find(&mut flow, caps);
     product::find(&mut flow);
     product::fold_norms(&mut flow);
+    prologue::fold(&mut flow, caps);
     product::find_siblings(&mut flow);
     chain::find(&mut flow);
     flow.steps

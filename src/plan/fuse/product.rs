@@ -1,9 +1,10 @@
-//! Matrix products, with the norm before them, and the biases, gate, sums, activation and copy after them.
+//! Matrix products, with the norm before them, and the biases, gate, sums, gain, activation and copy after them.
 
 use super::destination::destination;
 use super::flow::{Flow, REACH};
 use super::{Step, norm};
 use crate::caps::Caps;
+use crate::graph::Node;
 use crate::op::Op;
 use crate::ops::basic::binary::add_id_operands;
 use crate::ops::basic::unary::glu_operands;
@@ -120,11 +121,12 @@ impl Group {
         larger.with_gate(flow, unit, gate?, None)
     }
 
-    /// Takes the sums, the activation and the copy that follow, and the nodes.
+    /// Takes the sums, the gain, the activation and the copy that follow, and the nodes.
     fn commit(mut self, flow: &mut Flow) {
         while let Some(larger) = self.summed(flow) {
             self = larger;
         }
+        self = self.scaled(flow).unwrap_or(self);
         self = self.activated(flow).unwrap_or(self);
         self = self.copied(flow).unwrap_or(self);
         flow.commit(&self.members, Step::Product(Box::new(self.product)));
@@ -139,6 +141,15 @@ impl Group {
         let mut larger = (fits && self.product.has_room_for_addend()).then(|| self.clone())?;
         larger.product.addends.push(addend);
         larger.ending_at(flow, sum)
+    }
+
+    /// Joins a SCALE that adds nothing.
+    fn scaled(&self, flow: &Flow) -> Option<Self> {
+        let is_gain = |node: &Node| node.op == Op::Scale && node.float(1) == 0.0;
+        let (next, _) = flow.next(self.last()).filter(|&(next, _)| is_gain(&flow.nodes[next]))?;
+        let mut larger = self.clone();
+        larger.product.gain = Some(flow.nodes[next].float(0));
+        larger.ending_at(flow, next)
     }
 
     fn activated(&self, flow: &Flow) -> Option<Self> {

@@ -1,0 +1,51 @@
+//! A layer norm or a soft-max that the mat-vec does to its input: the host's side of `product/prologue.glsl`.
+
+use super::Product;
+use crate::kernel::Launch;
+use crate::op::Op;
+use crate::tensor::Tensor;
+
+/// Each workgroup repeats a row's work. With more rows than this, that costs more than a dispatch saves.
+const MAX_ROWS: u64 = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Prologue {
+    /// NORM, MUL by `weight` and ADD of `bias`, which are packed rows of f32.
+    LayerNorm { eps: f32, weight: Tensor, bias: Tensor },
+    /// SOFT_MAX without slopes or sinks.
+    SoftMax { scale: f32, mask: Option<Tensor> },
+}
+
+impl Prologue {
+    pub fn operands(&self) -> impl Iterator<Item = Tensor> {
+        match *self {
+            Self::LayerNorm { weight, bias, .. } => [Some(weight), Some(bias)],
+            Self::SoftMax { mask, .. } => [mask, None],
+        }
+        .into_iter()
+        .flatten()
+    }
+
+    pub(super) fn bind(self, launch: Launch) -> Launch {
+        match self {
+            Self::LayerNorm { eps, weight, bias } => launch
+                .define("PROLOGUE", Op::Norm)
+                .define("WIDE_OPERANDS", self.operands().all(|row| super::is_whole_quads(&row)))
+                .read_address("norm_weight", &weight)
+                .read_address("norm_bias", &bias)
+                .float("eps", eps),
+            Self::SoftMax { scale, mask } => launch.define("PROLOGUE", Op::SoftMax).float("scale", scale).optional(
+                "HAS_MASK",
+                mask,
+                |launch, mask| launch.read("mask", &mask),
+            ),
+        }
+    }
+}
+
+/// Whether each matrix meets one column at a time, and so no other kernel would do better.
+pub(super) fn suits(product: &Product) -> bool {
+    let Product { weights, dst, ids, .. } = product;
+    let has_batches_as_columns = weights.rows() == weights.ne[1] && dst.rows() > 1;
+    ids.is_none() && product.input.norm.is_none() && dst.ne[1] == 1 && dst.rows() <= MAX_ROWS && !has_batches_as_columns
+}

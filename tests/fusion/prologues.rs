@@ -1,0 +1,135 @@
+//! The layer norm and the soft-max that a mat-vec does to its input.
+
+use geist_vk::feature::Feature::{self, IntDot};
+use geist_vk::feature::Features;
+use geist_vk::op::Op::*;
+use geist_vk::quant::Type::{self, *};
+
+use super::device::{NARROWED, ROUNDING, assert_agrees, assert_fuses, run};
+use super::graph::{Graph, Value, view};
+use super::plans::{built, large};
+
+const ROWS: u64 = 37;
+
+fn floats(graph: &mut Graph, lens: &[u64], values: impl IntoIterator<Item = f32>) -> Value {
+    graph.given(F32, lens, values.into_iter().flat_map(f32::to_le_bytes).collect())
+}
+
+fn normalised_product(graph: &mut Graph, ty: Type, x: Value) -> Value {
+    let normal = graph.layer_norm(x);
+    graph.linear(ty, ROWS, normal, None)
+}
+
+/// The soft-max of `sources`, times values that each pair of heads shares.
+fn mixed(graph: &mut Graph, params: &[f32], sources: &[Value]) -> Value {
+    let [keys, _, heads, sequences] = sources[0].tensor.ne;
+    let shares = graph.map(SoftMax, params, sources);
+    let cache = graph.typed(F16, &[keys + 9, ROWS, heads / 2, sequences]);
+    graph.product(view(cache, |tensor| tensor.sliced(0, 0..keys)), shares, None)
+}
+
+#[test]
+fn a_layer_norm_folds_into_the_mat_vec_of_any_type() {
+    let cases: [(Type, u64, &[Feature]); 7] = [
+        (F16, 768, &[]),
+        (F32, 3, &[]),
+        (BF16, 1301, &[]),
+        (Q5_0, 1056, &[]),
+        (Q4_K, 1280, &[]),
+        (IQ2_XS, 512, &[]),
+        (Q6_K, 512, &[IntDot]),
+    ];
+    for (ty, len, disabled) in cases {
+        let graph = built(|graph| {
+            let x = graph.input(&[len]);
+            normalised_product(graph, ty, x)
+        });
+        let is_rounded = ty.is_quantised() && disabled.is_empty();
+        assert_fuses(&graph, disabled, "matvec", if is_rounded { NARROWED } else { ROUNDING });
+    }
+}
+
+#[test]
+fn a_layer_norm_keeps_small_differences_beside_a_large_mean() {
+    // Sums of these are exact, so both ways find the same mean. Their squares are not.
+    let graph = built(|graph| {
+        let x = floats(graph, &[256], (0..256u16).map(|at| 4096.0 + f32::from(at % 16) / 4.0));
+        normalised_product(graph, F16, x)
+    });
+    assert_fuses(&graph, &[], "matvec", ROUNDING);
+}
+
+#[test]
+fn a_soft_max_folds_into_the_mat_vec() {
+    for (keys, mask) in [(1, None), (21, None), (256, Some(F16)), (1500, None), (2050, Some(F32))] {
+        let graph = built(|graph| {
+            let scores = graph.input(&[keys, 1, 4, 2]);
+            let mask = mask.map(|ty| graph.typed(ty, &[keys, 3, 1, 2]));
+            // Large enough to overflow an exponential that does not start from the peak.
+            mixed(graph, &[100.0], &[Some(scores), mask].into_iter().flatten().collect::<Vec<_>>())
+        });
+        assert_fuses(&graph, &[], "matvec", ROUNDING);
+    }
+}
+
+#[test]
+fn masked_keys_count_for_nothing_and_a_nan_spoils_only_its_head() {
+    const KEYS: u64 = 40;
+    let graph = built(|graph| {
+        let scores = floats(graph, &[KEYS, 1, 4], (0..4 * KEYS).map(|at| if at == KEYS + 2 { f32::NAN } else { 1.0 }));
+        let mask = floats(graph, &[KEYS], (0..KEYS).map(|key| if key % 3 == 2 { 0.0 } else { f32::NEG_INFINITY }));
+        mixed(graph, &[1.0], &[scores, mask])
+    });
+    let [fused, apart] = [Features::default(), Features::default().with(Feature::Fusion)].map(|off| run(&graph, off));
+    for ((fused, apart), at) in fused[0].iter().zip(&apart[0]).zip(0..) {
+        assert!(if at / ROWS == 1 { fused.is_nan() } else { (fused - apart).abs() < ROUNDING }, "{at}: {fused}");
+    }
+}
+
+#[test]
+fn speech_layers_agree_with_their_nodes() {
+    /// Rounding errors grow through the layers, and the keys are rounded to f16.
+    const TOLERANCE: f32 = 1e-3;
+    let graph = built(|graph| (0..2).fold(graph.input(&[128]), |x, _| graph.speech_layer(F16, 21, x)));
+    assert_agrees(&graph, &[], TOLERANCE);
+}
+
+#[test]
+fn what_a_mat_vec_cannot_do_stays_apart() {
+    let of_norm = |lens: &[u64], also: fn(&mut Graph, Value)| {
+        let graph = built(|graph| {
+            let x = graph.input(lens);
+            let normal = graph.layer_norm(x);
+            also(graph, normal);
+            graph.linear(F16, ROWS, normal, None)
+        });
+        graph.outline(&large())
+    };
+    assert_eq!(of_norm(&[64], |_, _| {}), "matvec");
+    for lens in [&[64, 2][..], &[64, 1, 2], &[1 << 14]] {
+        assert!(of_norm(lens, |_, _| {}).starts_with("standardise"), "{lens:?}");
+    }
+    assert_eq!(of_norm(&[64], Graph::keep), "standardise | matvec");
+
+    let of_soft_max = |max_bias: f32, has_sinks: bool| {
+        let graph = built(|graph| {
+            let sources = [graph.input(&[64, 1, 4]), graph.input(&[64]), graph.input(&[4])];
+            mixed(graph, &[1.0, max_bias], &sources[..2 + usize::from(has_sinks)])
+        });
+        graph.outline(&large())
+    };
+    assert_eq!(of_soft_max(0.0, false), "matvec");
+    assert_eq!([of_soft_max(8.0, false), of_soft_max(0.0, true)], ["soft_max | matvec"; 2]);
+}
+
+#[test]
+fn a_layer_norm_stays_where_its_input_changes_before_the_product() {
+    let graph = built(|graph| {
+        let x = graph.input(&[64]);
+        let normal = graph.layer_norm(x);
+        graph.in_place(Tanh, &[], &[x]);
+        graph.linear(F16, ROWS, normal, None)
+    });
+    assert!(graph.outline(&large()).starts_with("standardise"));
+    assert_agrees(&graph, &[], ROUNDING);
+}
