@@ -1,6 +1,8 @@
 //! The builder that ops describe a dispatch with.
 
-use super::{Argument, Dispatch, Kernel, PUSH_HEADER_WORDS, Pointer, Value, sources};
+use smallvec::SmallVec;
+
+use super::{Argument, Dispatch, Kernel, Name, PUSH_HEADER_WORDS, Pointer, Value, sources};
 use crate::caps::Caps;
 use crate::error::{Error, Result};
 use crate::feature::Feature;
@@ -14,7 +16,7 @@ const DEFAULT_WORKGROUP: u64 = 256;
 const ELEMENTS_PER_THREAD: u64 = 4;
 
 /// Room that few dispatches outgrow: growing these lists would be a large part of planning a graph.
-const USUAL_DEFINES: usize = 24;
+const USUAL_DEFINES: usize = 32;
 const USUAL_ARGUMENTS: usize = 16;
 const USUAL_WORDS: usize = 64;
 const USUAL_TENSORS: usize = 6;
@@ -43,7 +45,7 @@ impl Launch {
             spills: false,
             defines: Vec::with_capacity(USUAL_DEFINES),
             arguments: Vec::with_capacity(USUAL_ARGUMENTS),
-            decoders: Vec::new(),
+            decoders: SmallVec::new(),
         };
         let dispatch = Dispatch {
             kernel,
@@ -51,7 +53,7 @@ impl Launch {
             pointers: Vec::with_capacity(USUAL_TENSORS),
             groups: 0,
             reads: Vec::with_capacity(USUAL_TENSORS),
-            writes: Vec::new(),
+            writes: SmallVec::new(),
             bytes: 0,
             flops: 0,
         };
@@ -74,7 +76,7 @@ impl Launch {
 
     /// Each distinct value is a pipeline of its own, so sizes that vary belong in arguments.
     pub fn define(mut self, name: &'static str, value: impl Into<Value>) -> Self {
-        self.0.dispatch.kernel.defines.push((name, value.into()));
+        self.0.dispatch.kernel.defines.push((Name(name), value.into()));
         self
     }
 
@@ -230,7 +232,7 @@ impl Launch {
     fn argument(mut self, name: &'static str, kind: Argument, words: &[u32]) -> Self {
         let address_words = if matches!(kind, Argument::Address | Argument::Tensor(_)) { 2 } else { 0 };
         let (passed, fixed) = words.split_at(if self.0.is_fixing { address_words } else { words.len() });
-        self.0.dispatch.kernel.arguments.push((name, kind, fixed.to_vec()));
+        self.0.dispatch.kernel.arguments.push((Name(name), kind, fixed.to_vec()));
         self.0.dispatch.words.extend_from_slice(passed);
         self
     }

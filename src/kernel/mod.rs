@@ -7,6 +7,7 @@ pub mod sources;
 use std::hash::{Hash, Hasher};
 
 pub use launch::Launch;
+use smallvec::SmallVec;
 
 use crate::feature::Feature;
 use crate::op::Op;
@@ -56,6 +57,17 @@ enum Argument {
     Tensor(Type),
 }
 
+/// Of a definition or an argument.
+#[derive(Clone, Copy, Debug, Eq)]
+struct Name(&'static str);
+
+/// Finding a dispatch's pipeline compares dozens of names, which are nearly always the same literal.
+impl PartialEq for Name {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.0, other.0) || self.0 == other.0
+    }
+}
+
 /// Everything that decides a pipeline's code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kernel {
@@ -68,11 +80,11 @@ pub struct Kernel {
     pub family: Option<Feature>,
     /// Whether the arguments are too many for push constants, which then hold their address.
     pub spills: bool,
-    defines: Vec<(&'static str, Value)>,
+    defines: Vec<(Name, Value)>,
     /// Name, kind, and the last of its words where those are compiled in.
-    arguments: Vec<(&'static str, Argument, Vec<u32>)>,
+    arguments: Vec<(Name, Argument, Vec<u32>)>,
     /// Prefix, type and row alignment of each block decoder.
-    decoders: Vec<(&'static str, Type, u64)>,
+    decoders: SmallVec<[(&'static str, Type, u64); 1]>,
 }
 
 /// Every dispatch of a new graph is looked up by this, so it leaves out the names, which seldom tell kernels apart.
@@ -101,7 +113,7 @@ pub struct Dispatch {
     /// Workgroups, numbered along one axis. They may be launched in several slices.
     pub groups: u32,
     pub reads: Vec<Span>,
-    pub writes: Vec<Span>,
+    pub writes: SmallVec<[Span; 1]>,
     /// Memory traffic and arithmetic, for the profile and for cutting submissions.
     pub bytes: u64,
     pub flops: u64,

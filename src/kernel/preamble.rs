@@ -2,7 +2,7 @@
 
 use std::fmt::{Result, Write};
 
-use super::{Argument, Kernel, Value, sources};
+use super::{Argument, Kernel, Name, Value, sources};
 use crate::op::Op;
 use crate::quant::Type;
 
@@ -58,7 +58,7 @@ impl Kernel {
             ("SPILLS", self.spills.into()),
             ("ARGUMENT_WORDS", (words.max(1) as u64).into()),
         ];
-        for (name, value) in fixed.iter().chain(&self.defines) {
+        for (name, value) in fixed.into_iter().chain(self.defines.iter().map(|&(Name(name), value)| (name, value))) {
             match value {
                 Value::Number(number) => writeln!(text, "#define {name} {number}")?,
                 Value::Text(word) => writeln!(text, "#define {name} {word}")?,
@@ -73,7 +73,7 @@ impl Kernel {
         writeln!(text, "#include \"base/prelude.glsl\"")?;
 
         let mut at = 0;
-        for (name, kind, fixed) in &self.arguments {
+        for (Name(name), kind, fixed) in &self.arguments {
             let passed = at..at + kind.words() - fixed.len();
             at = passed.end;
             let words =

@@ -101,12 +101,14 @@ pub fn push(out: &mut Lowering, launch: Launch, shape: [u64; DIMS], outcome: Out
         .uvec4("shape", shape)
         .uint("lane_bits", grid.lanes.ilog2().into())
         .uint("rounds", grid.rounds);
-    let pass =
-        |pass: Pass, teams: u64| launch.clone().define("PASS", pass as u64).groups(teams.div_ceil(teams_per_group));
+    let as_pass = |launch: Launch, pass: Pass, teams: u64| {
+        launch.define("PASS", pass as u64).groups(teams.div_ceil(teams_per_group))
+    };
     if grid.segments == 1 {
-        return out.push(pass(Pass::Whole, rows));
+        return out.push(as_pass(launch, Pass::Whole, rows));
     }
 
+    let pass = |pass: Pass, teams: u64| as_pass(launch.clone(), pass, teams);
     let segmented = |which| pass(which, rows * grid.segments).uint("segments", grid.segments);
     let mut summaries = out.scratch(Type::I32, [SUMMARY_WORDS, grid.segments, rows, 1]);
     out.push(segmented(Pass::Measure).write_address("summaries_out", &summaries))?;

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::Step;
 use crate::graph::{self, Node};
 use crate::op::Op;
@@ -15,12 +17,12 @@ pub struct Flow<'a> {
     pub nodes: &'a [Node],
     pub steps: Vec<Step>,
     /// For each node, the node and the source number of every use.
-    uses: Vec<Vec<(usize, usize)>>,
+    uses: Vec<SmallVec<[(usize, usize); 3]>>,
 }
 
 impl<'a> Flow<'a> {
     pub fn new(nodes: &'a [Node]) -> Self {
-        let mut uses = vec![Vec::new(); nodes.len()];
+        let mut uses = vec![SmallVec::new(); nodes.len()];
         for (producer, reader, slot) in graph::uses(nodes) {
             uses[producer].push((reader, slot));
         }

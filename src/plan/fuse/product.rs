@@ -1,5 +1,7 @@
 //! Matrix products, with the norm before them, and the biases, gate, sums, gain, activation and copy after them.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::destination::destination;
 use super::flow::{Flow, REACH};
 use super::{Step, norm};
@@ -23,7 +25,7 @@ const ACTIVATIONS: [Op; 5] = [Op::Gelu, Op::GeluErf, Op::GeluQuick, Op::Silu, Op
 #[derive(Clone)]
 struct Group {
     /// The last one is the last in the graph.
-    members: Vec<usize>,
+    members: SmallVec<[usize; 8]>,
     product: Product,
 }
 
@@ -32,7 +34,7 @@ impl Group {
         let node = &flow.nodes[index];
         let is_product = matches!(node.op, Op::MulMat | Op::MulMatId) && !hadamard::is_transform(node);
         let product = (is_product && flow.is_free(index)).then(|| Product::of(node).ok())??;
-        Some(Self { members: vec![index], product })
+        Some(Self { members: smallvec![index], product })
     }
 
     /// The product whose result is that of node `index`: the node itself, or the one that it adds biases to.
@@ -183,7 +185,7 @@ pub fn take_blend(flow: &mut Flow, blend: &Blend, members: &[usize], caps: &Caps
         let mut group =
             Group::making(flow, flow.previous(members[0], 0)?).filter(|group| group.product.can_blend(caps))?;
         let (&last, others) = members.split_last()?;
-        group.members.extend(others);
+        group.members.extend_from_slice(others);
         group.product.blend = Some(blend.weights);
         group.product.dst.ne[1] = 1;
         group.ending_at(flow, last)
