@@ -3,6 +3,8 @@
 //! A graph is a slice of nodes, and means running them one after the other. Views are not nodes: a tensor carries
 //! its own offset and strides.
 
+use smallvec::SmallVec;
+
 use crate::error::{Error, Result};
 use crate::op::Op;
 use crate::tensor::Tensor;
@@ -17,6 +19,9 @@ pub struct Source {
     pub producer: Option<usize>,
 }
 
+/// Most nodes have no more than two, and then allocate nothing.
+pub type Sources = SmallVec<[Option<Source>; 2]>;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     pub op: Op,
@@ -24,7 +29,7 @@ pub struct Node {
     pub params: [u32; PARAM_WORDS],
     /// In ggml's order, without trailing gaps. A source that only names the destination (the second of CPY, the third
     /// of SET_ROWS) is left out.
-    pub sources: Vec<Option<Source>>,
+    pub sources: Sources,
     pub dst: Tensor,
     /// Whether the result may go unwritten or be kept elsewhere: nobody reads it after the graph, every reader names
     /// this node as its producer, and no later node uses it, or a view of it, as its destination.

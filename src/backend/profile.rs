@@ -11,6 +11,8 @@ use crate::{config, logging};
 
 /// A phase's time is the median of its latest runs: drivers keep optimising a new pipeline for a while.
 const RECENT_RUNS: usize = 256;
+/// Phases whose size follows the context would each make a row.
+const MAX_ROWS: usize = 40;
 const MAX_TRACE_EVENTS: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -81,10 +83,14 @@ impl Profile {
         let per_graph = |runs: &Runs| runs.count as f64 / self.graphs as f64;
         let mut rows: Vec<_> = self.runs.iter().map(|(phase, runs)| (phase, per_graph(runs), median(runs))).collect();
         rows.sort_by(|a, b| (b.1 * b.2).total_cmp(&(a.1 * a.2)));
-        let (phases, total) = rows.iter().fold((0.0, 0.0), |sum, row| (sum.0 + row.1, sum.1 + row.1 * row.2));
+        let sums = |rows: &[(&Phase, f64, f64)]| {
+            rows.iter().fold((0.0, 0.0), |sum, row| (sum.0 + row.1, sum.1 + row.1 * row.2))
+        };
+        let (phases, total) = sums(&rows);
 
         let mut text = format!("profile of {} graphs: {:.1} us and {phases:.1} phases each", self.graphs, total / 1e3);
         text += "\n share  per graph        us       MB    GB/s  TFLOP/s  kernels";
+        let rest = rows.split_off(rows.len().min(MAX_ROWS));
         for (phase, count, nanos) in rows {
             let (share, bytes) = (100.0 * count * nanos / total, phase.bytes as f64);
             let (micros, megabytes, bandwidth, speed) =
@@ -95,6 +101,10 @@ impl Profile {
                 "\n{share:5.1}% {count:10.1} {micros:9.1} {megabytes:8.2} {bandwidth:7.0} {speed:8.1}  {}",
                 phase.kernels
             );
+        }
+        if !rest.is_empty() {
+            let (count, nanos) = sums(&rest);
+            let _ = write!(text, "\n{:5.1}% {count:10.1}  in {} more rows", 100.0 * nanos / total, rest.len());
         }
         text
     }
@@ -135,5 +145,14 @@ mod tests {
         let table = profile.table();
         let row: Vec<_> = table.lines().last().unwrap().split_whitespace().collect();
         assert_eq!(row, ["100.0%", "1.0", "3.0", "6.00", "2000", "4.0", "matvec.q4_0"]);
+    }
+
+    #[test]
+    fn the_smallest_rows_are_summed() {
+        let mut profile = Profile::default();
+        for bytes in 0..50 {
+            profile.add(&[Phase { kernels: "decode.f16".into(), bytes, flops: 0 }], &[0.0, 1000.0]);
+        }
+        assert_eq!(profile.table().lines().last(), Some(" 20.0%        0.2  in 10 more rows"));
     }
 }

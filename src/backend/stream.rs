@@ -1,8 +1,12 @@
 //! A sequence of graphs on one device, with the plans that it has made.
 
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Instant;
+
+use rustc_hash::FxBuildHasher;
 
 use super::fallback::{self, Site};
 use super::pace::Watch;
@@ -15,14 +19,14 @@ use crate::feature::{Feature, Features};
 use crate::gpu::Pipeline;
 use crate::graph::Node;
 use crate::plan::Plan;
-use crate::plan::parts::{MIN_PART_NODES, Parts};
+use crate::plan::parts::{self, MIN_PART_NODES};
 
 /// The cache's bounds. A model split between the CPU and the GPU has many small graphs for each token.
 const MAX_PLANS: usize = 256;
 const MAX_CACHED_NODES: usize = 1 << 15;
 /// After this many new graphs in a row, the next new one is not expected to come again.
 const PASSING_AFTER: usize = 3;
-/// Only this many such graphs are remembered, so that they push no plans out.
+/// How many such graphs are remembered.
 const MAX_PASSING: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
@@ -41,14 +45,7 @@ impl Default for Options {
 struct Cached {
     nodes: Vec<Node>,
     uid: Option<NonZeroU64>,
-    /// None for a graph that ran in parts. If it comes again, it is planned whole.
-    program: Option<Program>,
-}
-
-impl Cached {
-    fn keeps(&self, test: impl FnOnce(&Program) -> bool) -> bool {
-        self.program.as_ref().is_none_or(test)
-    }
+    program: Program,
 }
 
 pub struct Stream {
@@ -57,6 +54,8 @@ pub struct Stream {
     workspace: Workspace,
     /// The least recently used comes first.
     cache: Vec<Cached>,
+    /// The hashes of the latest graphs that ran in parts. One that comes again is planned whole.
+    passing: VecDeque<u64>,
     /// How many of the latest graphs were new.
     new_in_a_row: usize,
     last: Ticket,
@@ -75,9 +74,9 @@ impl Device {
 
     pub(super) fn unvetted_stream(self: &Arc<Self>, options: Options) -> Result<Stream> {
         self.opened()?;
-        let (workspace, cache, new_in_a_row, last, watch, profile) = Default::default();
+        let (workspace, cache, passing, new_in_a_row, last, watch, profile) = Default::default();
         let device = Arc::clone(self);
-        Ok(Stream { device, options, workspace, cache, new_in_a_row, last, watch, profile, vets: false })
+        Ok(Stream { device, options, workspace, cache, passing, new_in_a_row, last, watch, profile, vets: false })
     }
 }
 
@@ -92,7 +91,7 @@ impl Stream {
 
     /// How many plans are kept for replay.
     pub fn cached_plans(&self) -> usize {
-        self.cache.iter().filter(|cached| cached.program.is_some()).count()
+        self.cache.len()
     }
 
     /// Queues a graph. An error other than a failed device means that none of it runs.
@@ -110,8 +109,8 @@ impl Stream {
 
     /// Queues the graph that last had this `uid` again. None if it is not kept.
     pub fn replay(&mut self, uid: NonZeroU64) -> Option<Result<()>> {
-        let index = self.cache.iter().rposition(|cached| cached.uid == Some(uid))?;
-        self.cache[index].program.as_ref().filter(|program| program.cuts.suit(&self.device.pace))?;
+        let is_wanted = |cached: &Cached| cached.uid == Some(uid) && cached.program.cuts.suit(&self.device.pace);
+        let index = self.cache.iter().rposition(is_wanted)?;
         self.new_in_a_row = 0;
         let cached = self.cache.remove(index);
         Some(self.run_and_keep(cached))
@@ -140,32 +139,45 @@ impl Stream {
         move || watch.stop(&device.pace, || device.wait(ticket))
     }
 
-    fn queue(&mut self, nodes: Vec<Node>, uid: Option<NonZeroU64>, new_in_parts: bool) -> Result<()> {
+    fn queue(&mut self, mut nodes: Vec<Node>, uid: Option<NonZeroU64>, new_in_parts: bool) -> Result<()> {
         self.device.check()?;
         self.cache.iter_mut().filter(|cached| cached.uid == uid).for_each(|cached| cached.uid = None);
-        self.cache.retain(|cached| cached.keeps(|program| program.cuts.suit(&self.device.pace)));
-        let known = self.cache.iter().rposition(|cached| cached.nodes == nodes).map(|index| self.cache.remove(index));
-        self.new_in_a_row = if known.is_some() { 0 } else { self.new_in_a_row + 1 };
-        let program = match known {
-            Some(cached) if cached.program.is_some() => return self.run_and_keep(Cached { uid, ..cached }),
-            None if new_in_parts => self.run_in_parts(&nodes).map(|()| None)?,
-            _ => Some(self.prepare(|| nodes.clone())?),
+        self.cache.retain(|cached| cached.program.cuts.suit(&self.device.pace));
+        if let Some(index) = self.cache.iter().rposition(|cached| cached.nodes == nodes) {
+            self.new_in_a_row = 0;
+            let cached = self.cache.remove(index);
+            return self.run_and_keep(Cached { uid, ..cached });
+        }
+        let has_returned = new_in_parts && self.has_passed_before(&nodes);
+        self.new_in_a_row = if has_returned { 0 } else { self.new_in_a_row + 1 };
+        let outcome = if new_in_parts && !has_returned {
+            self.run_in_parts(&mut nodes)
+        } else {
+            let program = self.prepare(&mut nodes.clone())?;
+            self.run_and_keep(Cached { nodes, uid, program })
         };
-        let outcome = self.run_and_keep(Cached { nodes, uid, program });
         self.trim();
         outcome
     }
 
-    fn run_in_parts(&mut self, nodes: &[Node]) -> Result<()> {
-        let parts = Parts::new(nodes);
-        parts.ranges().into_iter().try_for_each(|range| {
-            let program = self.prepare(|| parts.graph(range.clone()))?;
+    /// Takes note of the graph too. Two graphs with one hash only cost a plan that is never used again.
+    fn has_passed_before(&mut self, nodes: &[Node]) -> bool {
+        let hash = FxBuildHasher.hash_one(nodes);
+        let is_known = self.passing.contains(&hash);
+        self.passing.truncate(MAX_PASSING - 1);
+        self.passing.push_front(hash);
+        is_known
+    }
+
+    fn run_in_parts(&mut self, nodes: &mut [Node]) -> Result<()> {
+        parts::split(nodes).try_for_each(|part| {
+            let program = self.prepare(part)?;
             self.run(&program)
         })
     }
 
     fn run_and_keep(&mut self, cached: Cached) -> Result<()> {
-        let outcome = cached.program.as_ref().map_or(Ok(()), |program| self.run(program));
+        let outcome = self.run(&cached.program);
         self.cache.push(cached);
         outcome
     }
@@ -182,20 +194,14 @@ impl Stream {
 
     fn trim(&mut self) {
         let replays = self.device.caps().without(self.options.disabled).has(Feature::Replay);
-        self.cache
-            .retain(|cached| replays && cached.keeps(|program| program.is_current(&self.device, &self.workspace)));
-        if self.cache.len() - self.cached_plans() > MAX_PASSING
-            && let Some(oldest) = self.cache.iter().position(|cached| cached.program.is_none())
-        {
-            self.cache.remove(oldest);
-        }
+        self.cache.retain(|cached| replays && cached.program.is_current(&self.device, &self.workspace));
         let mut nodes: usize = self.cache.iter().map(|cached| cached.nodes.len()).sum();
         while self.cache.len() > MAX_PLANS || self.cache.len() > 1 && nodes > MAX_CACHED_NODES {
             nodes -= self.cache.remove(0).nodes.len();
         }
     }
 
-    fn prepare(&mut self, nodes: impl Fn() -> Vec<Node>) -> Result<Program> {
+    fn prepare(&mut self, nodes: &mut [Node]) -> Result<Program> {
         let start = Instant::now();
         let (plan, pipelines) = self.plan(nodes)?;
         let planning = start.elapsed();
@@ -211,10 +217,10 @@ impl Stream {
     }
 
     /// Plans with the best kernels that build. Each round that fails gives up a family, so it ends.
-    fn plan(&self, nodes: impl Fn() -> Vec<Node>) -> Result<(Plan, Vec<Pipeline>)> {
+    fn plan(&self, nodes: &mut [Node]) -> Result<(Plan, Vec<Pipeline>)> {
         loop {
             let caps = self.device.caps().without(self.options.disabled);
-            let plan = Plan::from_owned(nodes(), &caps)?;
+            let plan = Plan::in_place(nodes, &caps)?;
             if self.vets {
                 known_answer::vet(&self.device, self.options, &caps, &plan)?;
                 if self.device.caps().without(self.options.disabled) != caps {

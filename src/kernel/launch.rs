@@ -45,6 +45,7 @@ impl Launch {
             spills: false,
             defines: Vec::with_capacity(USUAL_DEFINES),
             arguments: Vec::with_capacity(USUAL_ARGUMENTS),
+            fixed_words: SmallVec::new(),
             decoders: SmallVec::new(),
         };
         let dispatch = Dispatch {
@@ -232,7 +233,8 @@ impl Launch {
     fn argument(mut self, name: &'static str, kind: Argument, words: &[u32]) -> Self {
         let address_words = if matches!(kind, Argument::Address | Argument::Tensor(_)) { 2 } else { 0 };
         let (passed, fixed) = words.split_at(if self.0.is_fixing { address_words } else { words.len() });
-        self.0.dispatch.kernel.arguments.push((Name(name), kind, fixed.to_vec()));
+        self.0.dispatch.kernel.arguments.push((Name(name), kind, fixed.len()));
+        self.0.dispatch.kernel.fixed_words.extend(fixed.iter().copied());
         self.0.dispatch.words.extend_from_slice(passed);
         self
     }

@@ -81,8 +81,10 @@ pub struct Kernel {
     /// Whether the arguments are too many for push constants, which then hold their address.
     pub spills: bool,
     defines: Vec<(Name, Value)>,
-    /// Name, kind, and the last of its words where those are compiled in.
-    arguments: Vec<(Name, Argument, Vec<u32>)>,
+    /// Name, kind, and how many of its last words are compiled in.
+    arguments: Vec<(Name, Argument, usize)>,
+    /// Those words. Not a `Vec`: glibc takes a slow path to compare empty ones, whose address is not mapped.
+    fixed_words: SmallVec<[u32; 2]>,
     /// Prefix, type and row alignment of each block decoder.
     decoders: SmallVec<[(&'static str, Type, u64); 1]>,
 }
@@ -92,7 +94,8 @@ impl Hash for Kernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.shader, self.workgroup).hash(state);
         self.defines.iter().for_each(|(_, value)| value.hash(state));
-        self.arguments.iter().for_each(|(_, kind, fixed)| (kind, fixed).hash(state));
+        self.arguments.iter().for_each(|(_, kind, _)| kind.hash(state));
+        self.fixed_words.hash(state);
         self.decoders.iter().for_each(|(_, ty, alignment)| (ty, alignment).hash(state));
     }
 }

@@ -50,7 +50,7 @@ impl Kernel {
 
     fn write_source(&self, text: &mut String) -> Result {
         writeln!(text, "#version 460\n#extension GL_GOOGLE_include_directive : require")?;
-        let words: usize = self.arguments.iter().map(|(_, kind, fixed)| kind.words() - fixed.len()).sum();
+        let words: usize = self.arguments.iter().map(|(_, kind, fixed)| kind.words() - fixed).sum();
         let fixed = [
             ("WORKGROUP", self.workgroup.into()),
             ("SUBGROUP", self.subgroup.unwrap_or(0).into()),
@@ -72,12 +72,13 @@ impl Kernel {
         }
         writeln!(text, "#include \"base/prelude.glsl\"")?;
 
-        let mut at = 0;
+        let (mut at, mut fixed_words) = (0, self.fixed_words.iter());
         for (Name(name), kind, fixed) in &self.arguments {
-            let passed = at..at + kind.words() - fixed.len();
+            let passed = at..at + kind.words() - fixed;
             at = passed.end;
-            let words =
-                passed.map(|word| format!("ARGUMENT({word})")).chain(fixed.iter().map(|word| format!("{word}u")));
+            let words = passed
+                .map(|word| format!("ARGUMENT({word})"))
+                .chain(fixed_words.by_ref().take(*fixed).map(|word| format!("{word}u")));
             kind.declare(name, &words.collect::<Vec<_>>(), text)?;
         }
         for (prefix, ty, alignment) in &self.decoders {

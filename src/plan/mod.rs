@@ -28,17 +28,18 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(nodes: &[Node], caps: &Caps) -> Result<Self> {
-        Self::from_owned(nodes.to_vec(), caps)
+        Self::in_place(&mut nodes.to_vec(), caps)
     }
 
-    pub fn from_owned(mut nodes: Vec<Node>, caps: &Caps) -> Result<Self> {
-        for node in &nodes {
+    /// May move results of `nodes` to other memory. They keep their meaning, and can be planned again.
+    pub fn in_place(nodes: &mut [Node], caps: &Caps) -> Result<Self> {
+        for node in &*nodes {
             ops::admit(node).map_err(|error| error.within(node))?;
         }
         let mut out = Lowering::new(caps);
         if caps.has(Feature::Fusion) {
-            rename::free_reused_memory(&mut nodes);
-            fuse::lower(&nodes, &mut out)?;
+            rename::free_reused_memory(nodes);
+            fuse::lower(nodes, &mut out)?;
         } else {
             nodes.iter().try_for_each(|node| ops::lower(node, &mut out))?;
         }

@@ -11,7 +11,7 @@ const SEEDS: u64 = 200;
 const DISPATCHES: u32 = 60;
 
 fn dispatch(number: u32, reads: Vec<Span>, writes: Vec<Span>) -> Dispatch {
-    Dispatch { groups: number, reads, writes, ..Launch::new("test", &Caps::floor()).finish().unwrap() }
+    Dispatch { groups: number, reads, writes: writes.into(), ..Launch::new("test", &Caps::floor()).finish().unwrap() }
 }
 
 /// Numbered in `groups`. Each uses regions near its own number, so that regions come and go.

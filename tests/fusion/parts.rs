@@ -4,7 +4,7 @@ use geist_vk::backend::Stream;
 use geist_vk::feature::Features;
 use geist_vk::graph::Node;
 use geist_vk::op::Op::*;
-use geist_vk::plan::parts::Parts;
+use geist_vk::plan::parts;
 use geist_vk::quant::Type::{F16, Q4_K};
 use geist_vk::tensor::BufferId;
 
@@ -18,8 +18,7 @@ fn assert_parts_fuse_alike(tokens: u64, layer: impl Fn(&mut Graph, Value) -> Val
     let result = (0..24).fold(graph.input(&[2048, tokens]), |x, _| layer(&mut graph, x));
     graph.keep(result);
     let nodes = graph.lay_out(BufferId(1)).nodes;
-    let parts = Parts::new(&nodes);
-    let plans: Vec<_> = parts.ranges().into_iter().map(|range| outline(&parts.graph(range), &large())).collect();
+    let plans: Vec<_> = parts::split(&mut nodes.clone()).map(|part| outline(part, &large())).collect();
     assert!(plans.len() >= 3, "{plans:?}");
     assert_eq!(plans.join(" | "), outline(&nodes, &large()));
 }
@@ -63,7 +62,7 @@ fn unsettle(stream: &mut Stream, nodes: &[Node]) {
 #[test]
 fn a_passing_graph_runs_in_parts_and_is_planned_whole_when_it_returns() {
     let graph = deep_graph();
-    assert!(Parts::new(&graph.lay_out(BufferId(1)).nodes).ranges().len() >= 3);
+    assert!(parts::split(&mut graph.lay_out(BufferId(1)).nodes).count() >= 3);
     let whole = run(&graph, Features::default());
     assert!(whole[0].iter().all(|value| value.is_finite()));
     for (times, plans) in [(1, 3), (2, 4), (3, 4)] {

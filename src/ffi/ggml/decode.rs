@@ -8,7 +8,7 @@ use super::device::Gpu;
 use super::host::Host;
 use super::names::Action;
 use crate::error::{Error, Result};
-use crate::graph::{Node, Source};
+use crate::graph::{Node, Source, Sources};
 use crate::op::Op;
 use crate::tensor::{Region, Tensor};
 
@@ -65,7 +65,7 @@ fn node(
         _ => {}
     }
     let count = given.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-    let mut sources = Vec::with_capacity(count);
+    let mut sources = Sources::with_capacity(count);
     for source in &given[..count] {
         sources.push(match source {
             Some(raw) => Some(Source { tensor: tensor(host, raw, place(raw)?)?, producer: producer(raw) }),

@@ -6,7 +6,6 @@ use super::destination::destination;
 use super::flow::{Flow, REACH};
 use super::{Step, norm};
 use crate::caps::Caps;
-use crate::graph::Node;
 use crate::op::Op;
 use crate::ops::basic::binary::add_id_operands;
 use crate::ops::basic::unary::glu_operands;
@@ -26,7 +25,8 @@ const ACTIVATIONS: [Op; 5] = [Op::Gelu, Op::GeluErf, Op::GeluQuick, Op::Silu, Op
 struct Group {
     /// The last one is the last in the graph.
     members: SmallVec<[usize; 8]>,
-    product: Product,
+    /// Boxed, because groups are moved often.
+    product: Box<Product>,
 }
 
 impl Group {
@@ -34,7 +34,7 @@ impl Group {
         let node = &flow.nodes[index];
         let is_product = matches!(node.op, Op::MulMat | Op::MulMatId) && !hadamard::is_transform(node);
         let product = (is_product && flow.is_free(index)).then(|| Product::of(node).ok())??;
-        Some(Self { members: smallvec![index], product })
+        Some(Self { members: smallvec![index], product: Box::new(product) })
     }
 
     /// The product whose result is that of node `index`: the node itself, or the one that it adds biases to.
@@ -50,20 +50,26 @@ impl Group {
     }
 
     /// Ends at node `index` instead, if that is safe. Kernels see to a result that overlaps their input.
-    fn ending_at(self, flow: &Flow, index: usize) -> Option<Self> {
-        self.storing_to(flow, index, flow.nodes[index].dst)
+    fn ending_at(mut self, flow: &Flow, index: usize) -> Option<Self> {
+        self.reach(flow, index, flow.nodes[index].dst)?;
+        Some(self)
     }
 
-    /// As [`Self::ending_at`], where `dst` is a view of all of that node's result.
-    fn storing_to(mut self, flow: &Flow, index: usize, dst: Tensor) -> Option<Self> {
+    /// As [`Self::ending_at`], where `dst` is a view of all of that node's result. Changes nothing if that is not safe.
+    fn reach(&mut self, flow: &Flow, index: usize, dst: Tensor) -> Option<&mut Product> {
         let product = &mut self.product;
+        self.members.push(index);
         let safe = dst.ty.is_float()
             && dst.ne == product.dst.ne
             && !product.tables().any(|table| dst.overlaps(&table))
-            && product.addends.iter().all(|addend| !dst.overlaps(addend) || dst.is_same_view(addend));
+            && product.addends.iter().all(|addend| may_add_onto(addend, &dst))
+            && flow.can_wait(&self.members, index);
+        if !safe {
+            self.members.pop();
+            return None;
+        }
         product.dst = dst;
-        self.members.push(index);
-        (safe && flow.can_wait(&self.members, index)).then_some(self)
+        Some(product)
     }
 
     /// Joins the ADD_ID that gives each of the product's experts its bias.
@@ -94,7 +100,7 @@ impl Group {
         let source = |slot| Self::making(flow, flow.previous(unit, slot)?);
         let (gate, mut up) = (source(0)?, source(1)?);
         let likeness = |group: &Self| {
-            let Product { weights, input, ids, biases, coarsest, .. } = group.product;
+            let Product { weights, input, ids, biases, coarsest, .. } = *group.product;
             (weights.ty, weights.ne, weights.nb, input, ids, biases.is_some(), coarsest)
         };
         if likeness(&gate) != likeness(&up) {
@@ -107,7 +113,7 @@ impl Group {
     /// Joins the GLU of the two halves of the result, where one matrix holds the gate's rows too.
     fn halved(&self, flow: &Flow) -> Option<Self> {
         let uses = flow.uses_of_temporary(self.last()).filter(|_| self.product.biases.is_none())?;
-        let (unit, Product { weights, dst, .. }) = (uses.first()?.0, &self.product);
+        let (unit, Product { weights, dst, .. }) = (uses.first()?.0, &*self.product);
         let (node, half) = (&flow.nodes[unit], dst.ne[0] / 2);
         let is_sole_input = node.inputs().count() == uses.len() && uses.iter().all(|read| read.0 == unit);
         if !(node.op.is_glu() && flow.is_free(unit) && is_sole_input) {
@@ -125,49 +131,52 @@ impl Group {
 
     /// Takes the sums, the gain, the activation and the copy that follow, and the nodes.
     fn commit(mut self, flow: &mut Flow) {
-        while let Some(larger) = self.summed(flow) {
-            self = larger;
-        }
-        self = self.scaled(flow).unwrap_or(self);
-        self = self.activated(flow).unwrap_or(self);
-        self = self.copied(flow).unwrap_or(self);
-        flow.commit(&self.members, Step::Product(Box::new(self.product)));
+        while self.take_sum(flow).is_some() {}
+        self.take_gain(flow);
+        self.take_activation(flow);
+        self.take_copy(flow);
+        flow.commit(&self.members, Step::Product(self.product));
     }
 
     /// Joins the ADD that follows: a bias, or the residual stream.
-    fn summed(&self, flow: &Flow) -> Option<Self> {
+    fn take_sum(&mut self, flow: &Flow) -> Option<()> {
         let (sum, slot) = flow.next(self.last()).filter(|&(sum, slot)| flow.nodes[sum].op == Op::Add && slot < 2)?;
-        let (addend, shape) = (*flow.nodes[sum].optional_src(1 - slot)?, self.product.dst.ne);
+        let (addend, dst) = (*flow.nodes[sum].optional_src(1 - slot)?, flow.nodes[sum].dst);
         let fits = addend.ty.is_float()
-            && (0..DIMS).all(|dim| addend.ne[dim] == shape[dim] || slot == 0 && addend.ne[dim] == 1);
-        let mut larger = (fits && self.product.has_room_for_addend()).then(|| self.clone())?;
-        larger.product.addends.push(addend);
-        larger.ending_at(flow, sum)
+            && (0..DIMS).all(|dim| addend.ne[dim] == dst.ne[dim] || slot == 0 && addend.ne[dim] == 1)
+            && may_add_onto(&addend, &dst)
+            && self.product.has_room_for_addend();
+        fits.then(|| self.reach(flow, sum, dst))??.addends.push(addend);
+        Some(())
     }
 
     /// Joins a SCALE that adds nothing.
-    fn scaled(&self, flow: &Flow) -> Option<Self> {
-        let is_gain = |node: &Node| node.op == Op::Scale && node.float(1) == 0.0;
-        let (next, _) = flow.next(self.last()).filter(|&(next, _)| is_gain(&flow.nodes[next]))?;
-        let mut larger = self.clone();
-        larger.product.gain = Some(flow.nodes[next].float(0));
-        larger.ending_at(flow, next)
+    fn take_gain(&mut self, flow: &Flow) -> Option<()> {
+        let (next, _) = flow.next(self.last())?;
+        let node = Some(&flow.nodes[next]).filter(|node| node.op == Op::Scale && node.float(1) == 0.0)?;
+        self.reach(flow, next, node.dst)?.gain = Some(node.float(0));
+        Some(())
     }
 
-    fn activated(&self, flow: &Flow) -> Option<Self> {
-        let (next, _) = flow.next(self.last()).filter(|&(next, _)| ACTIVATIONS.contains(&flow.nodes[next].op))?;
-        let mut larger = self.clone();
-        larger.product.activation = Some(flow.nodes[next].op);
-        larger.ending_at(flow, next)
+    fn take_activation(&mut self, flow: &Flow) -> Option<()> {
+        let (next, _) = flow.next(self.last())?;
+        let node = Some(&flow.nodes[next]).filter(|node| ACTIVATIONS.contains(&node.op))?;
+        self.reach(flow, next, node.dst)?.activation = Some(node.op);
+        Some(())
     }
 
     /// Stores straight to where a copy puts the result: in a cache, or with its heads side by side.
-    fn copied(&self, flow: &Flow) -> Option<Self> {
+    fn take_copy(&mut self, flow: &Flow) -> Option<()> {
         let (index, _) = flow.sole_reader(self.last())?;
         let copy = Some(&flow.nodes[index]).filter(|node| matches!(node.op, Op::Cpy | Op::Cont | Op::Dup))?;
         let dst = destination(&self.product.dst, copy.optional_src(0)?, &copy.dst)?;
-        self.clone().storing_to(flow, index, dst)
+        self.reach(flow, index, dst).map(|_| ())
     }
+}
+
+/// A thread loads an addend before it stores that same element, and no other.
+fn may_add_onto(addend: &Tensor, dst: &Tensor) -> bool {
+    !dst.overlaps(addend) || dst.is_same_view(addend)
 }
 
 /// Makes a group of every product, even where nothing joins it.
