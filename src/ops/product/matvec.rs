@@ -24,6 +24,7 @@ const MAX_ROUNDS: u64 = 64;
 const FEW_ROWS: u64 = 4;
 /// What a thread's registers hold of a prologue's rows, beside its weights.
 const MAX_PROLOGUE_FLOATS: u64 = 24;
+const SHORT_PROLOGUE_THREADS: u64 = 256;
 
 fn capacity(product: &Product) -> u64 {
     let capacity = (product.weights.ne[0] * blended_choices(product)).next_multiple_of(CAPACITY_STEP);
@@ -42,7 +43,7 @@ pub fn can_prepare(product: &Product, prologue: &Prologue, caps: &Caps) -> bool 
     let operands = if matches!(prologue, Prologue::LayerNorm { .. }) { 3 } else { 1 };
     caps.has(Feature::MatVec)
         && caps.has(Feature::Subgroups)
-        && capacity(&prepared).div_ceil(holding_threads(product, caps)) * operands <= MAX_PROLOGUE_FLOATS
+        && capacity(&prepared).div_ceil(holding_threads(&prepared, caps)) * operands <= MAX_PROLOGUE_FLOATS
         && prepared_bytes(&prepared) + SPARE_SHARED_BYTES + product.weights.ty.table_bytes() <= caps.max_shared_bytes
         && bytes_fit(&prepared, 1, caps) == bytes_fit(product, 1, caps)
 }
@@ -60,8 +61,16 @@ pub fn can_blend(product: &Product, caps: &Caps) -> bool {
         && bytes_fit(&Product { blend: Some(*x), ..product.clone() }, 1, caps)
 }
 
+/// Every thread takes part in a prologue's sums, so short rows do better with two small workgroups on each core.
+fn has_short_prologue(product: &Product) -> bool {
+    product.prologue.is_some() && capacity(product) <= tune("matvec.short_prologue", 2048)
+}
+
 /// Threads in a workgroup that holds one column.
 fn holding_threads(product: &Product, caps: &Caps) -> u64 {
+    if has_short_prologue(product) {
+        return SHORT_PROLOGUE_THREADS.min(caps.max_workgroup);
+    }
     // These types' units come in many misaligned pieces: two of them need the registers of two threads.
     let is_heavy = product.gate.is_some() && matches!(product.weights.ty, Type::Q3_K | Type::Q6_K);
     let subgroups = if is_heavy { tune("matvec.heavy_subgroups", 16) } else { tune("matvec.subgroups", 32) };
@@ -119,7 +128,8 @@ pub fn is_better(product: &Product, caps: &Caps) -> bool {
 fn most_units(product: &Product) -> u64 {
     let ty = product.weights.ty;
     let unit_bytes = super::tiling::unit_bytes(ty, sources::long_unit_len(ty)) * product.matrices();
-    (tune("matvec.bytes", 72) / unit_bytes).clamp(1, tune("matvec.unroll", 4))
+    let bytes = if has_short_prologue(product) { tune("matvec.short_bytes", 128) } else { tune("matvec.bytes", 72) };
+    (bytes / unit_bytes).clamp(1, tune("matvec.unroll", 4))
 }
 
 /// Units that a thread keeps in flight: as many as it can, without a mostly empty last round.
@@ -150,15 +160,16 @@ pub fn lower(mut product: Product, out: &mut Lowering) -> Result<()> {
 
     // Workgroups that each hold the whole input are few and large, and all run at once.
     let (threads, per_core) = match held_columns {
-        Some(1) => (holding_threads(&product, &caps), 1),
+        Some(1) => (holding_threads(&product, &caps), if has_short_prologue(&product) { 2 } else { 1 }),
         Some(_) => (tune("matvec.wide_subgroups", 16) * caps.subgroup, 1),
         None => (tune("matvec.float_threads", 128), tune("matvec.float_groups", 16)),
     };
     let threads = threads.min(caps.max_workgroup);
     let bands = (product.share_of(caps.cores * per_core) / sweeps).max(1);
     let units = product.weights.ne[0].div_ceil(sources::long_unit_len(product.weights.ty));
-    // A whole workgroup takes each of few rows.
-    let has_few_rows = tuned && held_columns.is_none() && rows * sweeps <= FEW_ROWS * caps.cores;
+    // A whole workgroup takes each of few rows; or of long ones, if all of those workgroups run at once.
+    let few_rows = if units >= threads { per_core.max(FEW_ROWS) } else { FEW_ROWS };
+    let has_few_rows = tuned && held_columns.is_none() && rows * sweeps <= few_rows * caps.cores;
     let widest = if has_few_rows {
         threads
     } else if caps.has(Feature::Subgroups) {
