@@ -40,10 +40,39 @@ static void check_mapping(geist_vk_memory memory) {
     GIVES(x, 1000, 70, 3000);
 }
 
+// The device fetches a large upload from pinned memory itself, unless it is busy. Either way the bytes are free at once.
+static void check_pinned_source(void) {
+    enum { COUNT = 1 << 20, START = 16 };
+    geist_vk_buffer *buffer;
+    geist_vk_graph *work;
+    geist_vk_tensor *x = zeros(GEIST_VK_TYPE_F32, SHAPE(COUNT)), *doubled;
+    void *data;
+    OK(geist_vk_graph_init(context, &work));
+    OK(geist_vk_scale(work, x, 2, 0, &doubled));
+    OK(geist_vk_copy(work, doubled, x));
+    OK(geist_vk_buffer_init(context, 4 * (START + COUNT), GEIST_VK_MEMORY_PINNED, &buffer));
+    OK(geist_vk_buffer_map(buffer, 4 * START, 4 * COUNT, GEIST_VK_ACCESS_READ_WRITE, &data));
+    float *values = data;
+    for (int busy = 0; busy < 2; busy++) {
+        for (int i = 0; i < COUNT; i++) values[i] = (float)(i + busy);
+        for (int run = 0; run < 8 * busy; run++) OK(geist_vk_graph_compute(work));
+        OK(geist_vk_tensor_set(x, 0, 4 * COUNT, values));
+        memset(values, 0, 4 * COUNT);
+        OK(geist_vk_graph_compute(work));
+        OK(geist_vk_tensor_get(x, 0, 4 * COUNT, values));
+        int right = 0;
+        for (int i = 0; i < COUNT; i++) right += values[i] == 2.0f * (float)(i + busy);
+        CHECK(right == COUNT);
+    }
+    geist_vk_graph_free(work);
+    geist_vk_buffer_free(buffer);
+}
+
 void test_buffers(void) {
     start();
     check_mapping(GEIST_VK_MEMORY_DEVICE);
     check_mapping(GEIST_VK_MEMORY_PINNED);
+    check_pinned_source();
 
     geist_vk_buffer *buffer = NULL;
     NO_MEMORY(geist_vk_buffer_init(context, 1ull << 42, GEIST_VK_MEMORY_DEVICE, &buffer));

@@ -90,6 +90,13 @@ impl Device {
         Some(Arc::clone(&listed.upgrade()?.allocation))
     }
 
+    /// As [`Self::find_pinned`], for an upload that is large enough for the device to fetch it.
+    pub fn find_fetchable(&self, data: &[u8]) -> Option<(Buffer, u64)> {
+        /// Below this, taking a copy is quicker.
+        const LEAST_BYTES: usize = 256 << 10;
+        (data.len() >= LEAST_BYTES).then(|| self.find_pinned(data.as_ptr().addr(), data.len() as u64))?
+    }
+
     /// The pinned buffer that holds `len` host bytes from `address`, and their offset in it.
     pub fn find_pinned(&self, address: usize, len: u64) -> Option<(Buffer, u64)> {
         let listed: Vec<_> = self.buffers.read().values().cloned().collect();
@@ -124,7 +131,13 @@ impl Buffer {
 
     /// Takes the bytes at once. They arrive after all earlier work of the device, and before all later work.
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        self.queue()?.upload(&self.0.allocation, offset, data)
+        let queue = self.queue()?;
+        // The device fetches pinned bytes several times faster than the host copies them, but that means waiting.
+        if let Some((source, source_offset)) = self.device().find_fetchable(data).filter(|_| !queue.is_computing()) {
+            self.copy_from(offset, &source, source_offset, data.len() as u64)?;
+            return queue.wait(queue.flush()?);
+        }
+        queue.upload(&self.0.allocation, offset, data)
     }
 
     /// Waits for all earlier work of the device.

@@ -90,6 +90,11 @@ impl Queue {
         Ok(ticket)
     }
 
+    /// Whether any kernels have yet to finish.
+    pub fn is_computing(&self) -> bool {
+        self.poll() < self.last_run.load(Ordering::Relaxed)
+    }
+
     /// Submits the open transfers. The ticket covers everything queued so far.
     pub fn flush(&self) -> Result<Ticket> {
         self.submit(&mut self.state.lock(), None)

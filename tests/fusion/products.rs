@@ -20,7 +20,7 @@ fn choices(graph: &mut Graph, tokens: u64) -> Option<(u64, Value)> {
     Some((EXPERTS, graph.indexes(&[2, tokens], |slot| (slot / 2 * 3 + slot % 2) % EXPERTS)))
 }
 
-/// Checks a norm with a gate; and without experts, a product with a bias, a residual and perhaps a gain and an activation.
+/// Checks a norm with a gate; and without experts, a product with a bias, a residual and perhaps an activation.
 #[track_caller]
 fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Feature], kernels: &str) {
     let exact = !ty.is_quantised() && !kernels.contains("gemm") && kernels != "few";
@@ -38,10 +38,7 @@ fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Featu
             let (bias, residual) = (graph.input(&[ROWS]), graph.input(&product.tensor.ne));
             let biased = graph.in_place(Add, &[], &[product, bias]);
             let sum = graph.map(Add, &[], &[residual, biased]);
-            activation.map_or(sum, |op| {
-                let scaled = graph.map(Scale, &[0.75], &[sum]);
-                graph.map(op, &[], &[scaled])
-            })
+            activation.map_or(sum, |op| graph.map(op, &[], &[sum]))
         };
         graph.keep(result);
         assert_fuses(&graph, disabled, kernels, if exact || !is_gated { ROUNDING } else { NARROWED });

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::abi::Layout::{A, B};
 use super::abi::{Object, RawGraph, RawTensor, STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS, slot, word_of};
-use super::buffer::{self, DIRECT_UPLOAD};
+use super::buffer;
 use super::decode::Decoder;
 use super::device::Gpu;
 use super::event::{Event, Mark};
@@ -96,7 +96,7 @@ impl Context {
     fn upload(&self, tensor: &RawTensor, offset: usize, data: &[u8]) -> Result<bool> {
         let (to, offset) = buffer::byte_of(self.gpu, tensor, offset)?;
         let len = data.len() as u64;
-        match (data.len() >= DIRECT_UPLOAD).then(|| self.gpu.device.find_pinned(data.as_ptr().addr(), len)).flatten() {
+        match self.gpu.device.find_fetchable(data) {
             Some((from, from_offset)) => self.stream.lock().copy(to, offset, &from, from_offset, len).map(|()| true),
             None => to.write(offset, data).map(|()| false),
         }

@@ -20,9 +20,6 @@ const BASE: usize = 0x1000;
 /// The size at which the host starts a new buffer, unless one tensor needs more.
 const BLOCK_SIZE: u64 = 1 << 30;
 
-/// Below this many bytes, taking a copy of an upload is quicker than letting the GPU fetch it.
-pub const DIRECT_UPLOAD: usize = 256 << 10;
-
 /// The most that a copy between devices holds in host memory.
 const RELAY_CHUNK: usize = 32 << 20;
 
