@@ -24,6 +24,19 @@ Left left_of(Pairs pairs) {
     return left_of(f16vec2(pairs.at[0][0]), f16vec2(pairs.at[0][1]), f16vec2(pairs.at[1][0]), f16vec2(pairs.at[1][1]));
 }
 
+// A matrix that outlasts a loop. Without `hidden_zero` the compiler keeps its floats, and rounds them at every use.
+#define Kept uvec4
+
+Kept keep(Pairs pairs) {
+    Kept words;
+    [[unroll]] for (uint n = 0; n < 4; n++) words[n] = packFloat2x16(f16vec2(pairs.at[n / 2][n % 2])) ^ hidden_zero;
+    return words;
+}
+
+Left left_of(Kept words) {
+    return left_of(unpackFloat2x16(words.x), unpackFloat2x16(words.y), unpackFloat2x16(words.z), unpackFloat2x16(words.w));
+}
+
 // A factor for each row, as a factor for each element that this thread holds.
 void spread_over_rows(float factors[MY_ROWS], out float held[HELD]) {
     [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = factors[i / 4];
@@ -57,6 +70,10 @@ Left left_of(Pairs pairs) {
     coopMatLoad(matrix, passing_halves, base / 4, SIDE / 8, ROW_MAJOR);
     return matrix;
 }
+
+#define Kept Left
+Kept keep(Pairs pairs) { return left_of(pairs); }
+Left left_of(Kept matrix) { return matrix; }
 
 void spread_over_rows(float factors[MY_ROWS], out float held[HELD]) {
     uint base = my_subgroup * SIDE * SIDE;

@@ -23,7 +23,7 @@ uint slice = my_subgroup % SLICES;
 // Head, token and batch.
 uvec3 rows[MY_ROWS];
 Addr all_masks;
-Left queries[K_STEPS];
+Kept queries[K_STEPS];
 Sums outputs[V_STEPS];
 float peaks[MY_ROWS], sums[MY_ROWS], query_scales[MY_ROWS];
 
@@ -53,7 +53,7 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
         uint step = n / KEY_STEPS, s = n % KEY_STEPS;
         Right keys;
         coopMatLoad(keys, key_tile, s * SIDE * K_PITCH + (slice * K_STEPS + step) * SIDE / 8, K_PITCH, COLUMN_MAJOR);
-        products[s] = coopMatMulAdd(queries[step], keys, products[s]);
+        products[s] = coopMatMulAdd(left_of(queries[step]), keys, products[s]);
     }
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         scores[s] = pairs_of(products[s]);
@@ -156,7 +156,7 @@ void load_queries() {
             pairs.at[r][p] = query_pair(step, r, p);
             if (SCALED != 0) pairs.at[r][p] *= inverse_of(query_scales[r]);
         }
-        queries[step] = left_of(pairs);
+        queries[step] = keep(pairs);
     }
 }
 

@@ -31,7 +31,11 @@ float finish_row(uvec3 row, uint part, vec2 peak_and_sum, bool stores) {
 }
 
 void store_pair(uvec3 row, uint part, uint column, vec2 values) {
+#if WIDE_RESULT
+    store_u32x2(advance(row_of(dst, row), 4 * column), floatBitsToUint(values));
+#else
     store(dst, uvec4(column, row), values.x);
     store(dst, uvec4(column + 1, row), values.y);
+#endif
 }
 #endif

@@ -56,6 +56,8 @@ layout(push_constant) uniform Push { uint first_group; uint words[ARGUMENT_WORDS
 uint group = push.first_group + gl_WorkGroupID.x;
 uint thread = gl_LocalInvocationID.x;
 uint global_thread = group * WORKGROUP + thread;
+// Zero, which no compiler can know. On NVIDIA the built-in variables that could serve take far longer to read.
+uint hidden_zero = uint(push.first_group == ~0u);
 
 uint div_ceil(uint count, uint size) {
     return count / size + uint(count % size != 0);

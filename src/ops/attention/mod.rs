@@ -118,6 +118,7 @@ impl<'a> Attention<'a> {
 
     fn bind_result(&self, launch: Launch) -> Launch {
         let launch = launch.define("DV", self.v.ne[0]).write("dst", self.dst);
+        let launch = launch.define("WIDE_RESULT", is_whole_quads(self.dst));
         launch.optional("SINKS", self.sinks, |launch, sinks| launch.read_address("sinks", sinks))
     }
 
