@@ -35,14 +35,11 @@ void clear_sums() {
     [[unroll]] for (uint n = 0; n < DOWN * ACROSS; n++) sums[n / ACROSS][n % ACROSS] = Sums(0.0);
 }
 
-// Half of a sharer's run of the input, `band` bands on from the start of a slice. `place` is from `input_place`.
-uvec4 fetch_octet(uint place, uint slice, uint band) {
-    return load_u32x4(advance(advance(halves, 2 * slice + band, band_bytes), place));
-}
-
+// Where half of this sharer's run of a column lies in each band.
 uint input_place(uint column) { return 16 * (column_numbers[min(column, TILE_COLUMNS - 1)] * SHARERS + sharer); }
 
-// Each defines `start_weights`, and `multiply`, which is true in the subgroups that hold sums afterwards.
+// Each defines `aim_at_row`, which makes `row` of a matrix this thread's r-th, where `top` is the subgroup's first;
+// `start_weights`; and `multiply`, which is true in the subgroups that hold sums afterwards.
 #if DIRECT
 #include "product/gemm_direct.glsl"
 #else
@@ -144,7 +141,7 @@ void main() {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         uint matrix = r * ROWS_AT_ONCE / SUBGROUP_ROWS;
         uint row = min(first_row + r * ROWS_AT_ONCE % SUBGROUP_ROWS + lane / SHARERS, dst.ne.x - 1);
-        weight_rows[r] = advance(matrices[matrix], row, w.nb.y);
+        aim_at_row(r, matrices[matrix], min(first_row, dst.ne.x - 1), row);
         weight_factors[r] = 1.0 / row_scale(matrix, row, plane);
     }
 

@@ -10,6 +10,13 @@ shared vec4 team_sums[TEAM > 1 ? SUM_QUADS : 1][WORKGROUP];
 
 uint member = my_subgroup % TEAM;
 
+void aim_at_row(uint r, Addr matrix, uint top, uint row) { weight_rows[r] = advance(matrix, row, w.nb.y); }
+
+// `band` bands on from the start of a slice.
+uvec4 fetch_octet(uint place, uint slice, uint band) {
+    return load_u32x4(advance(advance(halves, 2 * slice + band, band_bytes), place));
+}
+
 void start_weights(uint first_step) {
     [[unroll]] for (uint s = 0; s < STEPS; s++) fetch_weights(s, (first_step + s * TEAM + member) * SHARERS + sharer);
 }

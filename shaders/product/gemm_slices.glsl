@@ -7,21 +7,45 @@ const uint BANDS = 2 * BATCH, BATCHES = w_RUNS / BATCH;
 
 shared uvec4 input_bands[BUFFERS * BANDS * TILE_COLUMNS * PITCH];
 uint input_places[MY_COLUMNS];
+Addr next_bands;
 uvec4 next_input[MY_COLUMNS][BANDS];
 
 uint band_start(uint turn, uint band, uint column) { return ((BANDS * turn + band) * TILE_COLUMNS + column) * PITCH; }
 
-void fetch_input(uint slice) {
+// After the last batch, that one comes again.
+void fetch_input(bool has_more) {
     [[unroll]] for (uint n = 0; n < BANDS * MY_COLUMNS; n++) {
-        next_input[n / BANDS][n % BANDS] = fetch_octet(input_places[n / BANDS], slice, n % BANDS);
+        Addr band = advance(next_bands, n % BANDS, band_bytes);
+        next_input[n / BANDS][n % BANDS] = load_u32x4(advance(band, input_places[n / BANDS]));
+    }
+    next_bands = advance(next_bands, has_more ? BANDS : 0, band_bytes);
+}
+
+// Rows are offsets from one address: an address for each would take the registers that the widest tiles need.
+Addr weight_tops[MATRICES];
+uint weight_offsets[MY_ROWS];
+
+void aim_at_row(uint r, Addr matrix, uint top, uint row) {
+    weight_tops[r * ROWS_AT_ONCE / SUBGROUP_ROWS] = advance(matrix, top, w.nb.y);
+    weight_offsets[r] = (row - top) * w.nb.y;
+}
+
+// As `fetch_weights`. Whole periods are skipped first, or the compiler would work out those addresses after all.
+void fetch_step(uint unit) {
+    unit = min(unit, units - 1);
+    uint periods = unit / PERIOD_UNITS, len = w.ne.x - periods * PERIOD_UNITS * w_UNIT;
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        Addr top = advance(weight_tops[r * ROWS_AT_ONCE / SUBGROUP_ROWS], periods, PERIOD_BYTES);
+        weights[0][r] = w_fetch(advance(top, weight_offsets[r]), unit % PERIOD_UNITS, len);
     }
 }
 
 void stage_input(uint turn) {
+    uint mine = PITCH == SHARERS ? thread : thread / SHARERS * PITCH + sharer;
     [[unroll]] for (uint n = 0; n < BANDS * MY_COLUMNS; n++) {
         uint column = n / BANDS * COLUMNS_AT_ONCE + thread / SHARERS;
         if (TILE_COLUMNS % COLUMNS_AT_ONCE == 0 || column < TILE_COLUMNS) {
-            input_bands[band_start(turn, n % BANDS, column) + sharer] = next_input[n / BANDS][n % BANDS];
+            input_bands[band_start(turn, n % BANDS, n / BANDS * COLUMNS_AT_ONCE) + mine] = next_input[n / BANDS][n % BANDS];
         }
     }
 }
@@ -53,35 +77,34 @@ void multiply_band(uint turn, uint band) {
 }
 #endif
 
-void start_weights(uint first_step) { fetch_weights(0, first_step * SHARERS + sharer); }
+void start_weights(uint first_step) { fetch_step(first_step * SHARERS + sharer); }
 
-// The widest tiles do best with the next weights' loads before the barrier, the others with them a band later.
-#define FETCHES_EARLY (BATCH == 1 && TILE_COLUMNS > 4 * SIDE)
+// A compiler may start the input's loads before it has stored the last batch, and then holds both. Where registers are
+// short, the barrier keeps them apart.
+const bool FETCHES_LATE = TILE_COLUMNS > 4 * SIDE || w_RUNS > 2;
 
-// Keep those loads in this function's own text: with them in a helper, NVIDIA's compiler spills up to 140 registers.
+// The order of these steps decides whether the widest tiles spill registers: race any change.
 bool multiply(uint first_step, uint end_step) {
     [[unroll]] for (uint c = 0; c < MY_COLUMNS; c++) input_places[c] = input_place(c * COLUMNS_AT_ONCE + thread / SHARERS);
-    fetch_input(first_step * w_RUNS);
+    next_bands = advance(halves, 2 * first_step * w_RUNS, band_bytes);
+    fetch_input(first_step * BATCHES + 1 < end_step * BATCHES);
     [[dont_unroll]] for (uint step = first_step; step < end_step; step++) {
         uint unit = step * SHARERS + sharer;
         [[unroll]] for (uint batch = 0; batch < BATCHES; batch++) {
             uint turn = (step * BATCHES + batch) % BUFFERS;
             if (BUFFERS == 1) barrier();
             stage_input(turn);
-            fetch_input(BATCH * min(step * BATCHES + batch + 1, end_step * BATCHES - 1));
+            bool has_more = step * BATCHES + batch + 2 < end_step * BATCHES;
+            if (!FETCHES_LATE) fetch_input(has_more);
             decode_run(0, unit, BATCH * batch);
-#if FETCHES_EARLY
-            if (batch == BATCHES - 1) fetch_weights(0, unit + SHARERS);
-#endif
             barrier();
+            if (FETCHES_LATE) fetch_input(has_more);
 #if BATCH == 2
             [[unroll]] for (uint band = 0; band < 2; band++) multiply_band(turn, band);
             decode_run(0, unit, BATCH * batch + 1);
 #endif
             multiply_band(turn, BANDS - 2);
-#if !FETCHES_EARLY
-            if (batch == BATCHES - 1) fetch_weights(0, unit + SHARERS);
-#endif
+            if (batch == BATCHES - 1) fetch_step(unit + SHARERS);
             multiply_band(turn, BANDS - 1);
         }
     }

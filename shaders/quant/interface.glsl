@@ -45,7 +45,7 @@ uint byte_of(uint word, uint index) { return (word >> (8 * index)) & 0xff; }
 uint spread_bits(uint nibble) { return ((nibble & 0xf) * 0x00204081u) & 0x01010101u; }
 
 // (bits & keep) ^ flip in one instruction, which has room for one constant: so `flip` is made to look like a variable.
-uint mask_and_flip(uint bits, uint keep, uint flip) { return (bits & keep) ^ (flip + gl_WorkGroupID.y); }
+uint mask_and_flip(uint bits, uint keep, uint flip) { return (bits & keep) ^ (flip + hidden_zero); }
 
 // A run from the low or the high nibbles of 16 bytes. High ones are not shifted down: as signed bytes with the top
 // bit flipped, they are 16 * (nibble - 8).

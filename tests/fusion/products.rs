@@ -20,7 +20,7 @@ fn choices(graph: &mut Graph, tokens: u64) -> Option<(u64, Value)> {
     Some((EXPERTS, graph.indexes(&[2, tokens], |slot| (slot / 2 * 3 + slot % 2) % EXPERTS)))
 }
 
-/// Checks a norm with a gate; and without experts, a product with a bias, a residual and perhaps an activation.
+/// Checks a norm with a gate; and without experts, a product with a bias, a residual and an activation or a gain.
 #[track_caller]
 fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Feature], kernels: &str) {
     let exact = !ty.is_quantised() && !kernels.contains("gemm") && kernels != "few";
@@ -38,7 +38,10 @@ fn check(ty: Type, [len, tokens]: [u64; 2], has_experts: bool, disabled: &[Featu
             let (bias, residual) = (graph.input(&[ROWS]), graph.input(&product.tensor.ne));
             let biased = graph.in_place(Add, &[], &[product, bias]);
             let sum = graph.map(Add, &[], &[residual, biased]);
-            activation.map_or(sum, |op| graph.map(op, &[], &[sum]))
+            match activation {
+                Some(op) => graph.map(op, &[], &[sum]),
+                None => graph.in_place(Scale, &[0.75], &[sum]),
+            }
         };
         graph.keep(result);
         assert_fuses(&graph, disabled, kernels, if exact || !is_gated { ROUNDING } else { NARROWED });
@@ -54,6 +57,19 @@ pub fn wide_kernels(disabled: &[Feature], has_experts: bool) -> &'static str {
         (false, true, true) => "sort bytes | tiled",
         (false, false, false) => "tiled",
         (false, false, true) => "sort | tiled",
+    }
+}
+
+#[test]
+fn a_gain_comes_before_the_activation_and_a_shift_stays_apart() {
+    for (shift, kernels) in [(0.0, "matvec"), (0.5, "matvec | unary")] {
+        let mut graph = Graph::default();
+        let x = graph.input(&[LEN]);
+        let product = graph.linear(F16, ROWS, x, None);
+        let scaled = graph.map(Scale, &[-0.75, shift], &[product]);
+        let result = graph.map(Relu, &[], &[scaled]);
+        graph.keep(result);
+        assert_fuses(&graph, &[], kernels, ROUNDING);
     }
 }
 

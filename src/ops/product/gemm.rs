@@ -8,6 +8,8 @@ use crate::ops::Lowering;
 use crate::quant::Type;
 use crate::tensor::Tensor;
 
+/// This many units are whole blocks of any type.
+const PERIOD_UNITS: u64 = 8;
 /// The sort has buckets for unknown experts and for skipped choices.
 const SPARE_BUCKETS: u64 = 2;
 /// The sort counts in shared memory.
@@ -65,6 +67,8 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
         .define("STEPS", tiling.steps)
         .define("FLOAT_WEIGHTS", !weights.ty.is_quantised())
         .define("WHOLE_STEPS", units.is_multiple_of(SHARERS))
+        .define("PERIOD_UNITS", PERIOD_UNITS)
+        .define("PERIOD_BYTES", weights.ty.row_bytes(PERIOD_UNITS * tiling.unit_len))
         .define("DOWN", tiling.down)
         .define("TILE_COLUMNS", tiling.columns)
         .define("BATCH", tiling.batch)

@@ -151,15 +151,23 @@ impl Tiling {
         // Large or misaligned units take the registers that the widest tile needs.
         let is_heavy =
             unit_bytes(ty, sources::unit_len(ty)) > 32 || ty.is_quantised() && !ty.block_bytes().is_multiple_of(16);
-        let columns = fitted(if is_heavy { tune("gemm.heavy_across", 4) } else { tune("gemm.across", 8) });
+        let is_roomy = caps.has(Feature::KnownLayout) && product.ids.is_none() && wanted > 4 * side;
+        // Q6_K takes so long to decode that it does better with half the rows. Q4_0 just fits, which pays with a gate.
+        let halves_rows = is_roomy && ty == Type::Q6_K;
+        let is_wide = !is_heavy || halves_rows || is_roomy && ty == Type::Q4_0 && product.gate.is_some();
+        let columns = fitted(if is_wide { tune("gemm.across", 8) } else { tune("gemm.heavy_across", 4) });
         let is_narrow = columns <= 2 * side || product.ids.is_some();
-        let subgroups = if is_narrow { tune("gemm.narrow_subgroups", 4) } else { tune("gemm.subgroups", 8) };
-        let down = if is_narrow && product.ids.is_none() { tune("gemm.narrow_down", 1) } else { tune("gemm.down", 2) };
+        // Two small workgroups on a core hide each other's start, which is much of the time where rows are short.
+        let is_small = is_narrow || !is_wide && product.weights.ne[0] <= tune("gemm.short_row", 1024);
+        let subgroups = if is_small { tune("gemm.narrow_subgroups", 4) } else { tune("gemm.subgroups", 8) };
+        let down = if is_narrow && product.ids.is_none() || halves_rows {
+            tune("gemm.narrow_down", 1)
+        } else {
+            tune("gemm.down", 2)
+        };
         let subgroups = subgroups.min(caps.max_workgroup / caps.subgroup);
         let mut tiling =
             Self::plain(subgroups, down.next_multiple_of(least_down(product, caps)), columns, sources::unit_len(ty));
-
-        tiling.fetch_width = tune("gemm.fetch", 16);
 
         // Too few tiles leave cores idle. Smaller ones cost less than splitting short rows.
         let cores = product.share_of(caps.cores);
@@ -172,6 +180,7 @@ impl Tiling {
                 tiling.down = least_down(product, caps).max(down);
             }
         }
+        tiling.fetch_width = tune("gemm.fetch", if halves_rows && tiling.columns > 4 * side { 8 } else { 16 });
         if caps.emulates_matrices {
             (tiling.down, tiling.columns) = (product.matrices(), side);
         }
@@ -189,7 +198,9 @@ impl Tiling {
             tiling = batched;
         }
         tiling.split_last_wave(product, caps, is_narrow);
-        Some(tiling)
+        // The kernel reaches a subgroup's rows by 32-bit offsets.
+        let reach = (tiling.down * side).min(product.weights.ne[1]).saturating_sub(1) * product.weights.nb[1];
+        u32::try_from(reach).is_ok().then_some(tiling)
     }
 
     fn shared_bytes(&self, ty: Type, caps: &Caps) -> u64 {
