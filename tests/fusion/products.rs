@@ -5,7 +5,7 @@ use geist_vk::op::Op::*;
 use geist_vk::quant::Type::{self, *};
 
 use super::device::{FLOOR, NARROWED, ROUNDING, assert_agrees, assert_close, assert_fuses, caps, run};
-use super::graph::{Graph, Value, reshaped, view};
+use super::graph::{Graph, Value, index, reshaped, view};
 
 /// Small, because a software driver takes seconds to compile a kernel with large tiles.
 const ROWS: u64 = 13;
@@ -206,5 +206,41 @@ fn the_tiled_kernel_agrees_with_the_mat_vec_on_ragged_batches() {
         let [found, expected] = [(whole, disabled), (singly, FLOOR)]
             .map(|(graph, off)| run(&graph, off.iter().copied().collect()).concat());
         assert_close(&found, &expected, if plan.contains("bytes") { BYTES } else { ROUNDING }, ty.name());
+    }
+}
+
+#[test]
+fn the_matrix_kernels_keep_subnormal_factors() {
+    const FACTORS: [u8; 4] = [0x00, 0x03, 0x80, 0x02];
+    for (ty, columns) in [(Q4_K, 5), (Q4_K, 70), (Q5_K, 70)] {
+        let mut graph = Graph::default();
+        let random = |graph: &mut Graph| u8::try_from(graph.below(256)).unwrap();
+        let mut blocks: Vec<_> = (0..ROWS * ty.block_bytes()).map(|_| random(&mut graph)).collect();
+        blocks.chunks_mut(index(ty.block_bytes())).for_each(|block| block[..4].copy_from_slice(&FACTORS));
+        let (weights, x) = (graph.given(ty, &[256, ROWS], blocks), graph.input(&[256, columns]));
+        let product = graph.product(weights, x, None);
+        graph.keep(product);
+        let [found, expected] = [&[], FLOOR].map(|off| run(&graph, off.iter().copied().collect()).concat());
+        assert!(expected.iter().any(|&value| value != 0.0));
+        assert_close(&found, &expected, if caps(&[]).has(Feature::Gemm) { HALVES } else { BYTES }, ty.name());
+    }
+}
+
+#[test]
+fn the_widest_tiles_agree_with_the_plain_kernel_on_ragged_shapes() {
+    // Only a real GPU takes these tiles, and only where they fill it.
+    let [rows, columns] = if caps(&[]).emulates_matrices { [ROWS, 19] } else { [6007, 501] };
+    for (ty, len, is_gated) in [(Q6_K, 768, false), (Q6_K, 256, true), (Q4_0, 352, true), (Q4_K, 768, true)] {
+        let mut graph = Graph::default();
+        let x = graph.input(&[len, columns]);
+        let result = if is_gated { graph.gated(ty, rows, x, None) } else { graph.linear(ty, rows, x, None) };
+        graph.keep(result);
+        let [found, expected] = [&[], FLOOR].map(|off| run(&graph, off.iter().copied().collect()).concat());
+        assert_close(
+            &found,
+            &expected,
+            if caps(&[]).has(Feature::Gemm) { 2.0 * HALVES } else { 2.0 * BYTES },
+            ty.name(),
+        );
     }
 }
