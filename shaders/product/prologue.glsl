@@ -1,5 +1,6 @@
 // A layer norm or a soft-max of the mat-vec's one column, whose op is PROLOGUE. Each workgroup does it for itself while
 // its first weights are on their way, which takes less time than a dispatch and a barrier.
+#include "base/quads.glsl"
 #include "base/reduce.glsl"
 
 const uint OWN_QUADS = (CAPACITY / 4 + WORKGROUP - 1) / WORKGROUP;
@@ -10,7 +11,6 @@ vec4 own[OWN_QUADS];
 
 uint own_start(uint i) { return 4 * (i * WORKGROUP + thread); }
 bvec4 is_in_row(uint i) { return lessThan(own_start(i) + uvec4(0, 1, 2, 3), uvec4(x.ne.x)); }
-float sum_of_quad(vec4 quad) { return quad.x + quad.y + quad.z + quad.w; }
 
 vec4 load_own(Tensor t, Addr row, uint i, bool wide) {
     return own_start(i) < x.ne.x ? load_quad(t, row, own_start(i), wide) : vec4(0);
@@ -32,7 +32,7 @@ void start_prologue(uvec2 batch) {
 // The mean comes off before the squares are summed: taking it off afterwards would cancel.
 void transform() {
     float sum = 0.0, squares = 0.0;
-    [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) sum += sum_of_quad(own[i]);
+    [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) sum += sum_of(own[i]);
     float mean = group_sum(sum) / float(x.ne.x);
     [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
         own[i] = mix(vec4(0), own[i] - mean, is_in_row(i));
@@ -44,7 +44,7 @@ void transform() {
 #else
 void start_prologue(uvec2 batch) {
 #if HAS_MASK
-    Addr mask_row = row_of(mask, uvec3(0, modulo(batch.x, mask.ne.z), modulo(batch.y, mask.ne.w)));
+    Addr mask_row = row_of(mask, repeated_row(mask, uvec3(0, batch)));
 #endif
     [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
         own[i] = load_own(x, inputs[0], i, WIDE != 0) * scale;
@@ -58,12 +58,12 @@ void start_prologue(uvec2 batch) {
 void transform() {
     vec4 peaks = own[0], sums = vec4(0);
     [[unroll]] for (uint i = 1; i < OWN_QUADS; i++) peaks = max(peaks, own[i]);
-    float peak = group_max(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
+    float peak = group_max(max_of(peaks));
     [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
         own[i] = exp(own[i] - peak);
         sums += own[i];
     }
-    float factor = 1.0 / group_sum(sum_of_quad(sums));
+    float factor = 1.0 / group_sum(sum_of(sums));
     [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) own[i] *= factor;
 }
 #endif

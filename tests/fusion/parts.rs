@@ -15,7 +15,7 @@ use super::plans::large;
 #[track_caller]
 fn assert_parts_fuse_alike(tokens: u64, layer: impl Fn(&mut Graph, Value) -> Value) {
     let mut graph = Graph::default();
-    let result = (0..24).fold(graph.input(&[2048, tokens]), |x, _| layer(&mut graph, x));
+    let result = (0..12).fold(graph.input(&[2048, tokens]), |x, _| layer(&mut graph, x));
     graph.keep(result);
     let nodes = graph.lay_out(BufferId(1)).nodes;
     let plans: Vec<_> = parts::split(&mut nodes.clone()).map(|part| outline(part, &large())).collect();

@@ -35,7 +35,7 @@ const PRECISION_Q8: u32 = 30;
 /// The dimensions of an expert product's input and result, with its choices and tokens as batches of one column.
 const CHOICES_AS_BATCHES: [usize; 4] = [0, 3, 1, 2];
 
-/// RMS_NORM, then MUL by one row of weights.
+/// A norm, then MUL by one row of weights.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Norm {
     pub eps: f32,
@@ -46,6 +46,7 @@ pub struct Norm {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Input {
     pub x: Tensor,
+    /// An RMS_NORM.
     pub norm: Option<Norm>,
 }
 

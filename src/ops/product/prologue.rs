@@ -1,6 +1,6 @@
 //! A layer norm or a soft-max that the mat-vec does to its input: the host's side of `product/prologue.glsl`.
 
-use super::Product;
+use super::{Norm, Product};
 use crate::kernel::Launch;
 use crate::op::Op;
 use crate::tensor::Tensor;
@@ -10,8 +10,8 @@ const MAX_ROWS: u64 = 128;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Prologue {
-    /// NORM, MUL by `weight` and ADD of `bias`, which are packed rows of f32.
-    LayerNorm { eps: f32, weight: Tensor, bias: Tensor },
+    /// NORM and MUL, then ADD of `bias`, a packed row of f32.
+    LayerNorm { norm: Norm, bias: Tensor },
     /// SOFT_MAX without slopes or sinks.
     SoftMax { scale: f32, mask: Option<Tensor> },
 }
@@ -19,7 +19,7 @@ pub enum Prologue {
 impl Prologue {
     pub fn operands(&self) -> impl Iterator<Item = Tensor> {
         match *self {
-            Self::LayerNorm { weight, bias, .. } => [Some(weight), Some(bias)],
+            Self::LayerNorm { norm, bias } => [Some(norm.weight), Some(bias)],
             Self::SoftMax { mask, .. } => [mask, None],
         }
         .into_iter()
@@ -28,12 +28,10 @@ impl Prologue {
 
     pub(super) fn bind(self, launch: Launch) -> Launch {
         match self {
-            Self::LayerNorm { eps, weight, bias } => launch
+            Self::LayerNorm { norm, bias } => Norm::bind(launch, norm)
                 .define("PROLOGUE", Op::Norm)
                 .define("WIDE_OPERANDS", self.operands().all(|row| super::is_whole_quads(&row)))
-                .read_address("norm_weight", &weight)
-                .read_address("norm_bias", &bias)
-                .float("eps", eps),
+                .read_address("norm_bias", &bias),
             Self::SoftMax { scale, mask } => launch.define("PROLOGUE", Op::SoftMax).float("scale", scale).optional(
                 "HAS_MASK",
                 mask,

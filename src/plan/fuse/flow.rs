@@ -100,6 +100,17 @@ impl<'a> Flow<'a> {
         self.nodes[reader].optional_src(slot)?.is_same_view(&self.nodes[index].dst).then_some((reader, slot))
     }
 
+    /// The SCALE that only multiplies the result: its number, its result and its factor.
+    pub fn scaling(&self, index: usize) -> Option<(usize, Tensor, f32)> {
+        let (reader, 0) = self.next(index)? else { return None };
+        let node = &self.nodes[reader];
+        let matches = node.op == Op::Scale
+            && node.float(1) == 0.0
+            && node.dst.ty.is_float()
+            && node.dst.ne == self.nodes[index].dst.ne;
+        matches.then_some((reader, node.dst, node.float(0)))
+    }
+
     pub fn producer(&self, index: usize, slot: usize) -> Option<usize> {
         self.nodes[index].sources.get(slot)?.as_ref()?.producer.filter(|&producer| producer < index)
     }

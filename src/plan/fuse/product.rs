@@ -150,11 +150,9 @@ impl Group {
         Some(())
     }
 
-    /// Joins a SCALE that adds nothing.
     fn take_gain(&mut self, flow: &Flow) -> Option<()> {
-        let (next, _) = flow.next(self.last())?;
-        let node = Some(&flow.nodes[next]).filter(|node| node.op == Op::Scale && node.float(1) == 0.0)?;
-        self.reach(flow, next, node.dst)?.gain = Some(node.float(0));
+        let (next, dst, gain) = flow.scaling(self.last())?;
+        self.reach(flow, next, dst)?.gain = Some(gain);
         Some(())
     }
 

@@ -20,7 +20,7 @@ fn layer_norm(flow: &Flow, index: usize) -> Option<Found> {
     let scaled = flow.previous(index, 0)?;
     let norm::WeightedNorm { members: [first, _], input, norm } = norm::of_kind(flow, scaled, Op::Norm)?;
     let bias = *flow.nodes[index].optional_src(1)?;
-    let prologue = Prologue::LayerNorm { eps: norm.eps, weight: norm.weight, bias };
+    let prologue = Prologue::LayerNorm { norm, bias };
     let fits = norm::is_one_row(&bias, &input) && flow.nodes[index].dst.ne == input.ne;
     fits.then(|| Found { members: vec![first, scaled, index], input, prologue })
 }

@@ -25,17 +25,6 @@ fn cache_write(flow: &Flow, index: usize) -> Option<(usize, Tensor, Tensor)> {
     matches.then_some((reader, Tensor { ne: [len, heads, cache.ne[1], 1], nb, ..cache }, *list))
 }
 
-/// The SCALE that only multiplies the result: its number, its result and its factor.
-fn scaling(flow: &Flow, index: usize) -> Option<(usize, Tensor, f32)> {
-    let (reader, 0) = flow.next(index)? else { return None };
-    let node = &flow.nodes[reader];
-    let matches = node.op == Op::Scale
-        && node.float(1) == 0.0
-        && node.dst.ty.is_float()
-        && node.dst.ne == flow.nodes[index].dst.ne;
-    matches.then_some((reader, node.dst, node.float(0)))
-}
-
 /// A thread reads its pairs before it writes them, so only that way of working in place is safe.
 fn is_safe(rotation: &Rotation) -> bool {
     let Rotation { node, input, norm, dst, row_list, .. } = rotation;
@@ -55,7 +44,7 @@ pub fn grow(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, Rotat
     };
     if let Some((reader, cache, list)) = cache_write(flow, index) {
         offer(&[reader], &|rotation| (rotation.dst, rotation.row_list) = (cache, Some(list)));
-    } else if let Some((reader, scaled, gain)) = scaling(flow, index) {
+    } else if let Some((reader, scaled, gain)) = flow.scaling(index) {
         offer(&[reader], &|rotation| (rotation.dst, rotation.gain) = (scaled, Some(gain)));
     }
     let before = flow.previous(index, 0).and_then(|previous| norm::ending_at(flow, previous));
