@@ -62,8 +62,8 @@ fn steps(nodes: &[Node], caps: &Caps) -> Vec<Step> {
     attention::find(&mut flow, caps);
     rotation::find(&mut flow, caps);
     product::find(&mut flow);
-    product::fold_norms(&mut flow);
-    prologue::fold(&mut flow, caps);
+    prologue::fold_rms_norms(&mut flow);
+    prologue::fold_for_one_token(&mut flow, caps);
     product::find_siblings(&mut flow);
     chain::find(&mut flow);
     flow.steps

@@ -1,16 +1,16 @@
-//! Matrix products, with the norm before them, and the biases, gate, sums, gain, activation and copy after them.
+//! Matrix products, with the biases, gate, sums, gain, activation and copy after them.
 
 use smallvec::{SmallVec, smallvec};
 
+use super::Step;
 use super::destination::destination;
 use super::flow::{Flow, REACH};
-use super::{Step, norm};
 use crate::caps::Caps;
 use crate::op::Op;
 use crate::ops::basic::binary::add_id_operands;
 use crate::ops::basic::unary::glu_operands;
 use crate::ops::experts::Blend;
-use crate::ops::product::{Gate, Input, Product, hadamard};
+use crate::ops::product::{Gate, Product, hadamard};
 use crate::quant::Type;
 use crate::tensor::{DIMS, Tensor};
 
@@ -198,44 +198,6 @@ pub fn take_blend(flow: &mut Flow, blend: &Blend, members: &[usize], caps: &Caps
         group.ending_at(flow, last)
     };
     group().map(|group| group.commit(flow)).is_some()
-}
-
-/// The view of a norm's `input` that stands for `view` of its `result`, if that is made of whole rows.
-fn same_rows(view: &Tensor, result: &Tensor, input: &Tensor) -> Option<Tensor> {
-    if view.is_same_view(result) {
-        return Some(*input);
-    }
-    let is_reshape =
-        result.is_packed() && view.is_same_view(&result.reshaped(view.ne)) && view.elements() <= result.elements();
-    (is_reshape && input.is_packed() && view.ne[0] == result.ne[0]).then(|| input.reshaped(view.ne))
-}
-
-/// The new input of each product that reads the norm ending at `index`, if nothing else reads it.
-fn normalised_inputs(flow: &Flow, index: usize, found: &norm::WeightedNorm) -> Option<Vec<(usize, Input)>> {
-    let input_of = |&(reader, slot): &(usize, usize)| {
-        let position = flow.position(reader);
-        let Step::Product(product) = &flow.steps[position] else { return None };
-        let as_input =
-            matches!(flow.nodes[reader].op, Op::MulMat | Op::MulMatId) && slot == 1 && product.blend.is_none();
-        let x = same_rows(&product.input.x, &flow.nodes[index].dst, &found.input)?;
-        let safe = as_input && !product.dst.overlaps(&found.norm.weight) && flow.can_wait(&found.members, position);
-        safe.then_some((position, Input { x, norm: Some(found.norm) }))
-    };
-    flow.uses_of_temporary(index)?.iter().map(input_of).collect()
-}
-
-pub fn fold_norms(flow: &mut Flow) {
-    for index in 0..flow.nodes.len() {
-        let Some(found) = norm::ending_at(flow, index) else { continue };
-        for (position, input) in normalised_inputs(flow, index, &found).unwrap_or_default() {
-            if let Step::Product(product) = &mut flow.steps[position] {
-                product.input = input;
-            }
-            for member in found.members {
-                flow.steps[member] = Step::Folded(position);
-            }
-        }
-    }
 }
 
 /// Products of one input will run side by side: tells each its share of the device.

@@ -1,15 +1,62 @@
-//! A layer norm or a soft-max, which the mat-vecs that read it can do to their input.
+//! A norm or a soft-max, which the products that read it can do to their input.
 
 use super::flow::Flow;
 use super::{Step, norm};
 use crate::caps::Caps;
 use crate::op::Op;
 use crate::ops::basic::soft_max;
-use crate::ops::product::Prologue;
+use crate::ops::product::{Input, Product, Prologue};
 use crate::tensor::Tensor;
 
+/// What a product reads, and what it does to that first.
+type Intake = (Input, Option<Prologue>);
+
+/// Leaves the work of the `members` to the products whose input is the last one's result, if nothing else reads that
+/// and `intake` has an answer for each.
+fn hand_over(flow: &mut Flow, members: &[usize], intake: impl Fn(&Product) -> Option<Intake>) {
+    let taker = |&(reader, slot): &(usize, usize)| {
+        let position = flow.position(reader);
+        let Step::Product(product) = &flow.steps[position] else { return None };
+        let is_input = matches!(flow.nodes[reader].op, Op::MulMat | Op::MulMatId) && slot == 1;
+        let intake = intake(product).filter(|_| is_input && flow.can_wait(members, position))?;
+        Some((position, intake))
+    };
+    let uses = members.last().and_then(|&last| flow.uses_of_temporary(last));
+    let takers: Option<Vec<_>> = uses.and_then(|uses| uses.iter().map(taker).collect());
+    for (position, intake) in takers.unwrap_or_default() {
+        if let Step::Product(product) = &mut flow.steps[position] {
+            (product.input, product.prologue) = intake;
+        }
+        for &member in members {
+            flow.steps[member] = Step::Folded(position);
+        }
+    }
+}
+
+/// The view of a norm's `input` that stands for `view` of its `result`, if that is made of whole rows.
+fn same_rows(view: &Tensor, result: &Tensor, input: &Tensor) -> Option<Tensor> {
+    if view.is_same_view(result) {
+        return Some(*input);
+    }
+    let is_reshape =
+        result.is_packed() && view.is_same_view(&result.reshaped(view.ne)) && view.elements() <= result.elements();
+    (is_reshape && input.is_packed() && view.ne[0] == result.ne[0]).then(|| input.reshaped(view.ne))
+}
+
+/// Every kind of product can do an RMS_NORM and its MUL.
+pub fn fold_rms_norms(flow: &mut Flow) {
+    for (index, node) in flow.nodes.iter().enumerate() {
+        let Some(norm::WeightedNorm { members, input, norm }) = norm::ending_at(flow, index) else { continue };
+        hand_over(flow, &members, |product| {
+            let x = same_rows(&product.input.x, &node.dst, &input)?;
+            let is_safe = product.blend.is_none() && !product.dst.overlaps(&norm.weight);
+            is_safe.then_some((Input { x, norm: Some(norm) }, None))
+        });
+    }
+}
+
 struct Found {
-    /// The last one is the last in the graph.
+    /// In the graph's order.
     members: Vec<usize>,
     input: Tensor,
     prologue: Prologue,
@@ -33,37 +80,20 @@ fn plain_soft_max(flow: &Flow, index: usize) -> Option<Found> {
     (sinks.is_none() && !has_slopes).then(|| Found { members: vec![index], input, prologue })
 }
 
-/// Where the products that read the result of node `index` run, if each can do the work and nothing else reads it.
-fn takers(flow: &Flow, index: usize, found: &Found, caps: &Caps) -> Option<Vec<usize>> {
-    let taker = |&(reader, slot): &(usize, usize)| {
-        let position = flow.position(reader);
-        let Step::Product(product) = &flow.steps[position] else { return None };
-        let is_input = flow.nodes[reader].op == Op::MulMat && slot == 1;
-        let safe = is_input
-            && product.input.x.is_same_view(&flow.nodes[index].dst)
-            && product.can_prepare(&found.prologue, caps)
-            && !found.prologue.operands().any(|operand| product.dst.overlaps(&operand))
-            && flow.can_wait(&found.members, position);
-        safe.then_some(position)
-    };
-    flow.uses_of_temporary(index)?.iter().map(taker).collect()
-}
-
-pub fn fold(flow: &mut Flow, caps: &Caps) {
+/// Only a mat-vec can do a layer norm or a soft-max.
+pub fn fold_for_one_token(flow: &mut Flow, caps: &Caps) {
     for (index, node) in flow.nodes.iter().enumerate().filter(|(_, node)| node.dst.ne[1] == 1) {
         let found = match node.op {
             Op::Add if flow.is_free(index) => layer_norm(flow, index),
             Op::SoftMax if flow.is_free(index) => plain_soft_max(flow, index),
             _ => None,
         };
-        let Some(found) = found else { continue };
-        for position in takers(flow, index, &found, caps).unwrap_or_default() {
-            if let Step::Product(product) = &mut flow.steps[position] {
-                (product.input.x, product.prologue) = (found.input, Some(found.prologue));
-            }
-            for &member in &found.members {
-                flow.steps[member] = Step::Folded(position);
-            }
-        }
+        let Some(Found { members, input, prologue }) = found else { continue };
+        hand_over(flow, &members, |product| {
+            let is_safe = product.input.x.is_same_view(&node.dst)
+                && product.can_prepare(&prologue, caps)
+                && !prologue.operands().any(|operand| product.dst.overlaps(&operand));
+            is_safe.then_some((Input { x: input, norm: None }, Some(prologue)))
+        });
     }
 }
