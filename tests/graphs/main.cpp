@@ -58,13 +58,16 @@ bool check(const Case & test, ggml_backend_t gpu, ggml_backend_t cpu, bool full_
     return all_good;
 }
 
-// The milliseconds of each call in about half a second, and of two at least. A call that stops to build kernels uses
-// up no more of that time than a few of the fastest do.
-std::vector<double> time_calls(Runner & runner) {
+// On NVIDIA a newly built kernel is slow for its first half second, and a decoder builds more as its cache fills.
+constexpr double WARM_UP_MS = 1500, TIMED_MS = 500;
+
+// The milliseconds of each call in about `span_ms`, and of two at least. A call that stops to build kernels uses up no
+// more of that time than a few of the fastest do.
+std::vector<double> time_calls(Runner & runner, double span_ms) {
     using Clock = std::chrono::steady_clock;
     std::vector<double> times;
     const auto charge = [&] { return std::min(times.back(), 4 * *std::min_element(times.begin(), times.end())); };
-    for (double total = 0; total < 500 || times.size() < 2; total += charge()) {
+    for (double total = 0; total < span_ms || times.size() < 2; total += charge()) {
         const auto start = Clock::now();
         runner.compute();
         times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
@@ -79,10 +82,9 @@ bool measure(const Case & test, ggml_backend_t gpu, bool full_size) {
         if (variant & SCATTERED) continue;
         try {
             Runner runner(test, gpu, full_size, variant);
-            // The first call builds the kernels, and a driver may go on optimising them for a while.
-            runner.compute();
-            time_calls(runner);
-            std::vector<double> times = time_calls(runner);
+            runner.compute();  // Also fills the weights.
+            time_calls(runner, WARM_UP_MS);
+            std::vector<double> times = time_calls(runner, TIMED_MS);
             std::sort(times.begin(), times.end());
             std::printf("%-32s %9.3f ms, median of %zu\n", label(test, variant).c_str(), times[times.size() / 2],
                         times.size());

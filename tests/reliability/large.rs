@@ -1,4 +1,4 @@
-//! Cases that need a real GPU with 24 GiB. Run them with `--ignored`.
+//! Cases that need a real GPU with much memory. Run them with `--ignored`.
 
 use crate::hard_cases::check_small_writes;
 use crate::harness::Placement::{Reusing, Separate};
