@@ -47,6 +47,11 @@ pub fn run(graph: &Graph, disabled: Features) -> Vec<Vec<f32>> {
     run_with(graph, disabled, |stream, nodes| stream.compute(nodes, None).unwrap())
 }
 
+/// All of [`run`]'s results, one after the other.
+pub fn results(graph: &Graph, disabled: &[Feature]) -> Vec<f32> {
+    run(graph, disabled.iter().copied().collect()).concat()
+}
+
 /// As [`run`], where `queue` gives the nodes to the stream.
 pub fn run_with(graph: &Graph, disabled: Features, queue: impl FnOnce(&mut Stream, Vec<Node>)) -> Vec<Vec<f32>> {
     let buffer = device().allocate(graph.lay_out(BufferId(0)).bytes, Memory::Device, false).unwrap();

@@ -3,7 +3,7 @@
 use geist_vk::feature::Feature::{Gemm, KnownLayout};
 use geist_vk::quant::Type::{BF16, F16, F32};
 
-use super::device::{FLOOR, ROUNDING, assert_close, assert_fuses, caps, run};
+use super::device::{FLOOR, ROUNDING, assert_close, assert_fuses, caps, results};
 use super::graph::{Graph, index};
 
 #[test]
@@ -42,7 +42,7 @@ fn few_columns_meet_rows_of_bf16_far_outside_the_range_of_f16() {
         graph.keep(product);
         assert_eq!(graph.outline(&caps(&[])) == "few", caps(&[]).has(Gemm));
         let [known, unknown, expected] = [&[], &[KnownLayout][..], FLOOR].map(|off| {
-            let results = run(&graph, off.iter().copied().collect()).concat();
+            let results = results(&graph, off);
             results.iter().zip(0..).map(|(result, at)| result / row_size(at % ROWS)).collect::<Vec<_>>()
         });
         assert_close(&known, &expected, HALVES, "the driver's layout");

@@ -4,7 +4,7 @@ use geist_vk::feature::Feature::{self, Coopmat, IntDot, KnownLayout};
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type::{self, *};
 
-use super::device::{FLOOR, NARROWED, ROUNDING, assert_agrees, assert_close, assert_fuses, caps, run};
+use super::device::{FLOOR, NARROWED, ROUNDING, assert_agrees, assert_close, assert_fuses, caps, results};
 use super::graph::{Graph, Value, index, reshaped, view};
 
 /// Small, because a software driver takes seconds to compile a kernel with large tiles.
@@ -156,7 +156,7 @@ fn the_kernel_for_few_columns_agrees_with_the_plain_one() {
         let product = graph.linear(ty, rows, x, None);
         graph.keep(product);
         assert_eq!(graph.outline(&caps(&[])) == "few", caps(&[]).has(Feature::Gemm));
-        let [found, expected] = [&[], FLOOR].map(|off| run(&graph, off.iter().copied().collect()).concat());
+        let [found, expected] = [&[], FLOOR].map(|off| results(&graph, off));
         assert_close(&found, &expected, if caps(&[]).has(Feature::Gemm) { HALVES } else { BYTES }, ty.name());
     }
 }
@@ -168,8 +168,7 @@ fn rows_that_workgroups_share_agree_with_the_plain_kernel_in_either_layout() {
         let x = graph.input(&[8192, columns]);
         let product = graph.linear(Q4_K, ROWS, x, None);
         graph.keep(product);
-        let [known, unknown, expected] =
-            [&[], &[KnownLayout][..], FLOOR].map(|off| run(&graph, off.iter().copied().collect()).concat());
+        let [known, unknown, expected] = [&[], &[KnownLayout][..], FLOOR].map(|off| results(&graph, off));
         let tolerance = if caps(&[]).has(Feature::Gemm) { HALVES } else { BYTES };
         assert_close(&known, &expected, tolerance, "the driver's layout");
         assert_close(&unknown, &expected, tolerance, "any layout");
@@ -203,8 +202,7 @@ fn the_tiled_kernel_agrees_with_the_mat_vec_on_ragged_batches() {
         });
         let plan = whole.outline(&caps(disabled));
         assert!(plan.ends_with("tiled") && singly.outline(&caps(FLOOR)) == "matvec", "{plan}");
-        let [found, expected] = [(whole, disabled), (singly, FLOOR)]
-            .map(|(graph, off)| run(&graph, off.iter().copied().collect()).concat());
+        let [found, expected] = [(whole, disabled), (singly, FLOOR)].map(|(graph, off)| results(&graph, off));
         assert_close(&found, &expected, if plan.contains("bytes") { BYTES } else { ROUNDING }, ty.name());
     }
 }
@@ -220,7 +218,7 @@ fn the_matrix_kernels_keep_subnormal_factors() {
         let (weights, x) = (graph.given(ty, &[256, ROWS], blocks), graph.input(&[256, columns]));
         let product = graph.product(weights, x, None);
         graph.keep(product);
-        let [found, expected] = [&[], FLOOR].map(|off| run(&graph, off.iter().copied().collect()).concat());
+        let [found, expected] = [&[], FLOOR].map(|off| results(&graph, off));
         assert!(expected.iter().any(|&value| value != 0.0));
         assert_close(&found, &expected, if caps(&[]).has(Feature::Gemm) { HALVES } else { BYTES }, ty.name());
     }
@@ -235,7 +233,7 @@ fn the_widest_tiles_agree_with_the_plain_kernel_on_ragged_shapes() {
         let x = graph.input(&[len, columns]);
         let result = if is_gated { graph.gated(ty, rows, x, None) } else { graph.linear(ty, rows, x, None) };
         graph.keep(result);
-        let [found, expected] = [&[], FLOOR].map(|off| run(&graph, off.iter().copied().collect()).concat());
+        let [found, expected] = [&[], FLOOR].map(|off| results(&graph, off));
         assert_close(
             &found,
             &expected,
