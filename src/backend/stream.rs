@@ -107,6 +107,11 @@ impl Stream {
         self.queue(nodes, uid, in_parts && self.profile.is_none())
     }
 
+    /// Whether a plan is kept under this `uid`.
+    pub fn can_replay(&self, uid: NonZeroU64) -> bool {
+        self.cache.iter().any(|cached| cached.uid == Some(uid))
+    }
+
     /// Queues the graph that last had this `uid` again. None if it is not kept.
     pub fn replay(&mut self, uid: NonZeroU64) -> Option<Result<()>> {
         let is_wanted = |cached: &Cached| cached.uid == Some(uid) && cached.program.cuts.suit(&self.device.pace);

@@ -12,5 +12,6 @@ mod limits;
 mod model;
 mod own_api;
 mod random;
+mod replay;
 mod strange_hosts;
 mod threads;

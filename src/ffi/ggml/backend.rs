@@ -1,10 +1,12 @@
 //! What ggml calls a backend: a stream of graphs and transfers on one device.
 
 use std::ffi::{c_char, c_int};
+use std::num::NonZeroU64;
 use std::ptr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::abi::Layout::{A, B};
 use super::abi::{Object, RawGraph, RawTensor, STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS, slot, word_of};
@@ -13,6 +15,7 @@ use super::decode::Decoder;
 use super::device::Gpu;
 use super::event::{Event, Mark};
 use super::reads::{self, Pending};
+use super::snapshot::Snapshot;
 use super::{host, optimize};
 use crate::backend::fallback::{self, Site};
 use crate::backend::{Options, Stream};
@@ -26,6 +29,8 @@ struct Context {
     /// Never contended, since a backend has one user at a time.
     stream: Mutex<Stream>,
     decoder: Mutex<Decoder>,
+    /// The graphs that the stream can replay, by their `uid`.
+    snapshots: Mutex<FxHashMap<NonZeroU64, Snapshot>>,
     reads: Arc<Pending>,
 }
 
@@ -49,7 +54,8 @@ impl Handle {
 pub fn new(gpu: &'static Gpu) -> Option<Object> {
     let made = gpu.attempt(|| {
         let stream = Mutex::new(gpu.device.stream(Options::default())?);
-        let context = Box::new(Context { gpu, stream, decoder: Mutex::default(), reads: Arc::default() });
+        let (decoder, snapshots, reads) = Default::default();
+        let context = Box::new(Context { gpu, stream, decoder, snapshots, reads });
         let if_async = |function| if config::get().no_async { 0 } else { function };
         Ok(Object::new(host::get().layout.fields(&[
             (A, word_of(&raw const GUID)),
@@ -110,9 +116,14 @@ impl Context {
         let mut stream = self.stream.lock();
         // SAFETY: the caller's promise.
         let (uid, graph) = unsafe { (host.uid(graph), &*graph) };
-        let started = uid.and_then(|uid| stream.replay(uid)).unwrap_or_else(|| {
+        let mut snapshots = self.snapshots.lock();
+        let unchanged = uid.filter(|uid| snapshots.get(uid).is_some_and(|snapshot| snapshot.matches(graph)));
+        let started = unchanged.and_then(|uid| stream.replay(uid)).unwrap_or_else(|| {
             let nodes = self.decoder.lock().graph(host, self.gpu, graph)?;
-            stream.compute_eagerly(nodes, uid)
+            let started = stream.compute_eagerly(nodes, uid);
+            snapshots.retain(|&known, _| Some(known) != uid && stream.can_replay(known));
+            snapshots.extend(uid.filter(|&uid| stream.can_replay(uid)).map(|uid| (uid, Snapshot::of(host, graph))));
+            started
         });
         match started {
             // Strict mode accepted the node only so that it could fail here.

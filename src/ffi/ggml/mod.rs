@@ -19,3 +19,4 @@ mod pinned;
 mod probe;
 mod reads;
 mod registry;
+mod snapshot;
