@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::OnceLock;
 
 use crate::feature::{Feature, Features};
+use crate::os;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Profile {
@@ -119,11 +120,7 @@ impl<F: Fn(&str) -> Option<String>> Reader<F> {
     }
 
     fn cache_dir(&self) -> Option<PathBuf> {
-        let folder = |name| self.text(name).map(PathBuf::from);
-        folder("GEIST_VK_CACHE_DIR").or_else(|| {
-            let base = folder("XDG_CACHE_HOME").or_else(|| folder("LOCALAPPDATA"));
-            Some(base.or_else(|| Some(folder("HOME")?.join(".cache")))?.join("geist-vk"))
-        })
+        self.text("GEIST_VK_CACHE_DIR").map(PathBuf::from).or_else(|| Some(os::cache_folder()?.join("geist-vk")))
     }
 
     fn config(&self) -> Config {

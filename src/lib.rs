@@ -7,6 +7,9 @@
 pub mod error;
 pub mod narrow;
 
+#[allow(unsafe_code)]
+pub mod os;
+
 pub mod feature;
 
 pub mod config;

@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
 use crate::error::{Error, Result};
-use crate::logging;
+use crate::{logging, os};
 
 thread_local! {
     static GUARDED: Cell<bool> = const { Cell::new(false) };
@@ -14,11 +14,13 @@ thread_local! {
     static ORIGIN: Cell<Option<String>> = const { Cell::new(None) };
 }
 
-/// Keeps guarded panics quiet, since they come back as errors. Other panics go where they went before.
 fn install() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
+        // Hosts open, score and close each candidate, and what we hand out, like the driver's threads, outlives that.
+        os::pin();
         logging::init();
+        // Guarded panics stay quiet, since they come back as errors. Other panics go where they went before.
         let earlier = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
             if GUARDED.get() {
@@ -38,7 +40,19 @@ fn describe(payload: &(dyn Any + Send)) -> String {
 }
 
 /// Runs `body`. A panic becomes the error that `on_panic` makes of its description.
+///
+/// A call from a static destructor, [while the process unloads](os::is_unloading), fails without reaching the driver.
 pub fn guard_or<T>(on_panic: impl FnOnce(String) -> Error, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    if os::is_unloading() {
+        // Dropping the closure would free what it owns. The host's logger may be gone too.
+        std::mem::forget(body);
+        log::set_max_level(log::LevelFilter::Off);
+        return Err(Error::Failed("the process is exiting".into()));
+    }
+    catch(on_panic, body)
+}
+
+fn catch<T>(on_panic: impl FnOnce(String) -> Error, body: impl FnOnce() -> Result<T>) -> Result<T> {
     let outer = GUARDED.replace(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         install();
@@ -51,6 +65,14 @@ pub fn guard_or<T>(on_panic: impl FnOnce(String) -> Error, body: impl FnOnce() -
 /// Runs `body`, which uses no device. A panic becomes [`Error::Failed`].
 pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     guard_or(Error::Failed, body)
+}
+
+/// Runs `body`, which uses no device, also while the process unloads. Nobody is left to hear of a panic.
+pub fn guard_at_exit(body: impl FnOnce()) {
+    _ = catch(Error::Failed, || {
+        body();
+        Ok(())
+    });
 }
 
 #[cfg(test)]

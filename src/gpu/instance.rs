@@ -6,6 +6,7 @@ use ash::vk;
 
 use super::Adapter;
 use crate::error::{Error, Result};
+use crate::os;
 
 pub(super) struct Instance {
     pub entry: ash::Entry,
@@ -24,17 +25,23 @@ pub struct Survey {
 }
 
 fn no_driver(cause: vk::Result) -> Error {
-    Error::NoDevice(format!(
-        "the Vulkan loader found no working driver ({cause:?}): install your GPU's Vulkan driver \
-         (on Debian, mesa-vulkan-drivers or nvidia-vulkan-icd)"
-    ))
+    Error::NoDevice(format!("the Vulkan loader found no working driver ({cause:?}): {}", os::DRIVER_ADVICE))
+}
+
+fn open_loader() -> Result<ash::Entry> {
+    let mut causes = Vec::new();
+    for name in os::VULKAN_LOADERS {
+        // SAFETY: loading the system's Vulkan loader runs its initialisers, as in any Vulkan program.
+        match unsafe { ash::Entry::load_from(name) } {
+            Ok(entry) => return Ok(entry),
+            Err(cause) => causes.push(cause.to_string()),
+        }
+    }
+    Err(Error::NoDevice(format!("there is no Vulkan loader ({}): {}", causes.join("; "), os::LOADER_ADVICE)))
 }
 
 fn create() -> Result<Instance> {
-    // SAFETY: loading the system's Vulkan loader runs its initialisers, as in any Vulkan program.
-    let entry = unsafe { ash::Entry::load() }.map_err(|cause| {
-        Error::NoDevice(format!("there is no Vulkan loader ({cause}): install it (on Debian, libvulkan1)"))
-    })?;
+    let entry = open_loader()?;
     // SAFETY: these two queries take no handles.
     let (loader, offered) = unsafe {
         (

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use super::abi::{Object, Word, slot};
 use super::device::Gpu;
 use super::host::{self, Host};
-use super::loader;
 use crate::backend::{self, fallback};
-use crate::ffi::guard::guard;
+use crate::ffi::guard::{guard, guard_at_exit};
+use crate::os;
 
 /// Hosts and their users know the backend by this name, and its devices by this name and a number.
 pub const NAME: &CStr = c"Vulkan";
@@ -65,16 +65,13 @@ impl Registry {
             gpus.push(gpu);
         }
         log::debug!("version {} in ggml {}, layout {:?}", env!("CARGO_PKG_VERSION"), host.version, host.layout);
-        loader::at_exit(report);
+        os::at_exit(report);
         Self { raw, gpus }
     }
 }
 
 extern "C" fn report() {
-    _ = guard(|| {
-        fallback::report();
-        Ok(())
-    });
+    guard_at_exit(fallback::report);
 }
 
 extern "C" fn name(_: &RawRegistry) -> *const c_char {

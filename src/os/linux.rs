@@ -1,0 +1,26 @@
+//! Linux.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+
+pub use super::unix::*;
+
+pub const VULKAN_LOADERS: &[&str] = &["libvulkan.so.1"];
+pub const LOADER_ADVICE: &str = "install it (on Debian, libvulkan1)";
+pub const DRIVER_ADVICE: &str =
+    "install your GPU's Vulkan driver (on Debian, mesa-vulkan-drivers or nvidia-vulkan-icd)";
+
+pub(super) fn loaded_names() -> Vec<CString> {
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid record, and the vector below.
+        unsafe {
+            if !(*info).dlpi_name.is_null() {
+                (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into());
+            }
+        }
+        0
+    }
+    let mut names = Vec::<CString>::new();
+    // SAFETY: the callback only adds to the vector, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut names).cast()) };
+    names
+}
