@@ -1,72 +1,20 @@
 // `encode` for each FORMAT: writes this thread's part of `block`. The files in quant/ describe the layouts.
 // Scales and roundings are those that ggml defines for each format, so that both sides write the same bytes.
 
-// Rounded correctly, which a GPU's own division is not: one step of error would tip elements that lie on a tie.
-float quotient(float a, float b) {
-    const uint HIDDEN_BIT = 1u << 23;
-    float rough = a / b;
-    uvec3 bits = floatBitsToUint(vec3(a, b, rough));
-    uvec3 exponents = (bits >> 23) & 0xffu;
-    if (any(lessThan(exponents, uvec3(2))) || any(greaterThan(exponents, uvec3(253)))) return rough;
-    uint top = (bits.x & (HIDDEN_BIT - 1)) | HIDDEN_BIT, bottom = (bits.y & (HIDDEN_BIT - 1)) | HIDDEN_BIT;
-    uint shift = top < bottom ? 24 : 23;
-    uint digits = uint(float(top) / float(bottom) * float(1u << shift));
-    // The remainder is small, so the low words of the products give it exactly.
-    int rest = int((top << shift) - digits * bottom);
-    int steps = int(floor(float(rest) / float(bottom)));
-    digits += steps + int(2 * (rest - steps * int(bottom)) > int(bottom));
-    return uintBitsToFloat((bits.z & 0x80000000u) | (((exponents.x - exponents.y + 149 - shift) << 23) + digits));
-}
-
-float inverse_or_zero(float scale) { return scale == 0.0 ? 0.0 : quotient(1.0, scale); }
-
 float largest(vec4 low, vec4 high) {
     vec4 both = max(low, high);
     return max(max(both.x, both.y), max(both.z, both.w));
 }
 
-float larger_in_size(float earlier, float later) { return abs(later) > abs(earlier) ? later : earlier; }
-
-float team_extreme(vec4 quad) {
-    float mine = larger_in_size(larger_in_size(quad.x, quad.y), larger_in_size(quad.z, quad.w));
-    FOR_EACH_GAP(1, TEAM) {
-        float theirs = from_teammate(mine, gap);
-        mine = (team_lane & gap) == 0 ? larger_in_size(mine, theirs) : larger_in_size(theirs, mine);
-    }
-    return mine;
-}
+float quad_extreme(vec4 q) { return larger_in_size(larger_in_size(q.x, q.y), larger_in_size(q.z, q.w)); }
 
 // The block's first element of the greatest size, with its sign.
-float block_extreme(vec4 low, vec4 high) { return larger_in_size(team_extreme(low), team_extreme(high)); }
-
-uint pack_fields(uvec4 fields, uint width) {
-    return fields.x | (fields.y << width) | (fields.z << (2 * width)) | (fields.w << (3 * width));
-}
-
-void put8(uint offset, uint bits) {
-    if (wanted) store_u8(advance(block, offset), bits);
-}
-
-void put16(uint offset, uint bits) {
-    if (FORMAT == TYPE_MXFP4) {
-        put8(offset, bits);
-        put8(offset + 1, bits >> 8);
-    } else if (wanted) {
-        store_u16(advance(block, offset), bits);
-    }
-}
-
-void put32(uint offset, uint bits) {
-    put16(offset, bits);
-    put16(offset + 2, bits >> 16);
+float block_extreme(vec4 low, vec4 high) {
+    return larger_in_size(team_extreme(quad_extreme(low)), team_extreme(quad_extreme(high)));
 }
 
 void put_nibbles(uint offset, uvec4 low, uvec4 high) {
     put32(offset + 4 * team_lane, pack_fields((low & 0xfu) | ((high & 0xfu) << 4), 8));
-}
-
-void put_half(uint offset, float value) {
-    if (team_lane == 0) put16(offset, to_f16(value));
 }
 
 #if FORMAT == TYPE_Q8_0
@@ -111,28 +59,15 @@ void encode(vec4 low, vec4 high) {
 }
 
 #elif FORMAT == TYPE_IQ4_NL
-#include "quant/iq4_values.glsl"
-
-// The codes nearest to `values`, and what they stand for.
-uvec4 nearest(vec4 values, out vec4 meant) {
-    uvec4 codes = uvec4(0);
-    meant = vec4(IQ4_VALUES[0]);
-    [[unroll]] for (uint code = 1; code < 16; code++) {
-        bvec4 past = greaterThanEqual(values, vec4(0.5 * float(IQ4_VALUES[code - 1] + IQ4_VALUES[code])));
-        codes += uvec4(past);
-        meant = mix(meant, vec4(IQ4_VALUES[code]), past);
-    }
-    return codes;
-}
+#include "movement/iq4_codes.glsl"
 
 // The extreme element gets the extreme code; the scale is then a least-squares fit, weighted by each element's square.
 void encode(vec4 low, vec4 high) {
-    const float NEGLIGIBLE = 1e-15;
     float extreme = block_extreme(low, high);
     bool blank = abs(extreme) < NEGLIGIBLE;
     float factor = blank ? 0.0 : quotient(1.0, quotient(extreme, float(IQ4_VALUES[0])));
     vec4 first, second;
-    uvec4 first_codes = nearest(low * factor, first), second_codes = nearest(high * factor, second);
+    uvec4 first_codes = iq4_codes(low * factor, first), second_codes = iq4_codes(high * factor, second);
     put_nibbles(2, first_codes, second_codes);
     float match = team_sum(dot(low * low * first, low) + dot(high * high * second, high));
     float weight = team_sum(dot(low * low * first, first) + dot(high * high * second, second));

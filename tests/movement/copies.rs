@@ -72,7 +72,8 @@ fn decoding_does_not_depend_on_alignment() {
 #[test]
 fn encoding_does_not_depend_on_layout() {
     let mut arena = Arena::new();
-    for ty in [Q1_0, Q2_0, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ4_NL, MXFP4, NVFP4, TQ1_0, TQ2_0] {
+    let by_formula = [Q1_0, Q2_0, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ4_NL, MXFP4, NVFP4, TQ1_0, TQ2_0];
+    for ty in by_formula.into_iter().chain([Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_XS]) {
         let ne = [ty.block_len() * 3, 2, 3, 1];
         let mut values = arena.random(ne[0] * 6);
         values[..index(ty.block_len())].fill(0.0);

@@ -2,7 +2,7 @@
 
 use super::chunk::is_number;
 use super::copy::copy;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kernel::sources::unit_len;
 use crate::ops::{Lowering, require_floats};
 use crate::quant::Type;
@@ -10,24 +10,23 @@ use crate::tensor::Tensor;
 
 /// Threads that share a unit in `movement/decode`.
 const THREADS_PER_UNIT: u64 = 4;
-/// Elements that a thread of `movement/encode` takes.
-const ENCODED_PER_THREAD: u64 = 8;
+/// The shader that searches for scales. It tries about twenty on each element.
+const FIT: &str = "movement/fit";
+const FIT_FLOPS_PER_ELEMENT: u64 = 400;
 
-/// The formats whose blocks follow from their elements by a formula. The others are found by a search, offline.
-const ENCODABLE: &[Type] = &[
-    Type::Q1_0,
-    Type::Q2_0,
-    Type::Q4_0,
-    Type::Q4_1,
-    Type::Q5_0,
-    Type::Q5_1,
-    Type::Q8_0,
-    Type::IQ4_NL,
-    Type::MXFP4,
-    Type::NVFP4,
-    Type::TQ1_0,
-    Type::TQ2_0,
-];
+/// The shader that quantises to a format, and the elements that each of its threads takes. The formats that are left
+/// need a search of a codebook, which ggml too does only offline.
+fn quantiser(ty: Type) -> Option<(&'static str, u64)> {
+    use Type::*;
+    match ty {
+        Q1_0 | Q2_0 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | IQ4_NL | MXFP4 | NVFP4 | TQ1_0 | TQ2_0 => {
+            Some(("movement/encode", 8))
+        }
+        Q2_K | Q3_K | Q6_K => Some((FIT, 16)),
+        Q4_K | Q5_K | IQ4_XS => Some((FIT, 32)),
+        _ => None,
+    }
+}
 
 /// A copy between different types, at least one of them quantised.
 pub fn convert(out: &mut Lowering, src: &Tensor, dst: &Tensor) -> Result<()> {
@@ -66,15 +65,18 @@ pub fn decode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &
 /// Quantises each row of `src` into the row of `dst` that `indexes` names, or into the same row.
 pub fn encode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &Tensor) -> Result<()> {
     require_floats([src])?;
-    require!(ENCODABLE.contains(&dst.ty), "no kernel quantises to {}", dst.ty);
+    let (shader, per_thread) =
+        quantiser(dst.ty).ok_or_else(|| Error::Unsupported(format!("no kernel quantises to {}", dst.ty)))?;
     let launch = out
-        .launch("movement/encode")
+        .launch(shader)
         .define("QUADS", has_aligned_quads(src))
         .define("FORMAT", dst.ty.shader_name())
-        .define("TEAM", dst.ty.block_len() / ENCODED_PER_THREAD)
+        .define("BLOCK_LEN", dst.ty.block_len())
+        .define("TEAM", dst.ty.block_len() / per_thread)
         .read("src", src)
         .write("dst", dst)
         .optional("INDEXED", indexes, |launch, indexes| launch.read("indexes", indexes))
-        .threads(src.elements() / ENCODED_PER_THREAD);
-    out.push(launch.traffic(src.bytes() + dst.ty.row_bytes(src.elements())))
+        .threads(src.elements() / per_thread);
+    let flops = if shader == FIT { src.elements() * FIT_FLOPS_PER_ELEMENT } else { 0 };
+    out.push(launch.traffic(src.bytes() + dst.ty.row_bytes(src.elements())).flops(flops))
 }

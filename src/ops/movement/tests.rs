@@ -7,7 +7,7 @@ use crate::graph::Node;
 use crate::kernel::Dispatch;
 use crate::op::Op;
 use crate::ops::{Lowering, lower};
-use crate::quant::Type::{self, F16, F32, I32, I64, Q4_0, Q4_K, Q8_0};
+use crate::quant::Type::{self, F16, F32, I32, I64, IQ2_XS, Q4_0, Q8_0};
 use crate::tensor::{BufferId, DIMS, Region, Tensor};
 
 fn input(ty: Type, ne: [u64; DIMS]) -> Tensor {
@@ -109,7 +109,7 @@ fn support_does_not_depend_on_offsets() {
 fn copies_that_cannot_be_are_refused() {
     let ne = [256, 2, 1, 1];
     assert_invalid(lowered(Op::Cpy, &[], &[input(F32, ne)], result(F32, [256, 3, 1, 1])), "number of elements");
-    for (from, to) in [(F32, Q4_K), (Q4_0, Q8_0), (I64, F32)] {
+    for (from, to) in [(F32, IQ2_XS), (Q4_0, Q8_0), (I64, F32)] {
         assert!(matches!(lowered(Op::Cpy, &[], &[input(from, ne)], result(to, ne)), Err(Error::Unsupported(_))));
     }
 }
