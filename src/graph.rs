@@ -15,7 +15,7 @@ pub const MAX_SOURCES: usize = 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     pub tensor: Tensor,
-    /// The earlier node of the graph whose result this is, or is a view of.
+    /// The earlier node of the graph whose result this is, or is a view of. No node in between changes it.
     pub producer: Option<usize>,
 }
 
@@ -31,16 +31,34 @@ pub struct Node {
     /// of SET_ROWS) is left out.
     pub sources: Sources,
     pub dst: Tensor,
-    /// Whether the result may go unwritten or be kept elsewhere: nobody reads it after the graph, every reader names
-    /// this node as its producer, and no later node uses it, or a view of it, as its destination.
+    /// Whether the result may go unwritten or be kept elsewhere: nothing can read it after the graph, and every reader
+    /// names this node as its producer.
     pub temporary: bool,
+    /// Whether the graph computes every source, so that none is a weight.
+    pub reads_only_results: bool,
 }
 
 impl Node {
     /// A node whose result is kept, with zero parameters and sources of unknown origin.
     pub fn new(op: Op, sources: &[Tensor], dst: Tensor) -> Self {
         let sources = sources.iter().map(|&tensor| Some(Source { tensor, producer: None })).collect();
-        Self { op, params: [0; PARAM_WORDS], sources, dst, temporary: false }
+        Self::unlinked(op, [0; PARAM_WORDS], sources, dst)
+    }
+
+    /// A node as a front door has it, before `plan::dataflow` has placed it in its graph.
+    pub fn unlinked(op: Op, params: [u32; PARAM_WORDS], sources: Sources, dst: Tensor) -> Self {
+        Self { op, params, sources, dst, temporary: false, reads_only_results: false }
+    }
+
+    /// False where some of `dst` may stay as it was.
+    pub fn writes_whole_result(&self) -> bool {
+        match self.op {
+            Op::SetRows | Op::Sleep => false,
+            Op::Set | Op::Acc => !self.optional_src(0).is_some_and(|base| base.overlaps(&self.dst)),
+            // Snapshots of the state from before the first token are left out.
+            Op::SsmScan | Op::GatedDeltaNet => self.params[0] <= 1,
+            op => !op.writes_sources(),
+        }
     }
 
     pub fn optional_src(&self, index: usize) -> Option<&Tensor> {
@@ -82,9 +100,8 @@ impl Node {
 /// Every use of a node's result, in the order of the readers: the producer, the reader and the number of its source.
 pub fn uses(nodes: &[Node]) -> impl Iterator<Item = (usize, usize, usize)> {
     nodes.iter().enumerate().flat_map(|(reader, node)| {
-        node.sources.iter().enumerate().filter_map(move |(slot, source)| {
-            source.as_ref()?.producer.filter(|&producer| producer < reader).map(|producer| (producer, reader, slot))
-        })
+        let sources = node.sources.iter().enumerate();
+        sources.filter_map(move |(slot, source)| Some((source.as_ref()?.producer?, reader, slot)))
     })
 }
 

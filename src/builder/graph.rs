@@ -11,6 +11,7 @@ use super::{Context, Request, Storage, Value};
 use crate::error::{Error, Result};
 use crate::graph::Node;
 use crate::op::Op;
+use crate::plan::dataflow;
 use crate::tensor::{BufferId, Region, Tensor};
 
 pub const MAX_NODES: usize = 65_536;
@@ -69,28 +70,13 @@ impl Graph {
     pub fn append(&mut self, request: &Request) -> Result<Value> {
         self.check(request)?;
         let index = self.nodes.len();
-        let mut node = self.context.admit(request, Region::Temporary(index))?;
-
-        // Until something writes over a result, its node is all that a reader depends on.
-        for source in node.sources.iter_mut().flatten() {
-            if let Region::Temporary(producer) = source.tensor.region {
-                source.producer = self.nodes[producer].temporary.then_some(producer);
-            }
-        }
-        for tensor in node.inputs().filter(|_| node.op.writes_sources()).chain([&node.dst]) {
-            if let Region::Temporary(owner) = tensor.region
-                && owner != index
-            {
-                self.nodes[owner].temporary = false;
-            }
-        }
+        let node = self.context.admit(request, Region::Temporary(index))?;
         for (_, value) in request.operands() {
             if let Home::Stored(storage) = &value.home {
                 self.storages.entry(storage.buffer().id()).or_insert_with(|| storage.clone());
             }
         }
 
-        node.temporary = request.destination().is_none();
         let home = request.destination().map_or_else(|| self.intermediate(index), |(_, target)| target.home.clone());
         let result = Value { tensor: node.dst, home };
         self.nodes.push(node);
@@ -130,11 +116,11 @@ impl Graph {
             }
         };
         let mut nodes = self.nodes.clone();
-        for (index, node) in nodes.iter_mut().enumerate() {
+        for node in &mut nodes {
             node.sources.iter_mut().flatten().for_each(|source| settle(&mut source.tensor));
             settle(&mut node.dst);
-            node.temporary &= !self.kept.contains_key(&index);
         }
+        dataflow::link(&mut nodes);
         nodes
     }
 

@@ -133,7 +133,7 @@ impl<'a> Request<'a> {
         let count = self.sources.iter().rposition(|(_, value)| value.is_some()).map_or(0, |last| last + 1);
         let source = |value: &Value| Source { tensor: value.tensor, producer: None };
         let sources = self.sources[..count].iter().map(|(_, value)| value.map(source)).collect();
-        Ok(Node { op: self.op, params: self.params, sources, dst, temporary: false })
+        Ok(Node::unlinked(self.op, self.params, sources, dst))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Compiles a graph to phases of dispatches, with one barrier between phases. Needs no GPU.
 
+pub mod dataflow;
 mod fuse;
 pub mod parts;
 mod placement;
@@ -31,18 +32,20 @@ impl Plan {
         Self::in_place(&mut nodes.to_vec(), caps)
     }
 
+    /// The nodes are as [`dataflow::link`] leaves them, or have no links at all.
     /// May move results of `nodes` to other memory. They keep their meaning, and can be planned again.
     pub fn in_place(nodes: &mut [Node], caps: &Caps) -> Result<Self> {
         for node in &*nodes {
             ops::admit(node).map_err(|error| error.within(node))?;
         }
-        let mut out = Lowering::new(caps);
-        if caps.has(Feature::Fusion) {
+        let out = if caps.has(Feature::Fusion) {
             rename::free_reused_memory(nodes);
-            fuse::lower(nodes, &mut out)?;
+            fuse::lower(nodes, caps)?
         } else {
+            let mut out = Lowering::new(caps);
             nodes.iter().try_for_each(|node| ops::lower(node, &mut out))?;
-        }
+            out
+        };
 
         let phases = schedule::phases(out.dispatches);
         let mut offsets = FxHashMap::default();

@@ -44,8 +44,7 @@ fn a_factor_on_the_queries_joins_the_attention_unless_it_also_shifts_them() {
         let scale = if is_in_place { Graph::in_place } else { Graph::map };
         let results = graph.attend_with(heads, true, NEOX, 9, |graph, q| scale(graph, Scale, &[-0.3, shift], &[q]));
         results.into_iter().for_each(|result| graph.keep(result));
-        // Nothing says that a result made in place is dead afterwards.
-        assert_eq!(graph.outline(&large()) == "decode", shift == 0.0 && !is_in_place);
+        assert_eq!(graph.outline(&large()) == "decode", shift == 0.0);
         assert_agrees(&graph, &[], NARROWED);
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use geist_vk::caps::Caps;
 use geist_vk::graph::{Node, Source};
 use geist_vk::op::Op::{self, *};
-use geist_vk::plan::Plan;
+use geist_vk::plan::{Plan, dataflow};
 use geist_vk::quant::Type;
 use geist_vk::tensor::{BufferId, DIMS, REGION_ALIGNMENT, Region, Tensor};
 
@@ -41,7 +41,6 @@ struct Block {
     pattern: Vec<u8>,
     /// Whether it is read after the graph.
     kept: bool,
-    writers: usize,
 }
 
 #[derive(Default)]
@@ -67,7 +66,7 @@ impl Graph {
 
     fn block(&mut self, ty: Type, ne: [u64; DIMS], pattern: Vec<u8>) -> Tensor {
         let tensor = Tensor::packed(ty, ne, Region::Scratch(self.blocks.len()));
-        self.blocks.push(Block { bytes: tensor.bytes(), kept: !pattern.is_empty(), pattern, writers: 0 });
+        self.blocks.push(Block { bytes: tensor.bytes(), kept: !pattern.is_empty(), pattern });
         tensor
     }
 
@@ -122,8 +121,7 @@ impl Graph {
         let mut node = Node { sources: sources.iter().copied().map(Some).collect(), ..Node::new(op, &[], dst) };
         node.params[..params.len()].copy_from_slice(params);
         self.nodes.push(node);
-        self.blocks[block_of(&dst)].writers += 1;
-        Value { tensor: dst, producer: Some(self.nodes.len() - 1) }
+        Value { tensor: dst, producer: None }
     }
 
     pub fn node(&mut self, op: Op, params: &[u32], sources: &[Value], ty: Type, lens: &[u64]) -> Value {
@@ -200,11 +198,21 @@ impl Graph {
         let (mut nodes, mut outputs) = (self.nodes.clone(), Vec::new());
         for node in &mut nodes {
             let block = &self.blocks[block_of(&node.dst)];
-            node.temporary = !block.kept && block.writers == 1;
             node.sources.iter_mut().flatten().for_each(|source| place(&mut source.tensor));
             place(&mut node.dst);
             outputs.extend(block.kept.then_some(node.dst));
         }
+        // As the layers after them would, later nodes overwrite all that is not kept.
+        let kept = self.blocks.iter().zip(&offsets).filter(|(block, _)| block.kept);
+        let mut kept: Vec<_> = kept.map(|(block, &start)| start..start + block.bytes).collect();
+        kept.push(bytes..bytes);
+        kept.sort_by_key(|range| range.start);
+        let memory = Tensor::packed(Type::I8, [bytes, 1, 1, 1], Region::Buffer(buffer));
+        let starts = [0].into_iter().chain(kept.iter().map(|range| range.end));
+        nodes.extend(starts.zip(&kept).map(|(start, next)| Node::new(Fill, &[], memory.sliced(0, start..next.start))));
+        dataflow::link(&mut nodes);
+        nodes.truncate(self.nodes.len());
+
         let inputs = self.blocks.iter().zip(&offsets).filter(|(block, _)| !block.pattern.is_empty());
         let inputs = inputs.map(|(block, &start)| (start..start + block.bytes, block.pattern.clone())).collect();
         Layout { nodes, bytes, inputs, outputs }

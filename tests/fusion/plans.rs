@@ -4,8 +4,9 @@ use geist_vk::caps::Caps;
 use geist_vk::feature::Feature;
 use geist_vk::graph::Node;
 use geist_vk::op::Op::*;
+use geist_vk::plan::dataflow;
 use geist_vk::quant::Type::{self, F32, Q4_K};
-use geist_vk::tensor::BufferId;
+use geist_vk::tensor::{BufferId, Region};
 
 use super::graph::{Graph, Value, outline, reshaped, view};
 use super::models::{EPSILON, QWEN_ROUTER};
@@ -104,6 +105,34 @@ fn a_result_that_is_kept_or_read_elsewhere_is_stored() {
 }
 
 #[test]
+fn a_result_that_nothing_overwrites_is_stored() {
+    let graph = built(|graph| {
+        let x = graph.input(&[64, 16]);
+        let normal = graph.norm(x);
+        graph.linear(Type::F16, 64, normal, None)
+    });
+    let mut nodes = graph.lay_out(BufferId(1)).nodes;
+    assert_eq!(outline(&nodes, &large()), "halves | gemm");
+    dataflow::link(&mut nodes);
+    assert_eq!(outline(&nodes, &large()), "norm | halves | gemm");
+}
+
+#[test]
+fn a_group_that_its_kernel_cannot_do_runs_as_its_nodes() {
+    let mut nodes = built(|graph| {
+        let x = graph.input(&[8, 2]);
+        let copy = graph.map(Cont, &[], &[x]);
+        graph.map(Relu, &[], &[copy])
+    })
+    .lay_out(BufferId(1))
+    .nodes;
+    assert_eq!(outline(&nodes, &large()), "unary");
+    let source = &mut nodes[0].sources[0].as_mut().unwrap().tensor;
+    (source.region, source.nb[1]) = (Region::Buffer(BufferId(2)), 1 << 32);
+    assert_eq!(outline(&nodes, &large()), "copy copy | unary");
+}
+
+#[test]
 fn a_norm_that_more_than_products_read_is_stored() {
     let plan = planned(|graph| {
         let x = graph.input(&[256]);
@@ -180,12 +209,11 @@ fn a_value_that_is_read_before_it_is_overwritten_in_place_is_stored() {
     let plan = planned(|graph| {
         let x = graph.input(&[64]);
         let normal = graph.map(Norm, &[EPSILON], &[x]);
-        // Through the memory, as a view from outside the graph would.
-        let seen = graph.map(Cont, &[], &[Value { producer: None, ..normal }]);
+        let seen = graph.map(Cont, &[], &[normal]);
         graph.keep(seen);
         graph.in_place(Mul, &[], &[normal, x])
     });
-    assert_eq!(plan, "standardise | copy | binary");
+    assert_eq!(plan, "standardise | copy binary");
 }
 
 #[test]

@@ -11,12 +11,11 @@ use rustc_hash::FxHashMap;
 use super::abi::Layout::{A, B};
 use super::abi::{Object, RawGraph, RawTensor, STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS, slot, word_of};
 use super::buffer;
-use super::decode::Decoder;
 use super::device::Gpu;
 use super::event::{Event, Mark};
 use super::reads::{self, Pending};
 use super::snapshot::Snapshot;
-use super::{host, optimize};
+use super::{decode, host, optimize};
 use crate::backend::fallback::{self, Site};
 use crate::backend::{Options, Stream};
 use crate::error::{Error, Result};
@@ -28,7 +27,6 @@ struct Context {
     gpu: &'static Gpu,
     /// Never contended, since a backend has one user at a time.
     stream: Mutex<Stream>,
-    decoder: Mutex<Decoder>,
     /// The graphs that the stream can replay, by their `uid`.
     snapshots: Mutex<FxHashMap<NonZeroU64, Snapshot>>,
     reads: Arc<Pending>,
@@ -54,8 +52,8 @@ impl Handle {
 pub fn new(gpu: &'static Gpu) -> Option<Object> {
     let made = gpu.attempt(|| {
         let stream = Mutex::new(gpu.device.stream(Options::default())?);
-        let (decoder, snapshots, reads) = Default::default();
-        let context = Box::new(Context { gpu, stream, decoder, snapshots, reads });
+        let (snapshots, reads) = Default::default();
+        let context = Box::new(Context { gpu, stream, snapshots, reads });
         let if_async = |function| if config::get().no_async { 0 } else { function };
         Ok(Object::new(host::get().layout.fields(&[
             (A, word_of(&raw const GUID)),
@@ -119,7 +117,7 @@ impl Context {
         let mut snapshots = self.snapshots.lock();
         let unchanged = uid.filter(|uid| snapshots.get(uid).is_some_and(|snapshot| snapshot.matches(graph)));
         let started = unchanged.and_then(|uid| stream.replay(uid)).unwrap_or_else(|| {
-            let nodes = self.decoder.lock().graph(host, self.gpu, graph)?;
+            let nodes = decode::graph(host, self.gpu, graph)?;
             let started = stream.compute_eagerly(nodes, uid);
             snapshots.retain(|&known, _| Some(known) != uid && stream.can_replay(known));
             snapshots.extend(uid.filter(|&uid| stream.can_replay(uid)).map(|uid| (uid, Snapshot::of(host, graph))));

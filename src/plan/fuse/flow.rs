@@ -16,23 +16,27 @@ pub const REACH: usize = 64;
 pub struct Flow<'a> {
     pub nodes: &'a [Node],
     pub steps: Vec<Step>,
+    /// The nodes that must run by themselves.
+    barred: &'a [bool],
     /// For each node, the node and the source number of every use.
     uses: Vec<SmallVec<[(usize, usize); 3]>>,
 }
 
 impl<'a> Flow<'a> {
-    pub fn new(nodes: &'a [Node]) -> Self {
+    pub fn new(nodes: &'a [Node], barred: &'a [bool]) -> Self {
         let mut uses = vec![SmallVec::new(); nodes.len()];
         for (producer, reader, slot) in graph::uses(nodes) {
             uses[producer].push((reader, slot));
         }
-        Self { nodes, steps: nodes.iter().map(|_| Step::Alone).collect(), uses }
+        Self { nodes, steps: nodes.iter().map(|_| Step::Alone).collect(), barred, uses }
     }
 
     /// Whether no group has the node yet, and there is something to compute.
     pub fn is_free(&self, index: usize) -> bool {
         let node = &self.nodes[index];
-        matches!(self.steps[index], Step::Alone) && !node.inputs().chain([&node.dst]).any(|tensor| tensor.is_empty())
+        matches!(self.steps[index], Step::Alone)
+            && !self.barred[index]
+            && !node.inputs().chain([&node.dst]).any(|tensor| tensor.is_empty())
     }
 
     pub fn uses(&self, index: usize) -> &[(usize, usize)] {
@@ -65,32 +69,12 @@ impl<'a> Flow<'a> {
     /// The uses of a result that need not be stored. Skipping a store in a narrower type would skip its rounding.
     pub fn uses_of_temporary(&self, index: usize) -> Option<&[(usize, usize)]> {
         let (node, uses) = (&self.nodes[index], &self.uses[index]);
-        let last = uses.last()?.0;
-        let intact = || !self.is_written(&node.dst, index + 1..last);
-        (node.temporary && node.dst.ty == Type::F32 && last - index <= REACH && intact()).then_some(uses)
-    }
-
-    /// The reader that works in place on a result, before anything else sees that. The result is then dead, even if
-    /// its memory is not.
-    fn overwriter(&self, index: usize) -> Option<(usize, usize)> {
-        let (result, &(reader, slot)) = (&self.nodes[index].dst, self.uses[index].first()?);
-        let node = &self.nodes[reader];
-        let is_hidden = result.ty == Type::F32
-            && reader - index <= REACH
-            && node.op != Op::SetRows
-            && node.dst.is_same_view(result)
-            && node.optional_src(slot)?.is_same_view(result)
-            && node.inputs().filter(|input| input.overlaps(result)).count() == 1
-            && !(index + 1..reader).any(|between| self.touches(between, result));
-        is_hidden.then_some((reader, slot))
+        (node.temporary && node.dst.ty == Type::F32 && uses.last()?.0 - index <= REACH).then_some(uses)
     }
 
     /// The only reader of a result that need not be stored, if it is free, and the number of its source.
     pub fn sole_reader(&self, index: usize) -> Option<(usize, usize)> {
-        let only = match self.uses_of_temporary(index) {
-            Some(&[only]) => only,
-            _ => self.overwriter(index)?,
-        };
+        let &[only] = self.uses_of_temporary(index)? else { return None };
         self.is_free(only.0).then_some(only)
     }
 
@@ -112,7 +96,7 @@ impl<'a> Flow<'a> {
     }
 
     pub fn producer(&self, index: usize, slot: usize) -> Option<usize> {
-        self.nodes[index].sources.get(slot)?.as_ref()?.producer.filter(|&producer| producer < index)
+        self.nodes[index].sources.get(slot)?.as_ref()?.producer
     }
 
     /// The free node whose [`Self::next`] is this source.

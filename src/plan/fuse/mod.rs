@@ -38,24 +38,45 @@ enum Step {
     Chain(Box<Chain>),
 }
 
-pub fn lower(nodes: &[Node], out: &mut Lowering) -> Result<()> {
-    for (node, step) in nodes.iter().zip(steps(nodes, &out.caps)) {
-        match step {
-            Step::Alone => ops::lower(node, out)?,
-            Step::Folded(_) => {}
-            Step::Product(product) => product.lower(out).map_err(|error| error.within(node))?,
-            Step::Rotation(rotation) => rotation.lower(out).map_err(|error| error.within(node))?,
-            Step::NewToken(token) => token.lower(out).map_err(|error| error.within(node))?,
-            Step::Route(route) => route.lower(out).map_err(|error| error.within(node))?,
-            Step::Chain(chain) => chain.lower(nodes, out).map_err(|error| error.within(node))?,
+impl Step {
+    fn lower(self, nodes: &[Node], index: usize, out: &mut Lowering) -> Result<()> {
+        match self {
+            Self::Alone => ops::lower(&nodes[index], out),
+            Self::Folded(_) => Ok(()),
+            Self::Product(product) => product.lower(out),
+            Self::Rotation(rotation) => rotation.lower(out),
+            Self::NewToken(token) => token.lower(out),
+            Self::Route(route) => route.lower(out),
+            Self::Chain(chain) => chain.lower(nodes, out),
         }
     }
-    Ok(())
+}
+
+/// A fused kernel may have limits that its nodes do not. The nodes of such a group then run one by one, which the other
+/// groups must know, so all are found again.
+pub fn lower(nodes: &[Node], caps: &Caps) -> Result<Lowering> {
+    let mut barred = vec![false; nodes.len()];
+    loop {
+        let (flow, mut out) = (groups(nodes, &barred, caps), Lowering::new(caps));
+        let positions: Vec<_> = (0..nodes.len()).map(|index| flow.position(index)).collect();
+        let mut failed = vec![false; nodes.len()];
+        for (index, step) in flow.steps.into_iter().enumerate() {
+            let is_alone = matches!(step, Step::Alone);
+            match step.lower(nodes, index, &mut out) {
+                Err(error) if is_alone => return Err(error),
+                outcome => failed[index] = outcome.is_err(),
+            }
+        }
+        if !failed.contains(&true) {
+            return Ok(out);
+        }
+        barred.iter_mut().zip(positions).for_each(|(barred, position)| *barred |= failed[position]);
+    }
 }
 
 /// Earlier patterns have the first pick of the nodes.
-fn steps(nodes: &[Node], caps: &Caps) -> Vec<Step> {
-    let mut flow = Flow::new(nodes);
+fn groups<'a>(nodes: &'a [Node], barred: &'a [bool], caps: &Caps) -> Flow<'a> {
+    let mut flow = Flow::new(nodes, barred);
     // First, because the others must see the stores that it moves.
     route::find(&mut flow, caps);
     blend::find(&mut flow, caps);
@@ -66,5 +87,5 @@ fn steps(nodes: &[Node], caps: &Caps) -> Vec<Step> {
     prologue::fold_for_one_token(&mut flow, caps);
     product::find_siblings(&mut flow);
     chain::find(&mut flow);
-    flow.steps
+    flow
 }
