@@ -9,9 +9,11 @@ use parking_lot::RwLock;
 /// Takes one message, without a prefix or a final newline.
 pub type Sink = Arc<dyn Fn(Level, &str) + Send + Sync>;
 
+const PREFIX: &str = "geist-vk: ";
+
 static SINK: RwLock<Option<Sink>> = RwLock::new(None);
 
-struct Logger(env_filter::Filter);
+struct Logger(env_logger::Logger);
 
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
@@ -22,12 +24,11 @@ impl Log for Logger {
         if !self.0.matches(record) {
             return;
         }
-        let text = record.args().to_string();
         // Cloned, so that a sink may call back into the library.
         let sink = SINK.read().clone();
         match sink {
-            Some(sink) => sink(record.level(), &text),
-            None => print(&text),
+            Some(sink) => sink(record.level(), &record.args().to_string()),
+            None => self.0.log(record),
         }
     }
 
@@ -37,25 +38,25 @@ impl Log for Logger {
 /// Writes to standard error whatever the sink: for reports that the user asked for, which hosts would filter out.
 pub fn print(text: &str) {
     // A closed standard error is no reason to fail.
-    let _ = writeln!(std::io::stderr(), "geist-vk: {text}");
+    let _ = writeln!(std::io::stderr(), "{PREFIX}{text}");
 }
 
 /// Installs the logger. Later calls do nothing.
 pub fn init() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        let mut builder = env_filter::Builder::new();
-        builder.filter_level(LevelFilter::Info);
-        let wanted = crate::config::log_filter().unwrap_or_default();
-        let problem = builder.try_parse(&wanted).err();
-        let filter = builder.build();
-        let level = filter.filter();
-        if log::set_boxed_logger(Box::new(Logger(filter))).is_ok() {
+        let (filter, warnings) = crate::config::log_filter();
+        let logger = env_logger::Builder::new()
+            .filter_level(LevelFilter::Info)
+            .parse_filters(&filter)
+            .format(|line, record| writeln!(line, "{PREFIX}{}", record.args()))
+            .build();
+        let level = logger.filter();
+        if log::set_boxed_logger(Box::new(Logger(logger))).is_ok() {
             log::set_max_level(level);
         }
-        if let Some(problem) = problem {
-            log::warn!("GEIST_VK_LOG={wanted}: {problem}");
-        }
+        // The filter may be what would hide them.
+        warnings.iter().for_each(|warning| print(warning));
     });
 }
 
