@@ -1,11 +1,16 @@
 //! Gives working regions their offsets. Two share memory only if a barrier lies between their uses.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use crate::kernel::Dispatch;
 use crate::tensor::{REGION_ALIGNMENT, Region};
+
+/// How many gaps a region tries before it goes to the end, which bounds the search.
+const MAX_GAPS: usize = 64;
 
 struct Need {
     region: Region,
@@ -33,19 +38,54 @@ fn needs(phases: &[Vec<Dispatch>], wanted: impl Fn(Region) -> bool) -> Vec<Need>
     needs
 }
 
+/// The free bytes: gaps that do not touch, from start to end, and all from `top` on.
+#[derive(Default)]
+struct Free {
+    gaps: BTreeMap<u64, u64>,
+    top: u64,
+}
+
+impl Free {
+    fn take(&mut self, bytes: u64) -> Range<u64> {
+        let Some((&start, &end)) = self.gaps.iter().take(MAX_GAPS).find(|&(start, end)| end - start >= bytes) else {
+            let start = self.top;
+            self.top = start.saturating_add(bytes);
+            return start..self.top;
+        };
+        self.gaps.remove(&start);
+        if start + bytes < end {
+            self.gaps.insert(start + bytes, end);
+        }
+        start..start + bytes
+    }
+
+    fn give_back(&mut self, Range { start, end }: Range<u64>) {
+        let before = self.gaps.range(..start).next_back().filter(|&(_, &gap_end)| gap_end == start);
+        let start = before.map_or(start, |(&gap_start, _)| gap_start);
+        let end = self.gaps.remove(&end).unwrap_or(end);
+        if end == self.top {
+            self.gaps.remove(&start);
+            self.top = start;
+        } else {
+            self.gaps.insert(start, end);
+        }
+    }
+}
+
 /// Adds each wanted region to `offsets`, in the first gap that holds it. Returns the bytes that they need in all.
 pub fn place(phases: &[Vec<Dispatch>], wanted: impl Fn(Region) -> bool, offsets: &mut FxHashMap<Region, u64>) -> u64 {
-    // By offset, each with its last phase.
-    let mut live: Vec<(Range<u64>, usize)> = Vec::new();
-    let mut total = 0;
+    let (mut free, mut live, mut total) = (Free::default(), BinaryHeap::new(), 0);
     for need in needs(phases, wanted) {
-        live.retain(|(_, last_phase)| *last_phase >= need.first_phase);
-        let start_of_gap = |gap: usize| gap.checked_sub(1).map_or(0, |before| live[before].0.end);
-        let gap =
-            (0..live.len()).find(|&gap| live[gap].0.start - start_of_gap(gap) >= need.bytes).unwrap_or(live.len());
-        let start = start_of_gap(gap);
-        let end = start.saturating_add(need.bytes);
-        live.insert(gap, (start..end, need.last_phase));
+        while let Some(&Reverse((last_phase, start, end))) = live.peek()
+            && last_phase < need.first_phase
+        {
+            live.pop();
+            free.give_back(start..end);
+        }
+        let Range { start, end } = free.take(need.bytes);
+        if start < end {
+            live.push(Reverse((need.last_phase, start, end)));
+        }
         offsets.insert(need.region, start);
         total = total.max(end);
     }
