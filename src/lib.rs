@@ -6,6 +6,7 @@
 #[macro_use]
 pub mod error;
 pub mod narrow;
+pub mod room;
 
 #[allow(unsafe_code)]
 pub mod os;
@@ -14,6 +15,8 @@ pub mod feature;
 
 pub mod config;
 pub mod logging;
+
+pub mod kernel_cache;
 
 pub mod caps;
 pub mod quirks;

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Device;
 use super::fallback::{self, Site};
+use crate::caps::DeviceKind;
 use crate::config;
 use crate::error::{Error, Result};
-use crate::gpu::{Allocation, Placement, Queue};
+use crate::gpu::{Allocation, Fit, Placement, Queue};
 use crate::tensor::BufferId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +28,7 @@ struct Listing {
 impl Drop for Listing {
     fn drop(&mut self) {
         self.device.buffers.write().remove(&self.id);
-        self.device.collect();
+        self.device.release_plans(self.id);
     }
 }
 
@@ -61,7 +62,7 @@ impl Device {
         if config.prefer_host_memory {
             return self.reserve(size, Placement::Host).or_else(|_| self.reserve(size, Placement::Device));
         }
-        match self.reserve(size, Placement::Device) {
+        match self.reserve_video(size, strict) {
             Err(Error::OutOfMemory(_)) if config.allow_system_memory => {
                 let spilled = self.reserve(size, Placement::Host)?;
                 fallback::note(Site::SystemMemory, "video memory is full", size, strict)?;
@@ -69,6 +70,35 @@ impl Device {
             }
             other => other,
         }
+    }
+
+    /// Treats memory that the driver would quietly take from the system as if it had been refused, or counts it.
+    fn reserve_video(&self, size: u64, strict: bool) -> Result<Arc<Allocation>> {
+        if self.identity().kind != DeviceKind::Discrete || size > self.max_buffer_size() {
+            return self.reserve(size, Placement::Device);
+        }
+        let open = self.opened()?;
+        if let Some(allocation) = open.context.allocate_in_held_block(size) {
+            return Ok(Arc::new(allocation));
+        }
+        let mut fit = open.context.fit(size);
+        if fit != Fit::Free {
+            // Queued work may hold buffers that their owners have freed.
+            open.queue.drain()?;
+            fit = open.context.fit(size);
+        }
+        if fit == Fit::OverHeap {
+            return Err(Error::OutOfMemory(format!(
+                "{size} bytes do not fit in the video memory of {}: use less, or set GGML_VK_ALLOW_SYSMEM_FALLBACK=1",
+                self.identity().name
+            )));
+        }
+        let allocation = self.reserve(size, Placement::Device)?;
+        if fit == Fit::OverBudget {
+            let reason = "video memory is over its budget, so the driver moves some of it to system memory";
+            fallback::note(Site::SystemMemory, reason, size, strict)?;
+        }
+        Ok(allocation)
     }
 
     fn reserve(&self, size: u64, placement: Placement) -> Result<Arc<Allocation>> {

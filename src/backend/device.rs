@@ -6,12 +6,14 @@ use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pace::Pace;
+use super::plans::{LARGE_GRAPH_NODES, Plans};
 use super::{Ticket, selection};
 use crate::caps::{Caps, Identity};
 use crate::error::{Error, Latch, Result};
 use crate::feature::{Feature, Features};
 use crate::gpu::{self, Adapter, Context, Pipelines, Queue};
 use crate::graph::Node;
+use crate::os::resources;
 use crate::tensor::{BufferId, Region};
 use crate::{config, logging, ops, quirks};
 
@@ -36,6 +38,8 @@ pub struct Device {
     pub(super) pace: Pace,
     answers: Mutex<FxHashMap<Node, Result<()>>>,
     pub(super) buffers: RwLock<FxHashMap<BufferId, Weak<super::buffer::Shared>>>,
+    /// Those of each stream.
+    plans: Mutex<Vec<Weak<Mutex<Plans>>>>,
 }
 
 /// The devices on offer. The error is one line, with the cause and the cure.
@@ -57,9 +61,9 @@ fn list() -> Result<Vec<Arc<Device>>> {
 
 impl Device {
     fn new(index: usize, adapter: Adapter) -> Self {
-        let (open, broken, vetted, answers, buffers) = Default::default();
+        let (open, broken, vetted, answers, buffers, plans) = Default::default();
         let pace = Pace::new(adapter.identity.kind, adapter.caps.cores);
-        Self { index, adapter, latch: Box::leak(Box::default()), open, broken, vetted, pace, answers, buffers }
+        Self { index, adapter, latch: Box::leak(Box::default()), open, broken, vetted, pace, answers, buffers, plans }
     }
 
     pub fn index(&self) -> usize {
@@ -149,6 +153,23 @@ impl Device {
     pub(super) fn collect(&self) {
         if let Some(Ok(open)) = self.open.get() {
             open.queue.collect();
+        }
+    }
+
+    pub(super) fn new_plans(&self) -> Arc<Mutex<Plans>> {
+        let (new, mut all) = (Arc::default(), self.plans.lock());
+        all.retain(|plans| plans.strong_count() > 0);
+        all.push(Arc::downgrade(&new));
+        new
+    }
+
+    /// Frees what was kept for the graphs that used a buffer. ggml never says that a graph is gone, except in this way.
+    pub(super) fn release_plans(&self, freed: BufferId) {
+        let all: Vec<_> = self.plans.lock().iter().filter_map(Weak::upgrade).collect();
+        let nodes: usize = all.iter().map(|plans| plans.lock().release_buffer(freed)).sum();
+        self.collect();
+        if nodes >= LARGE_GRAPH_NODES {
+            resources::return_free_memory();
         }
     }
 

@@ -5,6 +5,7 @@ mod device;
 pub mod fallback;
 mod known_answer;
 mod pace;
+mod plans;
 mod profile;
 mod program;
 mod selection;
@@ -12,6 +13,7 @@ mod stream;
 
 pub use buffer::{Buffer, Memory};
 pub use device::{Device, devices};
+pub use plans::LARGE_GRAPH_NODES;
 pub use stream::{Options, Stream};
 
 pub use crate::gpu::{Adapter, Survey, Ticket, survey};

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::kernel::Dispatch;
+use crate::os::resources;
 use crate::{config, logging};
 
 /// A phase's time is the median of its latest runs: drivers keep optimising a new pipeline for a while.
@@ -124,7 +125,10 @@ impl Profile {
                 )
             };
             let events: Vec<_> = TRACE.lock().iter().map(event).collect();
-            if let Err(cause) = std::fs::write(path, format!("[{}]\n", events.join(",\n"))) {
+            let text = format!("[{}]\n", events.join(",\n"));
+            let fits = text.len() as u64 <= resources::max_file_size();
+            let written = if fits { std::fs::write(path, text) } else { Err(std::io::ErrorKind::FileTooLarge.into()) };
+            if let Err(cause) = written {
                 log::warn!("GEIST_VK_PROFILE: {} was not written: {cause}", path.display());
             }
         }

@@ -27,10 +27,13 @@ pub struct Workspace {
     counters: Option<Arc<Allocation>>,
 }
 
+fn size(memory: &Option<Arc<Allocation>>) -> u64 {
+    memory.as_ref().map_or(0, |memory| memory.size())
+}
+
 impl Workspace {
     /// Grows to hold the plan. Programs recorded before keep the memory that they had.
     pub fn fit(&mut self, device: &Device, plan: &Plan, strict: bool) -> Result<()> {
-        let size = |memory: &Option<Arc<Allocation>>| memory.as_ref().map_or(0, |memory| memory.size());
         if size(&self.scratch) < plan.scratch_bytes {
             // Some room to spare, as attention's needs rise with every few hundred tokens.
             let roomy = (plan.scratch_bytes + plan.scratch_bytes / 8).min(device.max_buffer_size());
@@ -43,6 +46,14 @@ impl Workspace {
             self.counters = Some(counters);
         }
         Ok(())
+    }
+
+    pub fn scratch_bytes(&self) -> u64 {
+        size(&self.scratch)
+    }
+
+    pub fn free_scratch(&mut self) {
+        self.scratch = None;
     }
 
     fn parts(&self) -> impl Iterator<Item = &Arc<Allocation>> {
@@ -125,10 +136,11 @@ fn spill(device: &Device, addresses: &Addresses) -> Result<(Option<Arc<Allocatio
 
 pub struct Program {
     recording: Arc<Recording>,
-    /// Held by name only, so that a kept plan keeps nobody's memory.
+    /// Held by name only, so that a kept plan keeps nobody's memory. In order.
     buffers: Vec<BufferId>,
     workspace: Workspace,
     spilled: Option<Arc<Allocation>>,
+    pub scratch_bytes: u64,
     pub cuts: Cuts,
     /// Empty unless profiled.
     phases: Vec<Phase>,
@@ -174,11 +186,15 @@ impl Program {
             }
             recorder.stamp();
         }
+        let mut buffers: Vec<_> = addresses.buffers.into_keys().collect();
+        buffers.sort_unstable();
+        let scratch = workspace.scratch.clone().filter(|_| plan.scratch_bytes > 0);
         Ok(Self {
             recording: Arc::new(recorder.finish()?),
-            buffers: addresses.buffers.into_keys().collect(),
-            workspace: workspace.clone(),
+            buffers,
+            workspace: Workspace { scratch, counters: workspace.counters.clone() },
             spilled,
+            scratch_bytes: plan.scratch_bytes,
             cuts,
             phases: plan.phases.iter().filter(|_| profiled).map(|phase| Phase::of(phase)).collect(),
         })
@@ -190,9 +206,14 @@ impl Program {
         device.opened()?.queue.run(&self.recording, held)
     }
 
-    /// Whether its buffers still exist, and it keeps no outgrown workspace alive.
+    pub fn uses(&self, buffer: BufferId) -> bool {
+        self.buffers.binary_search(&buffer).is_ok()
+    }
+
+    /// Whether its buffers still exist, its cuts suit the device, and it keeps no outgrown workspace alive.
     pub fn is_current(&self, device: &Device, workspace: &Workspace) -> bool {
         self.workspace.parts().all(|mine| workspace.parts().any(|current| Arc::ptr_eq(mine, current)))
+            && self.cuts.suit(&device.pace)
             && self.buffers.iter().all(|id| device.buffers.read().contains_key(id))
     }
 

@@ -1,29 +1,31 @@
 //! A sequence of graphs on one device, with the plans that it has made.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use rustc_hash::FxBuildHasher;
 
 use super::fallback::{self, Site};
 use super::pace::Watch;
+use super::plans::{Cached, Plans, Witness};
 use super::profile::Profile;
-use super::program::{Program, Workspace};
+use super::program::Program;
 use super::{Buffer, Device, Ticket, known_answer};
-use crate::config;
 use crate::error::{Error, Result};
 use crate::feature::{Feature, Features};
 use crate::gpu::Pipeline;
 use crate::graph::Node;
 use crate::plan::Plan;
 use crate::plan::parts::{self, MIN_PART_NODES};
+use crate::{config, room};
 
-/// The cache's bounds. A model split between the CPU and the GPU has many small graphs for each token.
-const MAX_PLANS: usize = 256;
-const MAX_CACHED_NODES: usize = 1 << 15;
+/// The most host memory that a node takes on its way to a recorded plan, the driver's share included.
+const PLANNING_BYTES: usize = 6 << 10;
 /// After this many new graphs in a row, the next new one is not expected to come again.
 const PASSING_AFTER: usize = 3;
 /// How many such graphs are remembered.
@@ -42,18 +44,11 @@ impl Default for Options {
     }
 }
 
-struct Cached {
-    nodes: Vec<Node>,
-    uid: Option<NonZeroU64>,
-    program: Program,
-}
-
 pub struct Stream {
     device: Arc<Device>,
     options: Options,
-    workspace: Workspace,
-    /// The least recently used comes first.
-    cache: Vec<Cached>,
+    /// Shared with the device, which drops the plans of a freed buffer. So no buffer may be freed under this lock.
+    plans: Arc<Mutex<Plans>>,
     /// The hashes of the latest graphs that ran in parts. One that comes again is planned whole.
     passing: VecDeque<u64>,
     /// How many of the latest graphs were new.
@@ -74,9 +69,9 @@ impl Device {
 
     pub(super) fn unvetted_stream(self: &Arc<Self>, options: Options) -> Result<Stream> {
         self.opened()?;
-        let (workspace, cache, passing, new_in_a_row, last, watch, profile) = Default::default();
-        let device = Arc::clone(self);
-        Ok(Stream { device, options, workspace, cache, passing, new_in_a_row, last, watch, profile, vets: false })
+        let (passing, new_in_a_row, last, watch, profile) = Default::default();
+        let (device, plans) = (Arc::clone(self), self.new_plans());
+        Ok(Stream { device, options, plans, passing, new_in_a_row, last, watch, profile, vets: false })
     }
 }
 
@@ -91,7 +86,7 @@ impl Stream {
 
     /// How many plans are kept for replay.
     pub fn cached_plans(&self) -> usize {
-        self.cache.len()
+        self.plans.lock().len()
     }
 
     /// Queues a graph. An error other than a failed device means that none of it runs.
@@ -107,18 +102,31 @@ impl Stream {
         self.queue(nodes, uid, in_parts && self.profile.is_none())
     }
 
-    /// Whether a plan is kept under this `uid`.
-    pub fn can_replay(&self, uid: NonZeroU64) -> bool {
-        self.cache.iter().any(|cached| cached.uid == Some(uid))
-    }
-
     /// Queues the graph that last had this `uid` again. None if it is not kept.
     pub fn replay(&mut self, uid: NonZeroU64) -> Option<Result<()>> {
-        let is_wanted = |cached: &Cached| cached.uid == Some(uid) && cached.program.cuts.suit(&self.device.pace);
-        let index = self.cache.iter().rposition(is_wanted)?;
-        self.new_in_a_row = 0;
-        let cached = self.cache.remove(index);
-        Some(self.run_and_keep(cached))
+        self.replay_where(|cached| cached.uid == Some(uid))
+    }
+
+    /// For a `uid` that promises nothing: keeps a witness with its plan, if the plan is kept.
+    pub fn attest<W: Any + Send>(&mut self, uid: NonZeroU64, witness: impl FnOnce() -> W) {
+        let found = self.plans.lock().take(|cached| cached.uid == Some(uid));
+        if let Some(cached) = found {
+            let witness: Witness = Box::new(witness());
+            self.plans.lock().keep(Cached { witness: Some(witness), ..cached });
+        }
+    }
+
+    /// As [`Self::replay`], if the plan has a witness and that still `holds`.
+    pub fn replay_attested<W: Any>(&mut self, uid: NonZeroU64, holds: impl Fn(&W) -> bool) -> Option<Result<()>> {
+        self.replay_where(|cached| {
+            cached.uid == Some(uid) && cached.witness.as_ref().and_then(|any| any.downcast_ref()).is_some_and(&holds)
+        })
+    }
+
+    /// Says that the graph with this `uid` will not run again. If it is large, its memory is freed.
+    pub fn release(&mut self, uid: NonZeroU64) {
+        self.plans.lock().release_graph(uid);
+        self.device.collect();
     }
 
     /// Starts a copy at once: for transfers to and from pinned memory.
@@ -144,24 +152,34 @@ impl Stream {
         move || watch.stop(&device.pace, || device.wait(ticket))
     }
 
+    fn take_plan(&mut self, is_wanted: impl Fn(&Cached) -> bool) -> Option<Cached> {
+        let cached =
+            self.plans.lock().take(|cached| is_wanted(cached) && cached.program.cuts.suit(&self.device.pace))?;
+        self.new_in_a_row = 0;
+        Some(cached)
+    }
+
+    fn replay_where(&mut self, is_wanted: impl Fn(&Cached) -> bool) -> Option<Result<()>> {
+        self.take_plan(is_wanted).map(|cached| self.run_and_keep(cached))
+    }
+
     fn queue(&mut self, mut nodes: Vec<Node>, uid: Option<NonZeroU64>, new_in_parts: bool) -> Result<()> {
+        uid.into_iter().for_each(|uid| self.plans.lock().disown(uid));
         self.device.check()?;
-        self.cache.iter_mut().filter(|cached| cached.uid == uid).for_each(|cached| cached.uid = None);
-        self.cache.retain(|cached| cached.program.cuts.suit(&self.device.pace));
-        if let Some(index) = self.cache.iter().rposition(|cached| cached.nodes == nodes) {
-            self.new_in_a_row = 0;
-            let cached = self.cache.remove(index);
-            return self.run_and_keep(Cached { uid, ..cached });
+        if let Some(cached) = self.take_plan(|cached| cached.nodes == nodes) {
+            return self.run_and_keep(Cached { uid, witness: None, ..cached });
         }
+        room::ensure("the graph's plan", nodes.len().saturating_mul(PLANNING_BYTES))?;
         let has_returned = new_in_parts && self.has_passed_before(&nodes);
         self.new_in_a_row = if has_returned { 0 } else { self.new_in_a_row + 1 };
         let outcome = if new_in_parts && !has_returned {
             self.run_in_parts(&mut nodes)
         } else {
             let program = self.prepare(&mut nodes.clone())?;
-            self.run_and_keep(Cached { nodes, uid, program })
+            self.run_and_keep(Cached { nodes, uid, witness: None, program })
         };
-        self.trim();
+        let replays = self.device.caps().without(self.options.disabled).has(Feature::Replay);
+        self.plans.lock().trim(&self.device, replays);
         outcome
     }
 
@@ -183,7 +201,7 @@ impl Stream {
 
     fn run_and_keep(&mut self, cached: Cached) -> Result<()> {
         let outcome = self.run(&cached.program);
-        self.cache.push(cached);
+        self.plans.lock().keep(cached);
         outcome
     }
 
@@ -197,21 +215,14 @@ impl Stream {
         Ok(())
     }
 
-    fn trim(&mut self) {
-        let replays = self.device.caps().without(self.options.disabled).has(Feature::Replay);
-        self.cache.retain(|cached| replays && cached.program.is_current(&self.device, &self.workspace));
-        let mut nodes: usize = self.cache.iter().map(|cached| cached.nodes.len()).sum();
-        while self.cache.len() > MAX_PLANS || self.cache.len() > 1 && nodes > MAX_CACHED_NODES {
-            nodes -= self.cache.remove(0).nodes.len();
-        }
-    }
-
     fn prepare(&mut self, nodes: &mut [Node]) -> Result<Program> {
         let start = Instant::now();
         let (plan, pipelines) = self.plan(nodes)?;
         let planning = start.elapsed();
-        self.workspace.fit(&self.device, &plan, self.options.strict)?;
-        let program = Program::record(&self.device, &plan, &pipelines, &self.workspace, self.profile.is_some())?;
+        let mut workspace = self.plans.lock().workspace.clone();
+        workspace.fit(&self.device, &plan, self.options.strict)?;
+        let program = Program::record(&self.device, &plan, &pipelines, &workspace, self.profile.is_some())?;
+        self.plans.lock().workspace = workspace;
         log::debug!(
             "planned {} dispatches in {} phases in {planning:.0?}, and recorded them in {:.0?}",
             pipelines.len(),

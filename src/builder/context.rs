@@ -67,9 +67,13 @@ impl Context {
         self.admit(request, Region::Nowhere).map(drop)
     }
 
-    pub(super) fn run(&self, uid: NonZeroU64, nodes: impl FnOnce() -> Vec<Node>) -> Result<()> {
+    pub(super) fn run(&self, uid: NonZeroU64, nodes: impl FnOnce() -> Result<Vec<Node>>) -> Result<()> {
         let mut stream = self.stream.lock();
-        stream.replay(uid).unwrap_or_else(|| stream.compute(nodes(), Some(uid)))
+        stream.replay(uid).unwrap_or_else(|| stream.compute(nodes()?, Some(uid)))
+    }
+
+    pub(super) fn release(&self, uid: NonZeroU64) {
+        self.stream.lock().release(uid);
     }
 
     /// Waits for everything queued on the device so far, transfers included.

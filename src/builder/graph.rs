@@ -8,10 +8,13 @@ use rustc_hash::FxHashMap;
 
 use super::value::{Home, Intermediate};
 use super::{Context, Request, Storage, Value};
+use crate::backend::LARGE_GRAPH_NODES;
 use crate::error::{Error, Result};
 use crate::graph::Node;
 use crate::op::Op;
+use crate::os::resources;
 use crate::plan::dataflow;
+use crate::room;
 use crate::tensor::{BufferId, Region, Tensor};
 
 pub const MAX_NODES: usize = 65_536;
@@ -26,6 +29,8 @@ pub struct Graph {
     id: NonZeroU64,
     /// Changes with every edit, so that an unchanged graph replays its plan.
     uid: NonZeroU64,
+    /// The `uid` under which it last ran.
+    ran_as: Option<NonZeroU64>,
     /// Intermediate results are in the temporary region of their node, even when they are kept.
     nodes: Vec<Node>,
     kept: FxHashMap<usize, Arc<Intermediate>>,
@@ -36,7 +41,8 @@ pub struct Graph {
 impl Graph {
     pub fn new(context: Arc<Context>) -> Self {
         let id = unique();
-        Self { context, id, uid: id, nodes: Vec::new(), kept: FxHashMap::default(), storages: FxHashMap::default() }
+        let (ran_as, nodes, kept, storages) = Default::default();
+        Self { context, id, uid: id, ran_as, nodes, kept, storages }
     }
 
     /// Refuses a tensor of another device or another graph.
@@ -69,6 +75,7 @@ impl Graph {
     /// Adds a node, which will run after all that are there, and returns its result.
     pub fn append(&mut self, request: &Request) -> Result<Value> {
         self.check(request)?;
+        room::grow("the graph's nodes", &mut self.nodes)?;
         let index = self.nodes.len();
         let node = self.context.admit(request, Region::Temporary(index))?;
         for (_, value) in request.operands() {
@@ -107,7 +114,10 @@ impl Graph {
     }
 
     /// The nodes as the planner sees them: with kept results in their buffers.
-    fn resolved(&self) -> Vec<Node> {
+    fn resolved(&self) -> Result<Vec<Node>> {
+        /// For a copy of the node and its sources, and for linking it.
+        const NODE_BYTES: usize = 1 << 10;
+        room::ensure("the graph's nodes", self.nodes.len() * NODE_BYTES)?;
         let settle = |tensor: &mut Tensor| {
             if let Region::Temporary(node) = tensor.region
                 && let Some(storage) = self.kept.get(&node).and_then(|result| result.kept.get())
@@ -121,18 +131,32 @@ impl Graph {
             settle(&mut node.dst);
         }
         dataflow::link(&mut nodes);
-        nodes
+        Ok(nodes)
     }
 
     /// Queues the graph, and returns without waiting for it.
-    pub fn compute(&self) -> Result<()> {
+    pub fn compute(&mut self) -> Result<()> {
         for storage in self.storages.values() {
             ensure!(!storage.is_mapped(), "graph uses a buffer that is mapped: unmap it first");
         }
         let outcome = self.context.run(self.uid, || self.resolved());
+        if let Some(outgrown) = self.ran_as.replace(self.uid).filter(|&uid| uid != self.uid) {
+            self.context.release(outgrown);
+        }
         for result in self.kept.values() {
             result.computed.store(outcome.is_ok(), Ordering::Release);
         }
         outcome
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        self.ran_as.into_iter().for_each(|uid| self.context.release(uid));
+        let is_large = self.nodes.len() >= LARGE_GRAPH_NODES;
+        self.nodes = Vec::new();
+        if is_large {
+            resources::return_free_memory();
+        }
     }
 }

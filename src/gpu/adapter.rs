@@ -38,6 +38,7 @@ pub struct Adapter {
     pub(super) sparse: Option<Sparse>,
     /// Nanoseconds in a timestamp's tick, if the queue has timestamps.
     pub(super) tick: Option<f32>,
+    pub(super) tick_bits: u32,
     /// Whether pipelines can and must ask for their subgroup width.
     pub(super) pins_subgroup: bool,
     extensions: Vec<CString>,
@@ -85,6 +86,7 @@ impl Adapter {
             queue_family: 0,
             sparse: None,
             tick: None,
+            tick_bits: 0,
             pins_subgroup: false,
             extensions: extensions
                 .iter()
@@ -128,6 +130,7 @@ impl Adapter {
             .ok_or("it has no compute queue")?;
         self.queue_family = index;
         self.tick = (family.timestamp_valid_bits > 0).then_some(limits.timestamp_period);
+        self.tick_bits = family.timestamp_valid_bits;
         let binding =
             (0u32..).zip(&families).filter(|pair| pair.1.queue_flags.contains(vk::QueueFlags::SPARSE_BINDING));
         let max_size = limits.sparse_address_space_size;

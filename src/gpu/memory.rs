@@ -27,6 +27,17 @@ pub enum Placement {
     Host,
 }
 
+/// Where more of a discrete GPU's own memory would really be. Some drivers never refuse it: RADV and those of Windows
+/// move what does not fit to system memory, which is many times slower.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fit {
+    Free,
+    /// It is more than the driver says is free, although other programs may yet give way.
+    OverBudget,
+    /// With what this process already holds, it is more than the heap.
+    OverHeap,
+}
+
 /// The heaps that buffers belong in. A discrete GPU's small mappable heap is not one of them.
 pub(super) fn main_heaps(heaps: &[vk::MemoryHeap], kind: DeviceKind) -> Vec<usize> {
     let all = 0..heaps.len();
@@ -123,7 +134,39 @@ pub(super) fn buffer_info(size: u64) -> vk::BufferCreateInfo<'static> {
 impl Context {
     /// A buffer in one piece. `Queue::allocate` checks sizes that come from outside.
     pub(super) fn allocate(&'static self, size: u64, placement: Placement) -> Result<Allocation> {
-        let (info, creation) = (buffer_info(size), creation(self, placement));
+        self.allocate_with(size, placement, vk_mem::AllocationCreateFlags::empty())
+    }
+
+    /// A buffer in a block of the device's memory that is already held, if one has room.
+    pub fn allocate_in_held_block(&'static self, size: u64) -> Option<Allocation> {
+        let may_share = size < (BLOCK_BYTES / 2).min(self.adapter.max_block_size());
+        may_share
+            .then(|| self.allocate_with(size, Placement::Device, vk_mem::AllocationCreateFlags::NEVER_ALLOCATE).ok())?
+    }
+
+    /// Asks the driver, which can be slow.
+    pub fn fit(&self, size: u64) -> Fit {
+        let (free, total) = self.adapter.memory();
+        let budgets = self.allocator.get_heap_budgets().unwrap_or_default();
+        let heaps = main_heaps(self.memory.memory_heaps_as_slice(), self.adapter.identity.kind);
+        let held: u64 = heaps.iter().filter_map(|&heap| budgets.get(heap)).map(|heap| heap.statistics.blockBytes).sum();
+        if held.saturating_add(size) > total {
+            Fit::OverHeap
+        } else if size > free {
+            Fit::OverBudget
+        } else {
+            Fit::Free
+        }
+    }
+
+    fn allocate_with(
+        &'static self,
+        size: u64,
+        placement: Placement,
+        flags: vk_mem::AllocationCreateFlags,
+    ) -> Result<Allocation> {
+        let (info, mut creation) = (buffer_info(size), creation(self, placement));
+        creation.flags |= flags;
         // SAFETY: the device is alive, and the size is within its limit.
         let (buffer, memory) =
             unsafe { self.allocator.create_buffer_with_alignment(&info, &creation, REGION_ALIGNMENT) }

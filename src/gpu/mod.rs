@@ -5,20 +5,21 @@
 mod adapter;
 mod compile;
 mod context;
-mod disk_cache;
 mod instance;
+mod marks;
 mod memory;
 mod pipelines;
 mod queue;
 mod recording;
 mod sparse;
 mod transfer;
+mod workers;
 
 pub use adapter::Adapter;
 pub use compile::compile;
 pub use context::Context;
 pub use instance::{Survey, survey};
-pub use memory::{Allocation, Placement};
+pub use memory::{Allocation, Fit, Placement};
 pub use pipelines::{Pipeline, Pipelines};
 pub use queue::{Queue, Ticket};
 pub use recording::{Recorder, Recording};

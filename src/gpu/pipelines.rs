@@ -1,6 +1,5 @@
 //! Builds each kernel's pipeline once, in parallel, from the disk cache where it can.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use ash::vk;
@@ -8,14 +7,17 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Context, compile, disk_cache};
+use super::workers::Workers;
+use super::{Context, compile};
 use crate::caps::Identity;
 use crate::error::{Error, Result};
 use crate::kernel::{Kernel, sources};
-use crate::narrow;
+use crate::{kernel_cache, narrow, room};
 
 /// Drivers' compilers recurse deeply.
-const BUILDER_STACK_BYTES: usize = 16 << 20;
+static BUILDERS: Workers = Workers::new("geist-vk build", 32, 16 << 20);
+/// What the compilers may take for one kernel. Neither survives an allocation that fails.
+const BUILD_BYTES: usize = 64 << 20;
 
 /// Lives as long as its device.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +39,20 @@ fn pack(code: &[u32], driver_data: &[u8]) -> Vec<u8> {
 fn unpack(file: &[u8]) -> Option<(Vec<u32>, &[u8])> {
     let (len, rest) = file.split_first_chunk()?;
     let (code, driver_data) = rest.split_at_checked(usize::try_from(u64::from_le_bytes(*len)).ok()?.checked_mul(4)?)?;
-    Some((code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect(), driver_data))
+    let code: Vec<_> = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+    is_whole_module(&code).then_some((code, driver_data))
+}
+
+/// Whether the words are a SPIR-V header and whole instructions, up to the end of a function. Drivers do not check.
+fn is_whole_module(code: &[u32]) -> bool {
+    const MAGIC: u32 = 0x0723_0203;
+    const FUNCTION_END: u32 = 1 << 16 | 56;
+    let [MAGIC, _, _, _, 0, instructions @ ..] = code else { return false };
+    let mut rest = instructions;
+    while let [first @ 0x1_0000..=u32::MAX, _, ..] = rest {
+        rest = rest.get((first >> 16) as usize..).unwrap_or_default();
+    }
+    rest == [FUNCTION_END]
 }
 
 impl Pipelines {
@@ -70,26 +85,23 @@ impl Pipelines {
         if missing.is_empty() {
             return;
         }
-        let next = AtomicUsize::new(0);
-        let work = || {
-            while let Some((kernel, slot)) = missing.get(next.fetch_add(1, Ordering::Relaxed)) {
-                slot.get_or_init(|| self.build(kernel));
-            }
-        };
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(missing.len());
-        std::thread::scope(|scope| {
-            for _ in 0..threads {
-                // Without threads, the caller builds what is left.
-                let _ = std::thread::Builder::new().stack_size(BUILDER_STACK_BYTES).spawn_scoped(scope, work);
-            }
-        });
+        // Without threads, or room for them all to work at once, the caller builds one kernel at a time.
+        let Some(pool) = BUILDERS.get() else { return };
+        if room::ensure("compilers", BUILD_BYTES * pool.current_num_threads().min(missing.len())).is_ok() {
+            pool.in_place_scope(|scope| {
+                for (kernel, slot) in missing {
+                    scope.spawn(|_| _ = slot.get_or_init(|| self.build(kernel)));
+                }
+            });
+        }
     }
 
     /// Names the kernel's code on this driver.
     fn key(&self, kernel: &Kernel) -> u128 {
         let Identity { vendor_id, device_id, driver_version, driver, .. } = &self.context.adapter.identity;
         let maker = (env!("CARGO_PKG_VERSION"), vendor_id, device_id, driver_version, driver);
-        sources::fingerprint(&format!("{}\n{maker:?}", kernel.source()))
+        let target = (kernel.subgroup, kernel.family.is_some());
+        sources::fingerprint(&format!("{}\n{maker:?}{target:?}", kernel.source()))
     }
 
     fn pass_key(&self, kernels: &[Kernel]) -> u128 {
@@ -98,28 +110,35 @@ impl Pipelines {
 
     /// Whether these kernels have given a known answer on this driver before.
     pub fn have_passed(&self, kernels: &[Kernel]) -> bool {
-        disk_cache::load(self.pass_key(kernels)).is_some()
+        kernel_cache::load(self.pass_key(kernels)).is_some_and(|contents| contents.is_empty())
     }
 
     pub fn remember_pass(&self, kernels: &[Kernel]) {
-        disk_cache::store(self.pass_key(kernels), &[]);
+        kernel_cache::store(self.pass_key(kernels), &[]);
     }
 
     fn build(&self, kernel: &Kernel) -> Result<Pipeline> {
         let start = std::time::Instant::now();
+        room::ensure("compiling a kernel", BUILD_BYTES)?;
         let key = self.key(kernel);
-        let file = disk_cache::load(key);
-        let cached = file.as_deref().and_then(unpack);
-        let is_new = cached.is_none();
-        let (code, driver_data) = cached.map_or_else(|| compile(kernel).map(|code| (code, &[][..])), Ok)?;
         let subgroup = kernel.subgroup.map(|width| narrow::to_u32("the subgroup width", width)).transpose()?;
-        let (pipeline, driver_data) = self.create(&code, driver_data, subgroup).map_err(|cause| match cause {
-            vk::Result::ERROR_DEVICE_LOST => self.context.lost("vkCreateComputePipelines", cause),
-            _ => Error::Kernel(format!("the driver refused kernel {}: {cause:?}", kernel.label())),
-        })?;
-        if is_new {
-            disk_cache::store(key, &pack(&code, &driver_data));
-        }
+        let create = |code: &[u32], driver_data: &[u8]| {
+            self.create(code, driver_data, subgroup).map_err(|cause| match cause {
+                vk::Result::ERROR_DEVICE_LOST => self.context.lost("vkCreateComputePipelines", cause),
+                _ => Error::Kernel(format!("the driver refused kernel {}: {cause:?}", kernel.label())),
+            })
+        };
+        let file = kernel_cache::load(key);
+        let pipeline = match file.as_deref().and_then(unpack).map(|(code, driver_data)| create(&code, driver_data)) {
+            // The entry may be what the driver refuses.
+            None | Some(Err(Error::Kernel(_))) => {
+                let code = compile(kernel)?;
+                let (pipeline, driver_data) = create(&code, &[])?;
+                kernel_cache::store(key, &pack(&code, &driver_data));
+                pipeline
+            }
+            Some(created) => created?.0,
+        };
         log::debug!("built {} in {:.0?}{}", kernel.label(), start.elapsed(), self.statistics(pipeline));
         Ok(Pipeline(pipeline))
     }
@@ -143,8 +162,8 @@ impl Pipelines {
         }
         let flags =
             if statistics.is_some() { vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR } else { Default::default() };
-        // SAFETY: the code is the compiler's and the data is this driver's, each fresh or behind a checksum. The module
-        // and the cache are this call's own, and a null cache is allowed.
+        // SAFETY: the code is the compiler's and the data is this driver's, each fresh or from this user's cache. The
+        // module and the cache are this call's own, and a null cache is allowed.
         unsafe {
             let module = device.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(code), None)?;
             let cache_info = vk::PipelineCacheCreateInfo::default().initial_data(driver_data);

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use ash::vk;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::marks::{MAX_FLIGHTS, Marks};
 use super::transfer::Batch;
 use super::{Allocation, Context, Recording};
 use crate::caps::DeviceKind;
@@ -38,6 +39,8 @@ pub(super) struct State {
     flights: VecDeque<Flight>,
     /// Transfers that go out with the next submission.
     pub open: Option<Batch>,
+    /// Whether the latest submission had kernels, and so ended with a barrier towards transfers.
+    pub ended_with_barrier: bool,
     pub idle: Vec<Batch>,
     pub readbacks: Vec<Allocation>,
 }
@@ -53,9 +56,10 @@ pub struct Queue {
     pub(super) context: &'static Context,
     raw: vk::Queue,
     timeline: vk::Semaphore,
+    marks: Marks,
     /// Never held while waiting for the device.
     pub(super) state: Mutex<State>,
-    /// The last counter value seen, which saves asking the driver.
+    /// The last counter value seen and confirmed, which saves asking the driver.
     finished: AtomicU64,
     /// The ticket of the latest submission that has kernels.
     last_run: AtomicU64,
@@ -76,7 +80,7 @@ impl Queue {
         };
         let timeline = timeline.map_err(|cause| context.refused("vkCreateSemaphore", cause))?;
         let (state, finished, last_run, last_waits, settled) = Default::default();
-        Ok(Self { context, raw, timeline, state, finished, last_run, last_waits, settled })
+        Ok(Self { context, raw, timeline, marks: Marks::new(context)?, state, finished, last_run, last_waits, settled })
     }
 
     /// Submits a recording, after the open transfers. `buffers` are those that it uses.
@@ -105,14 +109,23 @@ impl Queue {
         state: &mut MutexGuard<State>,
         work: Option<(vk::CommandBuffer, Arc<Recording>, Vec<Arc<Allocation>>)>,
     ) -> Result<Ticket> {
+        // A caller that never waits is held up here, so that what is in flight stays bounded.
+        while (work.is_some() || state.open.is_some())
+            && self.context.latch.check().is_ok()
+            && let Some(oldest) = (state.submitted.0 + 1).checked_sub(MAX_FLIGHTS)
+            && self.finished.load(Ordering::Acquire) < oldest
+        {
+            MutexGuard::unlocked(state, || self.await_counter(oldest, Duration::ZERO))?;
+        }
         let batch = state.open.take();
         self.context.latch.check()?;
-        let transfers = batch.as_ref().map(Batch::end).transpose()?;
-        let commands: Vec<_> = transfers.into_iter().chain(work.as_ref().map(|work| work.0)).collect();
-        if commands.is_empty() {
+        if batch.is_none() && work.is_none() {
             return Ok(state.submitted);
         }
         let ticket = Ticket(state.submitted.0 + 1);
+        let commands = (self.finish(batch.as_ref(), work.as_ref().map(|work| work.0), ticket))
+            .map_err(|cause| self.context.latch.trip(cause))?;
+        self.marks.clear(ticket.0);
         let (values, semaphores) = ([ticket.0], [self.timeline]);
         let mut signal = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
         let info =
@@ -120,11 +133,32 @@ impl Queue {
         // SAFETY: the lock makes this the queue's only user, and the flight keeps all that the commands use.
         unsafe { self.context.device.queue_submit(self.raw, &[info], vk::Fence::null()) }
             .map_err(|cause| self.context.lost("vkQueueSubmit", cause))?;
-        state.submitted = ticket;
+        (state.submitted, state.ended_with_barrier) = (ticket, work.is_some());
         state.flights.push_back(Flight { ticket, batch, _held: work.map(|work| (work.1, work.2)) });
         // Here the device is busy, so tidying up delays nothing.
         self.retire(state);
         Ok(ticket)
+    }
+
+    /// A submission's command buffers, of which the last writes its mark.
+    fn finish(
+        &self,
+        batch: Option<&Batch>,
+        kernels: Option<vk::CommandBuffer>,
+        ticket: Ticket,
+    ) -> Result<Vec<vk::CommandBuffer>> {
+        let mut all = Vec::with_capacity(3);
+        if let Some(transfers) = batch.map(Batch::commands) {
+            if kernels.is_none() {
+                self.marks.record(transfers, ticket.0);
+            }
+            self.context.end(transfers)?;
+            all.push(transfers);
+        }
+        if let Some(kernels) = kernels {
+            all.extend([kernels, self.marks.commands(ticket.0)?]);
+        }
+        Ok(all)
     }
 
     /// Asks the driver how far the work is. A lost device runs nothing, so then all of it counts as over.
@@ -136,7 +170,10 @@ impl Queue {
                 self.context.lost("waiting", vk::Result::ERROR_DEVICE_LOST);
                 u64::MAX
             }
-            Ok(value) => value,
+            Ok(value) => {
+                self.marks.confirm(value);
+                value
+            }
             Err(cause) => {
                 self.context.lost("waiting", cause);
                 0

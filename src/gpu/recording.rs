@@ -7,6 +7,8 @@ use crate::error::Result;
 use crate::narrow;
 
 const MAX_SPARE_POOLS: usize = 16;
+/// A pool keeps the memory of its commands, so one that held more than this is not used again.
+const MAX_SPARE_DISPATCHES: usize = 4096;
 
 /// One side of a global memory barrier.
 #[derive(Clone, Copy)]
@@ -31,6 +33,11 @@ impl Context {
         // SAFETY: callers own the command buffer and its pool, and it is not pending.
         unsafe { self.device.begin_command_buffer(commands, &vk::CommandBufferBeginInfo::default().flags(usage)) }
             .map_err(|cause| self.refused("vkBeginCommandBuffer", cause))
+    }
+
+    pub(super) fn end(&self, commands: vk::CommandBuffer) -> Result<()> {
+        // SAFETY: callers own the command buffer, and it is recording.
+        unsafe { self.device.end_command_buffer(commands) }.map_err(|cause| self.refused("vkEndCommandBuffer", cause))
     }
 
     pub(super) fn barrier(&self, commands: vk::CommandBuffer, from: Stage, to: Stage) {
@@ -94,6 +101,7 @@ pub struct Recording {
     pub(super) segments: Vec<vk::CommandBuffer>,
     queries: vk::QueryPool,
     stamps: u32,
+    dispatches: usize,
 }
 
 impl Recording {
@@ -109,13 +117,20 @@ impl Recording {
             .map_err(|cause| context.refused("reading timestamps", cause))?;
         }
         let tick = f64::from(context.adapter.tick.unwrap_or(0.0));
-        Ok(ticks.iter().map(|&count| count.wrapping_sub(ticks[0]) as f64 * tick).collect())
+        Ok(ticks.iter().map(|&count| ticks_between(ticks[0], count, context.adapter.tick_bits) as f64 * tick).collect())
     }
+}
+
+/// A timestamp has only its low `bits`, and wraps there: Intel's has 36.
+fn ticks_between(start: u64, end: u64, bits: u32) -> u64 {
+    end.wrapping_sub(start) & u64::MAX.unbounded_shr(u64::BITS.saturating_sub(bits))
 }
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        self.pool.recycle(&self.segments);
+        if self.dispatches <= MAX_SPARE_DISPATCHES {
+            self.pool.recycle(&self.segments);
+        }
         // SAFETY: queued work holds the recording, so none uses the queries; a null handle is ignored.
         unsafe { self.pool.context.device.destroy_query_pool(self.queries, None) };
     }
@@ -134,8 +149,13 @@ impl Recorder {
     pub fn new(context: &'static Context, stamps: u64) -> Result<Self> {
         let stamp_capacity =
             if context.adapter.tick.is_some() { narrow::to_u32("the timestamp count", stamps)? } else { 0 };
-        let recording =
-            Recording { pool: Pool::new(context)?, segments: Vec::new(), queries: Default::default(), stamps: 0 };
+        let recording = Recording {
+            pool: Pool::new(context)?,
+            segments: Vec::new(),
+            queries: Default::default(),
+            stamps: 0,
+            dispatches: 0,
+        };
         let mut recorder =
             Self { context, recording, commands: Default::default(), bound: Default::default(), stamp_capacity };
         recorder.begin_segment()?;
@@ -161,10 +181,10 @@ impl Recorder {
         Ok(())
     }
 
+    /// The barrier holds back the submission's mark, and serves the transfers that come next too.
     fn end_segment(&mut self) -> Result<()> {
-        // SAFETY: the command buffer is recording.
-        unsafe { self.context.device.end_command_buffer(self.commands) }
-            .map_err(|cause| self.context.refused("vkEndCommandBuffer", cause))
+        self.context.barrier(self.commands, Stage::ANY, Stage::TRANSFER);
+        self.context.end(self.commands)
     }
 
     /// Starts a new submission, which is also a barrier.
@@ -181,6 +201,7 @@ impl Recorder {
     pub fn dispatch(&mut self, pipeline: Pipeline, push: &[u32], groups: u32) {
         // SAFETY: words have no padding, and bytes need no alignment.
         let bytes = unsafe { std::slice::from_raw_parts(push.as_ptr().cast::<u8>(), size_of_val(push)) };
+        self.recording.dispatches += 1;
         let (device, commands) = (&self.context.device, self.commands);
         // SAFETY: the command buffer is recording, pipelines are never destroyed, and all share this layout.
         unsafe {
@@ -206,5 +227,16 @@ impl Recorder {
     pub fn finish(mut self) -> Result<Recording> {
         self.end_segment()?;
         Ok(self.recording)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ticks_between;
+
+    #[test]
+    fn timestamps_wrap_at_their_valid_bits() {
+        assert_eq!(ticks_between((1 << 36) - 3, 4, 36), 7);
+        assert_eq!(ticks_between(u64::MAX - 2, 1 << 40, 64), (1 << 40) + 3);
     }
 }

@@ -9,6 +9,7 @@ use parking_lot::MutexGuard;
 
 use super::queue::State;
 use super::recording::{Pool, Stage};
+use super::workers::Workers;
 use super::{Allocation, Context, Placement, Queue};
 use crate::error::Result;
 use crate::narrow;
@@ -21,6 +22,8 @@ const MAX_BUSY_BATCHES: usize = 8;
 const MAX_COMMANDS: usize = 256;
 /// The most that one command copies or fills, and so one submission, give or take a command.
 const MAX_MOVED_BYTES: u64 = 1 << 30;
+/// A thread's share of a large upload.
+const PART_BYTES: usize = 512 << 10;
 const MAX_SPARE_READBACKS: usize = 4;
 const STAGING_ALIGNMENT: u64 = 64;
 /// `vkCmdFillBuffer` writes whole words.
@@ -65,19 +68,24 @@ impl Batch {
         self.staged + staged <= STAGING_BYTES as u64 && self.held.len() < MAX_COMMANDS && self.moved < MAX_MOVED_BYTES
     }
 
-    fn begin(&self) -> Result<()> {
+    fn begin(&self, follows_barrier: bool) -> Result<()> {
         self.pool.reset()?;
         self.context.begin(self.commands, vk::CommandBufferUsageFlags::ONE_TIME_SUBMIT)?;
-        self.context.barrier(self.commands, Stage::ANY, Stage::TRANSFER);
+        if !follows_barrier {
+            self.context.barrier(self.commands, Stage::ANY, Stage::TRANSFER);
+        }
         Ok(())
     }
 
-    pub fn end(&self) -> Result<vk::CommandBuffer> {
-        self.context.barrier(self.commands, Stage::ANY, Stage::HOST);
-        // SAFETY: the command buffer is recording, and the queue's lock makes this its only user.
-        unsafe { self.context.device.end_command_buffer(self.commands) }
-            .map_err(|cause| self.context.lost("recording transfers", cause))?;
-        Ok(self.commands)
+    pub fn commands(&self) -> vk::CommandBuffer {
+        self.commands
+    }
+
+    /// Sends on the `len` bytes that were just put in the staging memory.
+    fn send_staged(&mut self, to: &Arc<Allocation>, at: u64, len: u64) {
+        self.touch(&[(to, at..at + len)]);
+        self.copy(to, at, &self.staging, self.staged, len);
+        self.staged = (self.staged + len).next_multiple_of(STAGING_ALIGNMENT);
     }
 
     /// Keeps the allocations alive, and orders the next command after those that use the same bytes.
@@ -112,20 +120,14 @@ fn commands(all: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 
 /// One thread copies from a mapped model file at a fraction of the bus's speed, because of its page faults.
 fn copy_in_parts(to: &mut [u8], from: &[u8]) {
-    const PART_BYTES: usize = 512 << 10;
-    const MAX_THREADS: usize = 4;
-    let threads = (from.len() / PART_BYTES).min(MAX_THREADS);
-    if threads < 2 {
-        return to.copy_from_slice(from);
-    }
+    static COPIERS: Workers = Workers::new("geist-vk copy", 3, 1 << 20);
+    let Some(pool) = COPIERS.get() else { return to.copy_from_slice(from) };
+    let helpers = pool.current_num_threads().min((from.len() / PART_BYTES).saturating_sub(1));
     let parts = parking_lot::Mutex::new(to.chunks_mut(PART_BYTES).zip(from.chunks(PART_BYTES)));
     let next = || parts.lock().next();
     let work = || std::iter::from_fn(next).for_each(|(to, from)| to.copy_from_slice(from));
-    std::thread::scope(|scope| {
-        for _ in 1..threads {
-            // Without more threads, this one copies it all.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
-        }
+    pool.in_place_scope(|scope| {
+        (0..helpers).for_each(|_| scope.spawn(|_| work()));
         work();
     });
 }
@@ -141,25 +143,48 @@ impl Queue {
                     return record(batch);
                 }
                 Some(_) => drop(self.submit(&mut state, None)?),
-                None => self.open_batch(&mut state)?,
+                None => {
+                    if let Some(batch) = self.spare_batch(&mut state)? {
+                        batch.begin(state.ended_with_barrier)?;
+                        state.open = Some(batch);
+                    }
+                }
             }
         }
     }
 
-    /// Opens a batch, or waits without the lock until that is worth trying again.
-    fn open_batch(&self, state: &mut MutexGuard<State>) -> Result<()> {
+    /// An empty batch, or None after waiting without the lock until it is worth trying again.
+    fn spare_batch(&self, state: &mut MutexGuard<State>) -> Result<Option<Batch>> {
         if state.idle.is_empty() {
             self.retire(state);
         }
         let oldest = state.busy_batches().next();
-        let batch = match (state.idle.pop(), oldest) {
-            (Some(batch), _) => batch,
+        match (state.idle.pop(), oldest) {
+            (Some(batch), _) => Ok(Some(batch)),
             (None, Some(oldest)) if state.busy_batches().count() >= MAX_BUSY_BATCHES => {
-                return MutexGuard::unlocked(state, || self.wait(oldest));
+                MutexGuard::unlocked(state, || self.wait(oldest)).map(|()| None)
             }
-            _ => Batch::new(self.context)?,
+            _ => Batch::new(self.context).map(Some),
+        }
+    }
+
+    /// Fills a batch of its own outside the lock, so that other threads can submit meanwhile, and then opens it.
+    fn upload_large(&self, to: &Arc<Allocation>, at: u64, chunk: &[u8]) -> Result<()> {
+        let (mut state, len) = (self.state.lock(), chunk.len() as u64);
+        // The device works on what is open during the copy.
+        self.submit(&mut state, None)?;
+        let mut batch = loop {
+            if let Some(batch) = self.spare_batch(&mut state)? {
+                break batch;
+            }
         };
-        batch.begin()?;
+        let staging = batch.staging.bytes(0..len)?;
+        MutexGuard::unlocked(&mut state, || copy_in_parts(staging, chunk));
+        while state.open.is_some() {
+            self.submit(&mut state, None)?;
+        }
+        batch.begin(state.ended_with_barrier)?;
+        batch.send_staged(to, at, len);
         state.open = Some(batch);
         Ok(())
     }
@@ -169,11 +194,13 @@ impl Queue {
         narrow::range_within(offset, data.len() as u64, to.size())?;
         for (at, chunk) in (offset..).step_by(STAGING_BYTES).zip(data.chunks(STAGING_BYTES)) {
             let len = chunk.len() as u64;
+            if chunk.len() >= 2 * PART_BYTES {
+                self.upload_large(to, at, chunk)?;
+                continue;
+            }
             self.with_batch(len, |batch| {
-                copy_in_parts(batch.staging.bytes(batch.staged..batch.staged + len)?, chunk);
-                batch.touch(&[(to, at..at + len)]);
-                batch.copy(to, at, &batch.staging, batch.staged, len);
-                batch.staged = (batch.staged + len).next_multiple_of(STAGING_ALIGNMENT);
+                batch.staging.bytes(batch.staged..batch.staged + len)?.copy_from_slice(chunk);
+                batch.send_staged(to, at, len);
                 Ok(())
             })?;
         }
@@ -253,8 +280,6 @@ impl Queue {
 
     /// Waits for everything queued so far, and makes its results visible in mapped memory.
     pub fn drain(&self) -> Result<()> {
-        // Every batch ends with a barrier towards the host.
-        self.with_batch(0, |_| Ok(()))?;
         self.wait(self.flush()?)?;
         self.collect();
         Ok(())

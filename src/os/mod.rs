@@ -1,5 +1,6 @@
 //! What the library needs of the operating system. Each system's module has the same items.
 
+pub mod resources;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 #[cfg_attr(windows, path = "windows.rs")]

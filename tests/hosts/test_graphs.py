@@ -9,6 +9,7 @@ import pytest
 
 SOURCES = sorted((Path(__file__).parents[1] / "graphs").glob("*.cpp"))
 LAYER = "VK_LAYER_KHRONOS_validation"
+LAYER_SETTINGS = str(Path(__file__).parents[1] / "vk_layer_settings.txt")
 COMPLAINT = re.compile(r"^.*(?:Validation (?:Error|Warning)|VUID-|SYNC-HAZARD|GEIST_VK_DISABLE).*$", re.MULTILINE)
 
 
@@ -21,6 +22,7 @@ def graphs(device, llama_bin, llama_package, tmp_path_factory):
 
     def run(mode, pattern, disable=""):
         switches = {"GEIST_VK_DISABLE": disable, "VK_INSTANCE_LAYERS": LAYER, "VK_LOADER_DEBUG": "layer"}
+        switches["VK_LAYER_SETTINGS_PATH"] = LAYER_SETTINGS
         done = replace(device, env=device.env | switches).run(program, mode, "tiny", llama_bin, pattern)
         assert re.search(f"Insert instance layer .?{LAYER}", done.stderr), "the validation layer did not load"
         assert COMPLAINT.findall(done.stdout + done.stderr) == []

@@ -13,6 +13,7 @@ from cases import GRAPH_GROUPS, VERDICT, Case, OpRunner
 from sampling import sample
 
 LAYER = "VK_LAYER_KHRONOS_validation"
+LAYER_SETTINGS = str(Path(__file__).parents[1] / "vk_layer_settings.txt")
 COMPLAINT = re.compile(r"^.*(?:Validation (?:Error|Warning)|VUID-|SYNC-HAZARD|GEIST_VK_DISABLE).*$", re.MULTILINE)
 SECONDS_PER_RUN = 1800
 PROCESSES = min(4, len(os.sched_getaffinity(0)))
@@ -94,6 +95,7 @@ def test_a_sample_matches_the_cpu(accepted, llama_bin, library, env, long_form, 
         "GEIST_VK_DISABLE": disable,
         "GEIST_VK_STRICT": "1",  # or a plain kernel could stand in for a tuned one that does not build
         "VK_INSTANCE_LAYERS": LAYER,
+        "VK_LAYER_SETTINGS_PATH": LAYER_SETTINGS,
         "VK_LOADER_DEBUG": "layer",
     }
     runner = OpRunner(llama_bin, env | switches)

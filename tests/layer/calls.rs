@@ -10,6 +10,9 @@ use crate::{kernels, memory, properties};
 
 pub type Arguments = [usize; 6];
 
+/// `vkCmdPipelineBarrier` has too many arguments to be passed on, so it has a hook only where it is left out.
+unsafe extern "system" fn no_barrier() {}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     /// It can run out of memory.
@@ -39,6 +42,7 @@ macro_rules! hooks {
                     }
                     Some(hook as *const () as usize)
                 })+)+
+                "vkCmdPipelineBarrier" if setting("barriers").is_some() => Some(no_barrier as *const () as usize),
                 _ => None,
             }
         }
@@ -56,7 +60,8 @@ hooks! {
         vkDestroyQueryPool vkDestroyFence;
     Infallible: vkCmdBindPipeline vkCmdDispatch vkGetBufferMemoryRequirements vkGetBufferMemoryRequirements2
         vkGetPhysicalDeviceProperties vkGetPhysicalDeviceProperties2 vkGetPhysicalDeviceFeatures2
-        vkGetPhysicalDeviceMemoryProperties vkGetPhysicalDeviceMemoryProperties2;
+        vkGetPhysicalDeviceMemoryProperties vkGetPhysicalDeviceMemoryProperties2
+        vkEnumerateDeviceExtensionProperties;
 }
 
 /// Calls the next layer.
@@ -106,6 +111,24 @@ unsafe fn timed_submission(arguments: Arguments) -> vk::Result {
     result
 }
 
+/// Loses work as a reset does: the semaphore advances, and no call fails.
+unsafe fn submit([queue, count, info, fence, ..]: Arguments) -> vk::Result {
+    // SAFETY: these are the arguments of vkQueueSubmit, which the library calls for one submission.
+    let mut info = unsafe { *(info as *const vk::SubmitInfo) };
+    let call = *state::lock().figure("vkQueueSubmit") + 1;
+    let is_dropped = |which: &str| match which.strip_suffix('+') {
+        Some(first) => call >= first.parse().unwrap(),
+        None => which == call.to_string(),
+    };
+    if setting("drop").is_some_and(is_dropped) {
+        info.command_buffer_count = 0;
+    } else if number("cancel") == Some(call) {
+        info.command_buffer_count -= 1;
+    }
+    // SAFETY: as above.
+    unsafe { forward("vkQueueSubmit", [queue, count, &raw const info as usize, fence]) }
+}
+
 unsafe fn intercept(name: &str, arguments: Arguments) -> vk::Result {
     if kind(name) == Destroying && arguments[1] != 0 {
         *state::lock().figure("objects") -= 1;
@@ -119,10 +142,12 @@ unsafe fn intercept(name: &str, arguments: Arguments) -> vk::Result {
     unsafe {
         match name {
             "vkQueueSubmit" if setting("time").is_some() => timed_submission(arguments),
+            "vkQueueSubmit" => submit(arguments),
             "vkGetSemaphoreCounterValue" if delay.is_some() => {
                 *(arguments[2] as *mut u64) = 0;
                 vk::Result::SUCCESS
             }
+            "vkEnumerateDeviceExtensionProperties" => memory::list_extensions(arguments),
             "vkAllocateMemory" => memory::allocate(arguments),
             "vkCreateBuffer" => memory::create_buffer(arguments),
             "vkCreateShaderModule" => kernels::create_module(arguments),

@@ -54,7 +54,7 @@ pub unsafe fn bind(arguments @ [commands, _, pipeline, ..]: Arguments) -> vk::Re
 }
 
 pub unsafe fn dispatch(arguments: Arguments) -> vk::Result {
-    if setting("skip").is_some() && is_tuned(arguments[0]) {
+    if setting("skip").is_some_and(|which| which == "all" || is_tuned(arguments[0])) {
         return vk::Result::SUCCESS;
     }
     // SAFETY: these are the arguments of vkCmdDispatch.

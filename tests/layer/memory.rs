@@ -2,8 +2,8 @@
 
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 
-use crate::calls::{Arguments, forward};
-use crate::state::{self, number};
+use crate::calls::{Arguments, forward, pass};
+use crate::state::{self, number, setting};
 
 /// The figure that counts each heap's use. Memory type N is in heap N.
 const HEAPS: [&str; 3] = ["window bytes", "video bytes", "system bytes"];
@@ -12,6 +12,8 @@ pub const ALL_TYPES: u32 = 0b111;
 
 /// The library keeps buffers of about this size for staging.
 const STAGING_BYTES: std::ops::Range<u64> = 4 << 20..(4 << 20) + 4096;
+/// And one of this size for the marks of finished work.
+const MARK_BYTES: u64 = 4096 + 64;
 
 fn heap_sizes() -> Option<[usize; 3]> {
     Some([257_949_696, number("video")?, number("system").unwrap_or(16 << 30)])
@@ -38,6 +40,26 @@ pub fn replace_budget(budget: &mut vk::PhysicalDeviceMemoryBudgetPropertiesEXT) 
     }
 }
 
+/// Puts the budget's extension first, since an old lavapipe lacks it. A second mention does no harm.
+pub unsafe fn list_extensions(arguments @ [physical, layer, count, list, ..]: Arguments) -> vk::Result {
+    const NAME: &str = "vkEnumerateDeviceExtensionProperties";
+    // SAFETY: these are that function's arguments, and the library asks for the count before the list.
+    unsafe {
+        if setting("budget").is_none() || layer != 0 {
+            return pass(NAME, arguments);
+        }
+        let (count, list) = (count as *mut u32, list as *mut vk::ExtensionProperties);
+        let mut rest = list;
+        if !list.is_null() {
+            *list = vk::ExtensionProperties::default().extension_name(ash::ext::memory_budget::NAME).unwrap();
+            (rest, *count) = (list.add(1), *count - 1);
+        }
+        let result = pass(NAME, [physical, layer, count as usize, rest as usize]);
+        *count += 1;
+        result
+    }
+}
+
 pub unsafe fn allocate([device, info, host, memory, ..]: Arguments) -> vk::Result {
     // SAFETY: these are the arguments of vkAllocateMemory.
     let mut info = unsafe { *(info as *const vk::MemoryAllocateInfo) };
@@ -45,7 +67,7 @@ pub unsafe fn allocate([device, info, host, memory, ..]: Arguments) -> vk::Resul
     if let Some(sizes) = heap_sizes() {
         heap = info.memory_type_index as usize;
         info.memory_type_index = state::lock().real_types[usize::from(heap == SYSTEM)];
-        if *state::lock().figure(HEAPS[heap]) + size > sizes[heap] {
+        if *state::lock().figure(HEAPS[heap]) + size > sizes[heap] && setting("spill").is_none() {
             return vk::Result::ERROR_OUT_OF_DEVICE_MEMORY;
         }
     }
@@ -70,7 +92,8 @@ pub unsafe fn create_buffer(arguments @ [_, info, _, buffer, ..]: Arguments) -> 
     // SAFETY: these are the arguments of vkCreateBuffer.
     unsafe {
         let result = forward("vkCreateBuffer", arguments);
-        if result == vk::Result::SUCCESS && !STAGING_BYTES.contains(&(*(info as *const vk::BufferCreateInfo)).size) {
+        let size = (*(info as *const vk::BufferCreateInfo)).size;
+        if result == vk::Result::SUCCESS && !STAGING_BYTES.contains(&size) && size != MARK_BYTES {
             let mut state = state::lock();
             state.own_buffers.insert(*(buffer as *const usize));
             *state.figure("own buffers") += 1;

@@ -43,6 +43,9 @@ fn alter_limits(properties: &mut vk::PhysicalDeviceProperties) {
     if setting("video").is_some() {
         properties.device_type = vk::PhysicalDeviceType::DISCRETE_GPU;
     }
+    if setting("integrated").is_some() {
+        properties.device_type = vk::PhysicalDeviceType::INTEGRATED_GPU;
+    }
 }
 
 unsafe fn alter_properties(chain: usize) {

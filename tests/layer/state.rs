@@ -13,7 +13,7 @@ pub struct State {
     pub tuned: BTreeSet<usize>,
     /// The heap and size of each allocation.
     pub allocations: BTreeMap<usize, (usize, usize)>,
-    /// The buffers that are not of a staging buffer's size.
+    /// The buffers that are not of a size that the device keeps for itself.
     pub own_buffers: BTreeSet<usize>,
     /// The driver's own memory types for video and for system memory.
     pub real_types: [u32; 2],

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use crate::harness::Placement::{Reusing, Scheduled, Separate};
 use crate::harness::ggml::{self, NULL};
-use crate::harness::{Backend, Child, Graph, Scratch, Session, Tensor, Type, assert_like_cpu, setting};
+use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_like_cpu, setting};
 use crate::model;
 
 fn is_strict() -> bool {
@@ -142,8 +142,8 @@ fn tuned_kernels_that_the_driver_refuses() {
 fn tuned_kernels_that_give_wrong_answers() {
     let child = with_every_tuned_kernel();
     // A cache would remember that they passed.
-    let cache = Scratch::new();
-    let child = child.layer("skip=tuned").with("GEIST_VK_CACHE_DIR", cache.0.display());
+    let cache = tempfile::tempdir().unwrap();
+    let child = child.layer("skip=tuned").with("GEIST_VK_CACHE_DIR", cache.path().display());
     check_site(&child, "plain-kernel", "");
     child.says(&["known answer"]);
 }

@@ -3,12 +3,15 @@
 
 mod attention;
 mod caches;
+mod exhaustion;
 mod failures;
 mod fallbacks;
+mod growth;
 mod hard_cases;
 mod harness;
 mod large;
 mod limits;
+mod lost_work;
 mod model;
 mod own_api;
 mod random;

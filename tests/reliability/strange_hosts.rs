@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use crate::harness::{Child, Scratch, ggml};
+use crate::harness::{Child, ggml};
 
 const REFUSED: &str = "score: 0, registry: no";
 
 /// Builds `strange_host.c`, on top of the real ggml or of nothing.
-fn in_host(child: &Child, scratch: &Scratch, define: &str, with_ggml: bool) -> Child {
-    let (source, library) = (scratch.0.join("host.c"), scratch.0.join("libhost.so"));
+fn in_host(child: &Child, scratch: &tempfile::TempDir, define: &str, with_ggml: bool) -> Child {
+    let (source, library) = (scratch.path().join("host.c"), scratch.path().join("libhost.so"));
     std::fs::write(&source, include_str!("strange_host.c")).unwrap();
     let mut cc = Command::new("cc");
     cc.args(["-shared", "-fPIC", "-D", define, "-o"]).args([&library, &source]);
@@ -31,14 +31,14 @@ fn assert_refused(child: &Child, cause: &str) {
 
 #[test]
 fn an_unknown_layout_is_refused_even_on_trust() {
-    let (child, scratch) = (Child::of(ask), Scratch::new());
+    let (child, scratch) = (Child::of(ask), tempfile::tempdir().unwrap());
     let child = in_host(&child, &scratch, "LONGER_VTABLE", true).with("GEIST_VK_TRUST_GGML", 1);
     assert_refused(&child, "buffer_type: [9, 3, 7]");
 }
 
 #[test]
 fn a_new_major_version_is_served_only_on_trust() {
-    let (child, scratch) = (Child::of(ask), Scratch::new());
+    let (child, scratch) = (Child::of(ask), tempfile::tempdir().unwrap());
     let child = in_host(&child, &scratch, "NEW_VERSION", true);
     assert_refused(&child, "ggml 2.0.0");
     child.with("GEIST_VK_TRUST_GGML", 1).says(&["score: 100, registry: yes"]);
@@ -46,6 +46,6 @@ fn a_new_major_version_is_served_only_on_trust() {
 
 #[test]
 fn a_process_without_ggml_is_refused() {
-    let (child, scratch) = (Child::of(ask), Scratch::new());
+    let (child, scratch) = (Child::of(ask), tempfile::tempdir().unwrap());
     assert_refused(&in_host(&child, &scratch, "NEW_VERSION", false), "no shared ggml library");
 }

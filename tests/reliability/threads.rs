@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use crate::harness::Placement::{Reusing, Scheduled};
+use crate::harness::chains::status_bytes;
 use crate::harness::ggml::{self, figure};
 use crate::harness::{Backend, Child, Graph, Session, Type, assert_close, setting};
 use crate::model;
@@ -69,17 +70,11 @@ fn threads_write_and_read_one_buffer_at_once() {
     child.validated().run();
 }
 
-fn resident_bytes() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmRSS:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() << 10
-}
-
 /// Calls `step` until every cache is full, then `count` times more: what the process holds must not grow.
-fn assert_flat(warm_up: usize, count: usize, mut step: impl FnMut(usize)) {
+pub fn assert_flat(warm_up: usize, count: usize, mut step: impl FnMut(usize)) {
     /// Staging memory and the C library's heap grow and shrink in steps.
     const SLACK: [usize; 3] = [8, 0, 8 << 20];
-    let held = || [figure("objects"), figure("bytes"), resident_bytes()];
+    let held = || [figure("objects"), figure("bytes"), status_bytes("VmRSS")];
     (0..warm_up).for_each(&mut step);
     let before = held();
     (warm_up..warm_up + count).for_each(&mut step);

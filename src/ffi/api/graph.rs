@@ -11,6 +11,7 @@ use super::tensor::{geist_vk_tensor, optional, value};
 use crate::builder::{Context, Graph, MAX_NODES, Request, Value};
 use crate::error::Result;
 use crate::graph::{MAX_SOURCES, PARAM_WORDS};
+use crate::room;
 
 /// The most nodes in a graph. Views are not nodes.
 pub const GEIST_VK_MAX_NODES: usize = 65536;
@@ -50,9 +51,10 @@ unsafe impl Growing for geist_vk_node {
 }
 
 struct State {
-    graph: Graph,
-    /// The handles that callers have, each at an address that does not move.
+    /// The handles that callers have, each at an address that does not move. First, so that they are freed before the
+    /// graph returns free memory to the system.
     lent: Vec<Arc<geist_vk_tensor>>,
+    graph: Graph,
 }
 
 /// Nodes that run in the order in which they were added.
@@ -78,6 +80,7 @@ unsafe fn lend(
     with_state(graph, |state| {
         // SAFETY: the caller's promise.
         let result = unsafe { out("result", result) }?;
+        room::grow("the graph's tensors", &mut state.lent)?;
         let handle = Arc::new(geist_vk_tensor { value: make(&mut state.graph)?, lent: true });
         result.write(Arc::as_ptr(&handle).cast_mut());
         state.lent.push(handle);

@@ -1,12 +1,10 @@
 //! What ggml calls a backend: a stream of graphs and transfers on one device.
 
 use std::ffi::{c_char, c_int};
-use std::num::NonZeroU64;
 use std::ptr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 
 use super::abi::Layout::{A, B};
 use super::abi::{Object, RawGraph, RawTensor, STATUS_ALLOC_FAILED, STATUS_FAILED, STATUS_SUCCESS, slot, word_of};
@@ -19,7 +17,7 @@ use super::{decode, host, optimize};
 use crate::backend::fallback::{self, Site};
 use crate::backend::{Options, Stream};
 use crate::error::{Error, Result};
-use crate::{config, narrow};
+use crate::{config, narrow, room};
 
 static GUID: [u8; 16] = *b"geist-vk backend";
 
@@ -27,8 +25,6 @@ struct Context {
     gpu: &'static Gpu,
     /// Never contended, since a backend has one user at a time.
     stream: Mutex<Stream>,
-    /// The graphs that the stream can replay, by their `uid`.
-    snapshots: Mutex<FxHashMap<NonZeroU64, Snapshot>>,
     reads: Arc<Pending>,
 }
 
@@ -52,8 +48,7 @@ impl Handle {
 pub fn new(gpu: &'static Gpu) -> Option<Object> {
     let made = gpu.attempt(|| {
         let stream = Mutex::new(gpu.device.stream(Options::default())?);
-        let (snapshots, reads) = Default::default();
-        let context = Box::new(Context { gpu, stream, snapshots, reads });
+        let context = Box::new(Context { gpu, stream, reads: Arc::default() });
         let if_async = |function| if config::get().no_async { 0 } else { function };
         Ok(Object::new(host::get().layout.fields(&[
             (A, word_of(&raw const GUID)),
@@ -87,6 +82,12 @@ pub unsafe fn is_ours(backend: Object) -> bool {
     unsafe { backend.get(0) == word_of(&raw const GUID) }
 }
 
+/// For decoding a graph, reordering it or taking its snapshot.
+fn ensure_room(graph: &RawGraph) -> Result<()> {
+    const NODE_BYTES: usize = 2 << 10;
+    room::ensure("the graph's nodes", graph.nodes().len().saturating_mul(NODE_BYTES))
+}
+
 impl Context {
     fn synchronize(&self) {
         let outcome = self.gpu.must("waiting for the GPU", || self.stream.lock().synchronize());
@@ -114,14 +115,15 @@ impl Context {
         let mut stream = self.stream.lock();
         // SAFETY: the caller's promise.
         let (uid, graph) = unsafe { (host.uid(graph), &*graph) };
-        let mut snapshots = self.snapshots.lock();
-        let unchanged = uid.filter(|uid| snapshots.get(uid).is_some_and(|snapshot| snapshot.matches(graph)));
-        let started = unchanged.and_then(|uid| stream.replay(uid)).unwrap_or_else(|| {
+        let replayed = uid.and_then(|uid| stream.replay_attested(uid, |before: &Snapshot| before.matches(graph)));
+        let started = replayed.unwrap_or_else(|| {
+            ensure_room(graph)?;
             let nodes = decode::graph(host, self.gpu, graph)?;
-            let started = stream.compute_eagerly(nodes, uid);
-            snapshots.retain(|&known, _| Some(known) != uid && stream.can_replay(known));
-            snapshots.extend(uid.filter(|&uid| stream.can_replay(uid)).map(|uid| (uid, Snapshot::of(host, graph))));
-            started
+            stream.compute_eagerly(nodes, uid)?;
+            if let Some(uid) = uid.filter(|_| ensure_room(graph).is_ok()) {
+                stream.attest(uid, || Snapshot::of(host, graph));
+            }
+            Ok(())
         });
         match started {
             // Strict mode accepted the node only so that it could fail here.
@@ -242,6 +244,7 @@ extern "C" fn await_event(handle: Handle, event: &Event) {
 /// Later hosts pass a third argument, which this does not need.
 extern "C" fn optimize(handle: Handle, graph: &mut RawGraph) {
     _ = handle.context().gpu.attempt(|| {
+        ensure_room(graph)?;
         optimize::gather_products(host::get(), graph);
         Ok(())
     });

@@ -12,7 +12,7 @@ use crate::backend::fallback::{self, Site};
 use crate::backend::{Buffer, Memory};
 use crate::error::{Error, Result};
 use crate::tensor::REGION_ALIGNMENT;
-use crate::{config, narrow};
+use crate::{config, narrow, room};
 
 /// The address of every buffer's first byte. The host only adds offsets to it.
 const BASE: usize = 0x1000;
@@ -134,6 +134,7 @@ fn relay(to: (&Buffer, u64), from: (&Buffer, u64), len: usize) -> Result<()> {
         len as u64,
         config::get().strict,
     )?;
+    room::ensure("a copy between devices", len.min(RELAY_CHUNK))?;
     let mut chunk = vec![0; len.min(RELAY_CHUNK)];
     for start in (0..len).step_by(RELAY_CHUNK) {
         let chunk = &mut chunk[..RELAY_CHUNK.min(len - start)];

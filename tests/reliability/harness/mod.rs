@@ -1,7 +1,11 @@
 //! What the tests share: ggml's functions, graphs built with them, and processes of their own to run in.
 
 #[allow(unsafe_code)]
+#[macro_use]
 pub mod ggml;
+
+#[allow(unsafe_code)]
+pub mod chains;
 mod graph;
 mod process;
 mod rng;
@@ -9,7 +13,7 @@ mod session;
 
 pub use ggml::{Tensor, Type};
 pub use graph::Graph;
-pub use process::{Child, Scratch, setting};
+pub use process::{Child, setting};
 pub use rng::Rng;
 pub use session::{Backend, Placement, Session, assert_close, assert_like_cpu, floats};
 

@@ -2,9 +2,8 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -12,7 +11,10 @@ use super::ggml;
 
 const IS_CHILD: &str = "GEIST_VK_TEST_CHILD";
 const VALIDATION: &str = "VK_LAYER_KHRONOS_validation";
+const HAZARD: &str = "SYNC-HAZARD";
 const TEST_LAYER: &str = "VK_LAYER_GEIST_test";
+/// Turns on synchronisation validation, in old layers and new.
+const VALIDATION_SETTINGS: &str = include_str!("../../vk_layer_settings.txt");
 /// A child that takes longer has hung.
 const DEADLINE: Duration = Duration::from_secs(1200);
 
@@ -33,25 +35,6 @@ pub fn assert_layers_loaded() {
     let loaded = fs::read_to_string("/proc/self/maps").unwrap();
     for (layer, file) in [(VALIDATION, "VkLayer_khronos_validation"), (TEST_LAYER, "libtest_layer")] {
         assert!(!wanted.contains(layer) || loaded.contains(file), "{layer} did not load");
-    }
-}
-
-/// A folder that is removed with this.
-pub struct Scratch(pub PathBuf);
-
-impl Scratch {
-    pub fn new() -> Self {
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("geist-vk-test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let path = env::temp_dir().join(name);
-        fs::create_dir_all(&path).unwrap();
-        Self(path)
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        _ = fs::remove_dir_all(&self.0);
     }
 }
 
@@ -106,15 +89,17 @@ impl Child {
         child
     }
 
-    fn command(&self, scratch: &Scratch) -> Command {
+    fn command(&self, scratch: &Path) -> Command {
         let manifest = format!(
             r#"{{"file_format_version": "1.2.0", "layer": {{"name": "{TEST_LAYER}", "type": "GLOBAL", "library_path": {:?},
-            "api_version": "1.4.0", "implementation_version": "1", "description": "Faults and limits"}}}}"#,
+            "api_version": "1.4.0", "implementation_version": "1", "description": "Faults and limits",
+            "device_extensions": [{{"name": "VK_EXT_memory_budget", "spec_version": "1"}}]}}}}"#,
             *ggml::LAYER
         );
-        fs::write(scratch.0.join("layer.json"), manifest).unwrap();
+        fs::write(scratch.join("layer.json"), manifest).unwrap();
+        fs::write(scratch.join("vk_layer_settings.txt"), VALIDATION_SETTINGS).unwrap();
         let search = if env::var_os("VK_LAYER_PATH").is_some() { "VK_LAYER_PATH" } else { "VK_ADD_LAYER_PATH" };
-        let folders = format!("{}:{}", env::var(search).unwrap_or_default(), scratch.0.display());
+        let folders = format!("{}:{}", env::var(search).unwrap_or_default(), scratch.display());
 
         let mut command = Command::new(env::current_exe().unwrap());
         command.args([&self.test, "--exact", "--include-ignored", "--nocapture"]);
@@ -126,15 +111,16 @@ impl Child {
         }
         // An abort under strict mode need not start a debugger.
         command.env(IS_CHILD, "1").env("GGML_NO_BACKTRACE", "1").env(search, folders.trim_start_matches(':'));
+        command.env("VK_LAYER_SETTINGS_PATH", scratch.join("vk_layer_settings.txt"));
         command.env("VK_INSTANCE_LAYERS", self.layers.join(":")).envs(self.variables.iter().cloned());
         command
     }
 
     fn outcome(&self) -> (ExitStatus, String) {
-        let scratch = Scratch::new();
-        let path = scratch.0.join("log");
+        let scratch = tempfile::tempdir().unwrap();
+        let path = scratch.path().join("log");
         let file = File::create(&path).unwrap();
-        let mut process = self.command(&scratch).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let mut process = self.command(scratch.path()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         let start = Instant::now();
         while process.try_wait().unwrap().is_none() {
             if start.elapsed() > DEADLINE {
@@ -149,7 +135,7 @@ impl Child {
     #[track_caller]
     pub fn run(&self) -> String {
         let (status, log) = self.outcome();
-        let valid = !log.contains("Validation Error") && !log.contains("VUID-");
+        let valid = ["Validation Error", "VUID-", HAZARD].iter().all(|complaint| !log.contains(complaint));
         assert!(status.success() && log.contains(IS_CHILD) && valid, "{status} with {:?}:\n{log}", self.variables);
         log
     }
@@ -160,6 +146,15 @@ impl Child {
         let log = self.run();
         assert!(texts.iter().all(|text| log.contains(text)), "not all of {texts:?} are in:\n{log}");
         log
+    }
+
+    /// The validation layer, if it is wanted, must complain when the test layer keeps all barriers from it.
+    #[track_caller]
+    pub fn assert_hazard_without_barriers(&self) {
+        let mut child = self.layer("barriers=none");
+        child.layers.reverse();
+        let (_, log) = child.outcome();
+        assert_eq!(log.contains(HAZARD), self.layers.contains(&VALIDATION), "{log}");
     }
 
     /// The host must abort, saying `text`.

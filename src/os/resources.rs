@@ -1,0 +1,88 @@
+//! Who owns a file, and what the process may use. Each system's module has the same items.
+
+pub use system::{create_private_folder, is_private, make_private, max_file_size, open_plain, return_free_memory};
+
+#[cfg(unix)]
+mod system {
+    use std::fs::{self, DirBuilder, File, Metadata};
+    use std::io;
+    use std::os::unix::fs::{DirBuilderExt as _, MetadataExt as _, OpenOptionsExt as _, PermissionsExt as _};
+    use std::path::Path;
+
+    const OTHERS_WRITE: u32 = 0o022;
+
+    fn is_mine(metadata: &Metadata) -> bool {
+        // SAFETY: the call takes nothing and cannot fail.
+        metadata.uid() == unsafe { libc::geteuid() }
+    }
+
+    /// Whether this user owns it, and no other can write to it.
+    pub fn is_private(metadata: &Metadata) -> bool {
+        is_mine(metadata) && metadata.mode() & OTHERS_WRITE == 0
+    }
+
+    /// Stops others from writing to something that this user owns. Anything else is left alone.
+    pub fn make_private(path: &Path) -> io::Result<()> {
+        let metadata = fs::symlink_metadata(path)?;
+        if !is_mine(&metadata) || metadata.is_symlink() {
+            return Ok(());
+        }
+        fs::set_permissions(path, fs::Permissions::from_mode(metadata.mode() & !OTHERS_WRITE))
+    }
+
+    pub fn create_private_folder(path: &Path) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o755).create(path)
+    }
+
+    /// Opens for reading, without following a link or waiting for a pipe's writer.
+    pub fn open_plain(path: &Path) -> io::Result<File> {
+        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+    }
+
+    /// A write past this size ends the process with SIGXFSZ.
+    pub fn max_file_size() -> u64 {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: the call only writes the structure.
+        unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
+        limit.rlim_cur
+    }
+
+    /// glibc keeps freed memory that lies below any that is still in use.
+    pub fn return_free_memory() {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: any thread may call it at any time.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+    }
+}
+
+/// Access lists are not read: a folder is as private as its place, and the default one is in the user's profile.
+#[cfg(windows)]
+mod system {
+    use std::fs::{self, File, Metadata};
+    use std::io;
+    use std::path::Path;
+
+    pub fn is_private(_: &Metadata) -> bool {
+        true
+    }
+
+    pub fn make_private(_: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn create_private_folder(path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path)
+    }
+
+    pub fn open_plain(path: &Path) -> io::Result<File> {
+        File::open(path)
+    }
+
+    pub fn max_file_size() -> u64 {
+        u64::MAX
+    }
+
+    pub fn return_free_memory() {}
+}
