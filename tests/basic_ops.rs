@@ -165,9 +165,9 @@ fn activations_are_accurate_near_zero_and_saturate_far_from_it() {
 
 #[test]
 fn sines_of_large_angles_are_accurate() {
-    let angles = [0.5, -3.0, 100.0, -1234.5, 10_000.25, 100_000.0];
+    let angles = [0.5, -3.0, 100.0, -1234.5, 10_000.25, 100_000.0, -1e6, 3e9, 1e20, -3e38];
     let want: Vec<_> = wide(&angles).into_iter().map(f64::sin).collect();
-    check(Sin, &[], &[&floats(&[6], &angles)], &[6], &want, 1e-5);
+    check(Sin, &[], &[&floats(&[10], &angles)], &[10], &want, 1e-5);
 }
 
 #[test]
@@ -199,6 +199,13 @@ fn row_kernels_handle_every_length_of_row() {
 fn a_norm_survives_a_large_mean() {
     let values: Vec<f32> = noise(512, 64).iter().map(|x| x + 10_000.0).collect();
     check(Norm, &[], &[&floats(&[512], &values)], &[512], &standardised(&wide(&values)), 2e-3);
+}
+
+#[test]
+fn a_norm_survives_squares_whose_sum_is_past_f32() {
+    let signs = [1.0, -1.0].repeat(256);
+    let values: Vec<f32> = signs.iter().map(|sign| sign * 1e19).collect();
+    check(RmsNorm, &[], &[&floats(&[512], &values)], &[512], &wide(&signs), 0.0);
 }
 
 #[test]

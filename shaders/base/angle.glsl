@@ -11,4 +11,21 @@ float principal_angle(float x) {
     return angle;
 }
 
+// The same for a number of any size, by Payne and Hanek's method: x is a whole number times a power of two, so only
+// the 64 bits of 1 / (2 pi) that this power brings just behind the point count.
+float principal_angle_of_any(float x) {
+    const uint TURNS_PER_RADIAN[7] = {0, 0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u};
+    const float SHORT_BELOW = 4096.0, RADIANS_PER_UNIT = 6.283185307 / 4294967296.0;
+    const uint HIDDEN_ONE = 1u << 23, FIRST_EXPONENT = 127 + 23 - 32;
+    uint bits = floatBitsToUint(abs(x));
+    if (abs(x) < SHORT_BELOW || bits >= floatBitsToUint(INFINITY)) return principal_angle(x);
+    uint whole = (bits & (HIDDEN_ONE - 1)) | HIDDEN_ONE, place = (bits >> 23) - FIRST_EXPONENT, shift = place % 32;
+    uvec3 words;
+    [[unroll]] for (uint i = 0; i < 3; i++) words[i] = TURNS_PER_RADIAN[place / 32 + i];
+    uvec2 window = (words.xy << shift) | (words.yz >> 1 >> (31 - shift));
+    uint carried, dropped;
+    umulExtended(whole, window.y, carried, dropped);
+    return float(int(whole * window.x + carried)) * sign(x) * RADIANS_PER_UNIT;
+}
+
 #endif
