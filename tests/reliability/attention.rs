@@ -62,7 +62,7 @@ fn junk_under_an_attention_mask_changes_no_bit() {
 
 /// Values below 1 in size, but for `count` at random places that are one of `outliers`.
 fn with_outliers(g: &Graph, ne: &[usize], count: usize, outliers: &[f32]) -> Tensor {
-    let mut values = g.rng().floats(ne.iter().product(), 0.999);
+    let mut values = g.floats(ne.iter().product(), 0.999);
     for _ in 0..count {
         let at = g.below(values.len());
         values[at] = g.pick(outliers);
@@ -74,7 +74,7 @@ fn with_outliers(g: &Graph, ne: &[usize], count: usize, outliers: &[f32]) -> Ten
 fn mask_with_a_block(g: &Graph, keys: usize, tokens: usize) -> Tensor {
     const BLOCK_KEYS: usize = 128;
     const BLOCK_TOKENS: usize = 64;
-    let mut mask = g.rng().floats(keys * tokens, 1.0);
+    let mut mask = g.floats(keys * tokens, 1.0);
     let (first_key, first_token, value) = (g.below(keys), g.below(tokens), g.pick(&[-f32::INFINITY, 0.0]));
     for row in mask.chunks_mut(keys).skip(first_token).take(BLOCK_TOKENS) {
         row[first_key..keys.min(first_key + BLOCK_KEYS)].fill(value);

@@ -4,6 +4,7 @@
 mod attention;
 mod caches;
 mod exhaustion;
+mod extremes;
 mod failures;
 mod fallbacks;
 mod growth;
@@ -14,7 +15,9 @@ mod limits;
 mod lost_work;
 mod model;
 mod own_api;
+mod quantising;
 mod random;
+mod readable;
 mod replay;
 mod strange_hosts;
 mod threads;

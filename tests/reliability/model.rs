@@ -97,7 +97,7 @@ impl Layer {
         let normed = see(g.rms_norm(x, EPSILON));
         let normed = see(g.mul(normed, g.input(&[width])));
         let fed = if self.experts {
-            let chosen: Vec<_> = (0..tokens).flat_map(|_| g.rng().distinct(2, EXPERTS)).collect();
+            let chosen: Vec<_> = (0..tokens).flat_map(|_| g.distinct(2, EXPERTS)).collect();
             let chosen = g.indexes(Type::I32, &[2, tokens], &chosen);
             let product = |input| g.mul_mat_id(self.matrix(g, &[width, width, EXPERTS]), input, chosen);
             let input = g.reshape(normed, &[width, 1, tokens]);

@@ -5,29 +5,15 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 
+use super::Type;
 use super::process::built;
 
 /// Any of ggml's objects but a tensor.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Handle(pub usize);
 
 pub const NULL: Handle = Handle(0);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(i32)]
-#[allow(non_camel_case_types)]
-pub enum Type {
-    F32 = 0,
-    F16 = 1,
-    Q4_0 = 2,
-    Q8_0 = 8,
-    Q4_K = 12,
-    Q6_K = 14,
-    I32 = 26,
-    I64 = 27,
-    BF16 = 30,
-}
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -38,9 +24,14 @@ struct Header {
     nb: [usize; 4],
     op: i32,
     params: [f32; 16],
+    flags: i32,
+    sources: [Tensor; 10],
+    viewed: Tensor,
+    view_offset: usize,
+    address: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Tensor(*mut Header);
 
@@ -65,6 +56,33 @@ impl Tensor {
 
     pub fn nb(self) -> [usize; 4] {
         self.header().nb
+    }
+
+    /// The name of the op, or of its unary function or GLU. A leaf's is `NONE`.
+    pub fn op(self) -> String {
+        text(op_desc(self))
+    }
+
+    /// [`Self::NONE`] where it is absent.
+    pub fn source(self, slot: usize) -> Self {
+        self.header().sources[slot]
+    }
+
+    /// The tensor that owns the memory, and how many bytes into it this one starts.
+    pub fn root(self) -> (Self, usize) {
+        let header = self.header();
+        if header.viewed == Self::NONE { (self, 0) } else { (header.viewed, header.view_offset) }
+    }
+
+    /// The buffer, and how many bytes into it this tensor starts.
+    pub fn location(self) -> (Handle, usize) {
+        let header = self.header();
+        (header.buffer, header.address - backend_buffer_get_base(header.buffer).addr())
+    }
+
+    /// `to_bits` gives a word that is an integer.
+    pub fn param(self, word: usize) -> f32 {
+        self.header().params[word]
     }
 
     pub fn set_param(self, word: usize, value: f32) {
@@ -93,6 +111,16 @@ pub struct ContextOptions {
     pub memory: usize,
     pub no_alloc: bool,
 }
+
+#[repr(C)]
+pub struct TypeTraits {
+    name_and_sizes: [usize; 4],
+    is_quantised: bool,
+    pub to_float: Option<extern "C" fn(*const u8, *mut f32, usize)>,
+}
+
+/// `GGML_PREC_F32`.
+pub const PRECISION_F32: u32 = 10;
 
 pub fn c_path(path: &Path) -> CString {
     CString::new(path.to_str().unwrap()).unwrap()
@@ -149,8 +177,34 @@ macro_rules! ops {
 }
 
 pub type Custom = extern "C" fn(Tensor, Tensor, i32, i32, *mut c_void);
+pub type EvalCallback = extern "C" fn(Tensor, bool, &mut Watcher) -> bool;
+
+/// What an eval callback does: it picks nodes, and `look` is called once each of them has run.
+pub struct Watcher<'a> {
+    pub wants: &'a dyn Fn(Tensor) -> bool,
+    pub look: &'a mut dyn FnMut(Tensor),
+}
 
 ops! {
+    add_id(a: Tensor, rows: Tensor, ids: Tensor);
+    sub(a: Tensor, b: Tensor);
+    div(a: Tensor, b: Tensor);
+    neg(a: Tensor);
+    relu(a: Tensor);
+    gelu(a: Tensor);
+    softplus(a: Tensor);
+    sqr(a: Tensor);
+    sqrt(a: Tensor);
+    log(a: Tensor);
+    sin(a: Tensor);
+    cos(a: Tensor);
+    unary(a: Tensor, op: i32);
+    clamp(a: Tensor, min: f32, max: f32);
+    glu(a: Tensor, op: i32, swapped: bool);
+    glu_split(gate: Tensor, up: Tensor, op: i32);
+    l2_norm(a: Tensor, epsilon: f32);
+    argsort(a: Tensor, order: i32);
+    ssm_conv(signal: Tensor, kernel: Tensor);
     add(a: Tensor, b: Tensor);
     add_inplace(a: Tensor, b: Tensor);
     mul(a: Tensor, b: Tensor);
@@ -202,6 +256,10 @@ functions! { GGML, "ggml_":
     op_desc(node: Tensor) -> *const c_char;
     set_output(tensor: Tensor);
     flash_attn_ext_add_sinks(node: Tensor, sinks: Tensor);
+    prec_set_acc(node: Tensor, precision: u32) -> bool;
+    prec_set_src(node: Tensor, precision: u32, slot: i32) -> bool;
+    blck_size(ty: Type) -> usize;
+    get_type_traits(ty: Type) -> &'static TypeTraits;
     nbytes(tensor: Tensor) -> usize;
     row_size(ty: Type, len: usize) -> usize;
     is_contiguous(tensor: Tensor) -> bool;
@@ -240,6 +298,7 @@ functions! { GGML, "ggml_":
     backend_sched_new(backends: *const Handle, types: usize, count: i32, size: usize, parallel: bool, offload: bool) -> Handle;
     backend_sched_alloc_graph(scheduler: Handle, graph: Handle) -> bool;
     backend_sched_graph_compute_async(scheduler: Handle, graph: Handle) -> i32;
+    backend_sched_set_eval_callback(scheduler: Handle, callback: Option<EvalCallback>, data: Option<&mut Watcher>);
     backend_sched_synchronize(scheduler: Handle);
     backend_sched_free(scheduler: Handle);
 }

@@ -1,6 +1,6 @@
 //! A ggml graph, with the data of its leaves. Nodes run in the order in which they are added.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::RefCell;
 
 use super::ggml::{self, ContextOptions, Handle};
 use super::{Rng, Tensor, Type, int};
@@ -26,23 +26,30 @@ impl Graph {
         let [leaf_context, context] =
             [(); 2].map(|()| ggml::init(ContextOptions { size: CONTEXT_BYTES, memory: 0, no_alloc: true }));
         let (data, checked) = Default::default();
-        Self { leaf_context, context, raw: ggml::new_graph(context), data, checked, rng: Rng::new(seed).into() }
-    }
-
-    pub fn rng(&self) -> RefMut<'_, Rng> {
-        self.rng.borrow_mut()
+        let rng = Rng::new(seed).into();
+        Self { leaf_context, context, raw: ggml::new_graph(context), data, checked, rng }
     }
 
     pub fn below(&self, limit: usize) -> usize {
-        self.rng().below(limit)
+        self.rng.borrow_mut().below(limit)
     }
 
     pub fn one_in(&self, count: usize) -> bool {
-        self.rng().one_in(count)
+        self.below(count) == 0
     }
 
     pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
-        self.rng().pick(choices)
+        choices[self.below(choices.len())]
+    }
+
+    /// Values between `-size` and `size`.
+    pub fn floats(&self, count: usize, size: f32) -> Vec<f32> {
+        self.rng.borrow_mut().floats(count, size)
+    }
+
+    /// `count` different numbers below `limit`.
+    pub fn distinct(&self, count: usize, limit: usize) -> Vec<usize> {
+        self.rng.borrow_mut().distinct(count, limit)
     }
 
     /// A leaf of junk.
@@ -50,7 +57,7 @@ impl Graph {
         ggml::new_tensor(self.leaf_context, ty, 4, shape(ne).as_ptr())
     }
 
-    fn leaf(&self, ty: Type, ne: &[usize], bytes: Vec<u8>) -> Tensor {
+    pub fn leaf(&self, ty: Type, ne: &[usize], bytes: Vec<u8>) -> Tensor {
         let tensor = self.blank(ty, ne);
         assert_eq!(bytes.len(), ggml::nbytes(tensor));
         self.data.borrow_mut().push((tensor, bytes));
@@ -73,7 +80,7 @@ impl Graph {
 
     /// A leaf of values between `-size` and `size`.
     pub fn random(&self, ty: Type, ne: &[usize], size: f32) -> Tensor {
-        let values = self.rng().floats(ne.iter().product(), size);
+        let values = self.floats(ne.iter().product(), size);
         self.values(ty, ne, &values)
     }
 
@@ -127,8 +134,7 @@ impl Graph {
     pub fn listing(&self) -> String {
         let line = |node: &Tensor| {
             let star = self.checked.borrow().iter().position(|checked| checked == node).map(|at| format!(" *{at}"));
-            let op = ggml::text(ggml::op_desc(*node));
-            format!("{op} {:?}{:?} {:?}{}\n", node.ty(), (*node).ne(), node.nb(), star.unwrap_or_default())
+            format!("{} {:?}{:?} {:?}{}\n", node.op(), node.ty(), (*node).ne(), node.nb(), star.unwrap_or_default())
         };
         self.nodes().iter().map(line).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::ggml::{self, Handle, NULL};
+use super::ggml::{self, Handle, NULL, Watcher};
 use super::{Graph, Tensor, Type};
 
 static CPU: LazyLock<Handle> = LazyLock::new(|| load(&ggml::host_folder().join("libggml-cpu.so")));
@@ -147,6 +147,21 @@ impl<'a> Session<'a> {
         self.results()
     }
 
+    /// Runs a scheduled graph with an eval callback.
+    pub fn run_watched(&self, mut watcher: Watcher) {
+        extern "C" fn callback(node: Tensor, is_question: bool, watcher: &mut Watcher) -> bool {
+            if is_question {
+                return (watcher.wants)(node);
+            }
+            (watcher.look)(node);
+            true
+        }
+        let scheduler = self.scheduler.as_ref().expect("the graph is scheduled").0;
+        ggml::backend_sched_set_eval_callback(scheduler, Some(callback), Some(&mut watcher));
+        self.run();
+        ggml::backend_sched_set_eval_callback(scheduler, None, None);
+    }
+
     pub fn leaf(&self, index: usize) -> Tensor {
         self.graph.data.borrow()[index].0
     }
@@ -165,9 +180,7 @@ impl Drop for Session<'_> {
 /// The elements of a plain type; of any other type, the bytes.
 pub fn floats(ty: Type, bytes: &[u8]) -> Vec<f32> {
     match ty {
-        Type::F32 => bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word)).collect(),
-        Type::I32 => bytes.as_chunks().0.iter().map(|&word| i32::from_le_bytes(word) as f32).collect(),
-        Type::F16 => bytes.as_chunks().0.iter().map(|&word| half::f16::from_le_bytes(word).to_f32()).collect(),
+        Type::F32 | Type::I32 | Type::F16 => ty.decode(bytes),
         _ => bytes.iter().map(|&byte| byte.into()).collect(),
     }
 }

@@ -166,7 +166,7 @@ impl Generator<'_> {
             }
             _ => {
                 let count = 1 + g.below(ne[1]);
-                let rows = g.rng().distinct(count, ne[1]);
+                let rows = g.distinct(count, ne[1]);
                 let from = g.tanh(self.shaped([ne[0], count, ne[2], ne[3]], Tensor::NONE).tensor);
                 g.set_rows(x, from, g.indexes(Type::I64, &[count], &rows))
             }
