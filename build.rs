@@ -16,6 +16,15 @@ fn collect(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     Ok(())
 }
 
+/// The small library that the command carries, and puts in front of a host's ggml.
+fn build_hook(folder: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    const SOURCE: &str = "src/bin/geist-vk/system/linux/hook.c";
+    println!("cargo::rerun-if-changed={SOURCE}");
+    let mut compiler = cc::Build::new().debug(false).try_get_compiler()?.to_command();
+    compiler.args([SOURCE, "-shared", "-s", "-pthread", "-ldl", "-o"]).arg(folder.join("hook.so"));
+    if compiler.status()?.success() { Ok(()) } else { Err(format!("{SOURCE} did not compile").into()) }
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("shaders");
     let mut files = Vec::new();
@@ -36,6 +45,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
         // The C interface only grows, so this never changes. Hosts may still load the file under any name.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libgeist_vk.so.0");
+        build_hook(Path::new(&env::var("OUT_DIR")?))?;
     }
     Ok(())
 }

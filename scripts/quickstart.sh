@@ -25,14 +25,15 @@ case $DEVICE in
   *) say "Answering on the GPU" ;;
 esac
 say "$prompt"
-log=$CACHE/quickstart.log
+log=$CACHE/quickstart.log command=$(dirname "$LIBRARY")/geist-vk
 chat=$'<|im_start|>user\n'$prompt$'<|im_end|>\n<|im_start|>assistant\n'
 # Strict mode turns any fallback to the CPU into an error, so the answer is geist-vk's own.
-if ! GGML_BACKEND_PATH=$LIBRARY GEIST_VK_STRICT=1 "$LLAMA_BIN/llama-completion" --model "$(model_path f16)" \
-  --device Vulkan0 --gpu-layers 99 --fit off --ctx-size 1024 --predict 64 --temp 0 --no-warmup \
+if ! GEIST_VK_STRICT=1 "$command" run -- "$LLAMA_BIN/llama-completion" --model "$(model_path f16)" \
+  --ctx-size 1024 --predict 64 --temp 0 --no-warmup \
   --no-conversation --no-display-prompt --no-escape --prompt "$chat" </dev/null 2>"$log"; then
   tail -n 20 "$log" >&2
   die "llama.cpp failed: its whole log is $log"
 fi
 sed -n 's/.* eval time.*, *\([0-9.]* tokens per second\).*/\1/p' "$log" | tail -n 1 | sed 's/^/==> /' >&2
-say "To use it in your own llama.cpp: export GGML_BACKEND_PATH=$LIBRARY"
+say "$(tail -n 1 "$log")"
+say "To try it in your own program: $command run -- PROGRAM ARGS"

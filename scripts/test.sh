@@ -37,6 +37,7 @@ test_c() { scripts/test-c-api.sh; }
 test_hosts() {
   need_python test
   need_model q8_0 q4_k_m
+  cargo build --release --locked --example test_layer
   if [ -n "$released" ]; then
     conda_env llama-b9222 llama.cpp=9222
     conda_env whisper-1.8.3 whisper.cpp=1.8.3

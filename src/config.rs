@@ -25,6 +25,12 @@ pub enum Profile {
 pub struct Config {
     pub strict: bool,
     pub verbose: bool,
+    /// Whether to stay out of a ggml host, as if not installed.
+    pub off: bool,
+    /// Whether a failed device ends a ggml host's process.
+    pub exit_on_failure: bool,
+    /// Where to keep a record of what a ggml host does with the library.
+    pub usage_dir: Option<PathBuf>,
     /// Whether to serve a ggml of a later major version, if its structures measure as known ones.
     pub trust_ggml: bool,
     pub ignore_quirks: bool,
@@ -58,8 +64,8 @@ const UPSTREAM_SWITCHES: &[(&str, Feature)] = &[
     ("GGML_VK_DISABLE_FUSION", Feature::Fusion),
 ];
 
-/// The test scripts' variables start with these, after `GEIST_VK_`.
-const DEVELOPMENT_NAMES: [&str; 4] = ["TEST_", "DEV_", "LLAMA_BIN", "UPSTREAM"];
+/// The variables of the command's hook and of the test scripts start with these, after `GEIST_VK_`.
+const OTHERS_NAMES: [&str; 5] = ["LIBRARY", "TEST_", "DEV_", "LLAMA_BIN", "UPSTREAM"];
 const LOG: &str = "GEIST_VK_LOG";
 
 /// Without blanks, or the quotes that cmd.exe's `set` and Docker's env files keep as part of a value.
@@ -195,10 +201,10 @@ impl<F: Fn(&str) -> Option<OsString>> Reader<F> {
             let upper = name.to_uppercase();
             // Windows finds a variable under any case.
             let is_read = asked.contains(if cfg!(windows) { &upper } else { &name });
-            let is_development = |rest: &str| DEVELOPMENT_NAMES.iter().any(|start| rest.starts_with(start));
+            let is_others = |rest: &str| OTHERS_NAMES.iter().any(|start| rest.starts_with(start));
             let is_meant = upper.replace(['_', '-'], "").starts_with("GEISTVK")
                 || !is_read && upper.strip_prefix("GGML_VK_").is_some_and(|rest| ours.contains(&rest));
-            if is_meant && !is_read && !name.strip_prefix("GEIST_VK_").is_some_and(is_development) {
+            if is_meant && !is_read && !name.strip_prefix("GEIST_VK_").is_some_and(is_others) {
                 self.warn(format!("ignoring '{name}', which is not GEIST_VK_ and one of {}", ours.join(", ")));
             }
         }
@@ -237,6 +243,9 @@ impl<F: Fn(&str) -> Option<OsString>> Reader<F> {
         Config {
             strict: self.flag("GEIST_VK_STRICT"),
             verbose: self.flag("GEIST_VK_VERBOSE"),
+            off: self.flag("GEIST_VK_OFF"),
+            exit_on_failure: self.flag("GEIST_VK_EXIT_ON_FAILURE"),
+            usage_dir: self.path("GEIST_VK_USAGE_DIR"),
             trust_ggml: self.flag("GEIST_VK_TRUST_GGML"),
             ignore_quirks: self.flag("GEIST_VK_IGNORE_QUIRKS"),
             profile: self.profile(),

@@ -15,6 +15,7 @@ pub mod feature;
 
 pub mod config;
 pub mod logging;
+pub mod usage;
 
 pub mod kernel_cache;
 

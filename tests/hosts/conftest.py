@@ -1,10 +1,15 @@
 """Options and fixtures. scripts/test.sh builds what the options point at."""
 
+import json
 import os
+import subprocess
+import wave
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from command import PROGRAMS, ROOT, Runner, linked_copy
 from quality import BRIEF, LONG, SHORT, Host
 
 PATHS = {
@@ -12,7 +17,7 @@ PATHS = {
     "--llama-bin": "the folder with llama.cpp's programs",
     "--llama-package": "the unpacked source of llama-cpp-python",
     "--models": "the folder with the converted models",
-    "--released": "the folder with conda-forge's hosts; without it their tests are deselected",
+    "--released": "the cache's folder of conda-forge's hosts; without it the released hosts' tests are deselected",
 }
 
 
@@ -79,3 +84,77 @@ def model(models):
 def on_one_device(device, model):
     """The answer and the perplexity that other set-ups must reproduce."""
     return device.answer(model, BRIEF), device.perplexity(model, BRIEF)
+
+
+@pytest.fixture(scope="session")
+def command(library, env):
+    return Runner((library.with_name("geist-vk"),), env)
+
+
+@pytest.fixture(scope="session")
+def program(env):
+    return Runner((), env)
+
+
+@pytest.fixture(scope="session")
+def build(llama_bin, llama_package, program):
+    """Compiles a file of `programs` against llama.cpp's ggml."""
+    ggml = llama_package / "vendor/llama.cpp/ggml"
+
+    def build(source, output, *options):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        folders = [f"-I{ggml}/include", f"-I{ggml}/src", f"-L{llama_bin}", f"-Wl,-rpath,{llama_bin}"]
+        program("cc", "-fPIC", PROGRAMS / source, *folders, *options, "-lggml-base", "-o", output)
+        return output
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def rival(build):
+    def rival(path, name, *descriptions):
+        texts = ",".join(map(json.dumps, descriptions))
+        return build("rival.c", path, "-shared", f'-DNAME="{name}"', f"-DDESCRIPTIONS={texts}")
+
+    return rival
+
+
+@pytest.fixture
+def llama_copy(llama_bin, tmp_path):
+    """A checkout of llama.cpp with loadable backends, as its releases have."""
+    return linked_copy(llama_bin, tmp_path / "llama.cpp" / "build" / "bin")
+
+
+@pytest.fixture(scope="session")
+def layer(library, env, tmp_path_factory):
+    """The variables that put tests/layer under the library, with the given settings."""
+    folder, name = tmp_path_factory.mktemp("layer"), "VK_LAYER_GEIST_test"
+    about = {"name": name, "type": "GLOBAL", "library_path": str(library.with_name("examples") / "libtest_layer.so")}
+    about |= {"api_version": "1.4.0", "implementation_version": "1", "description": "Faults and limits"}
+    (folder / "layer.json").write_text(json.dumps({"file_format_version": "1.2.0", "layer": about}))
+    return lambda settings: {"VK_LAYER_PATH": str(folder), "VK_INSTANCE_LAYERS": name, "GEIST_VK_TEST_LAYER": settings}
+
+
+@pytest.fixture(scope="session")
+def prefix(library, program, tmp_path_factory):
+    """What `cmake --install` and a release archive give."""
+    folder = tmp_path_factory.mktemp("geist-vk")
+    options = [f"-DGEIST_VK_CARGO_TARGET_DIR={library.parents[1]}", "-DCMAKE_INSTALL_LIBDIR=lib"]
+    program("cmake", "-S", ROOT, "-B", folder / "build", *options)
+    program("cmake", "--build", folder / "build")
+    program("cmake", "--install", folder / "build", "--prefix", folder / "prefix")
+    return folder / "prefix"
+
+
+@pytest.fixture(scope="session")
+def samples(tmp_path_factory):
+    """A file of "the quick brown fox" as whisper's libraries take it: floats at 16 kHz."""
+    path = tmp_path_factory.mktemp("speech") / "speech.wav"
+    subprocess.run(
+        ["espeak-ng", "-v", "en-us", "-s", "150", "-w", path, "The quick brown fox is in the garden."], check=True
+    )
+    with wave.open(str(path)) as speech:
+        values, rate = np.frombuffer(speech.readframes(speech.getnframes()), np.int16) / 32768, speech.getframerate()
+    resampled = np.interp(np.arange(0, len(values), rate / 16000), np.arange(len(values)), values)
+    resampled.astype(np.float32).tofile(path.with_suffix(".f32"))
+    return path.with_suffix(".f32")

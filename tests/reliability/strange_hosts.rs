@@ -33,7 +33,7 @@ fn assert_refused(child: &Child, cause: &str) {
 fn an_unknown_layout_is_refused_even_on_trust() {
     let (child, scratch) = (Child::of(ask), tempfile::tempdir().unwrap());
     let child = in_host(&child, &scratch, "LONGER_VTABLE", true).with("GEIST_VK_TRUST_GGML", 1);
-    assert_refused(&child, "buffer_type: [9, 3, 7]");
+    assert_refused(&child, "its backend interface has been changed");
 }
 
 #[test]

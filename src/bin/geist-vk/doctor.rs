@@ -1,35 +1,55 @@
 //! Checks each thing that geist-vk depends on, and says how to cure what is wrong.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
 use geist_vk::backend::{self, Adapter, Device};
 use geist_vk::caps::DeviceKind;
 use geist_vk::config;
 use geist_vk::error::Error;
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use crate::host::{Host, Route};
-use crate::{Result, install, known_answer};
+use crate::host::Host;
+use crate::{Result, known_answer, paths, system};
+
+#[derive(Serialize)]
+struct Finding {
+    section: String,
+    status: &'static str,
+    text: String,
+}
 
 struct Report<'a> {
+    /// Where each line goes as soon as it is known, since a driver may end the process.
     out: &'a mut dyn Write,
-    problems: usize,
+    section: String,
+    findings: Vec<Finding>,
+    hosts: Vec<Value>,
 }
+
+const PROBLEM: &str = "problem";
 
 impl Report<'_> {
     fn heading(&mut self, text: impl Display) -> Result<()> {
+        self.section = text.to_string();
         Ok(writeln!(self.out, "{text}")?)
     }
 
-    fn line(&mut self, mark: &str, text: impl Display) -> Result<()> {
+    /// Without a status, the text continues the line before.
+    fn line(&mut self, status: &'static str, text: impl Display) -> Result<()> {
+        match self.findings.last_mut().filter(|_| status.is_empty()) {
+            Some(last) => last.text += &format!("\n{text}"),
+            None => self.findings.push(Finding { section: self.section.clone(), status, text: text.to_string() }),
+        }
+        let mark = if status == PROBLEM { "PROBLEM" } else { status };
         Ok(writeln!(self.out, "  {mark:<8} {text}")?)
     }
 
     /// `text` gives the cause, and after it the cure.
     fn problem(&mut self, text: impl Display) -> Result<()> {
-        self.problems += 1;
-        self.line("PROBLEM", text)
+        self.line(PROBLEM, text)
     }
 
     fn adapter(&mut self, adapter: &Adapter, offered: Option<&Device>) -> Result<()> {
@@ -91,49 +111,74 @@ impl Report<'_> {
         self.line("", cure)
     }
 
-    fn host(&mut self, folder: &Path) -> Result<()> {
-        self.heading(format!("Host in {}", folder.display()))?;
-        let host = match Host::inspect(folder) {
-            Ok(host) => host,
-            Err(error) => return self.problem(error),
-        };
+    fn record(&mut self, host: &Host) {
+        let route = host.route();
+        self.hosts.push(json!({
+            "folder": host.folder().to_string_lossy(),
+            "ggml": host.version(),
+            "installed": route.as_ref().is_ok_and(|route| route.is_installed()),
+            "route": route.as_ref().ok(),
+            "obstacle": route.as_ref().err(),
+        }));
+    }
+
+    fn host(&mut self, host: &Host, given: &Path) -> Result<()> {
+        self.record(host);
         self.line("ok", host.describe())?;
-        if let Err(error) = host.check_version() {
-            return self.problem(error);
-        }
-        if !host.is_known() {
-            self.line("note", "this ggml has not been tested: geist-vk will check it when it is loaded")?;
-        }
-        let library = install::own_library().ok();
-        let (how, target) = match &host.route {
-            Route::Replace(target) => ("it links to its Vulkan backend, which geist-vk can replace", target),
-            Route::SideBySide(target) => ("it searches for backends, so geist-vk can go beside its own", target),
-            Route::Explicit => {
-                self.line("note", "it neither links to a Vulkan backend nor searches for one")?;
-                return self.line("", install::explicit_cure(library.as_deref().unwrap_or("libgeist_vk.so".as_ref())));
-            }
+        let route = match host.route() {
+            Ok(route) => route,
+            Err(obstacle) => return self.problem(obstacle),
         };
-        self.line("ok", how)?;
-        let cure = format!("run `geist-vk install {}`", folder.display());
-        if !install::is_ours(target) {
-            return self.line("note", format!("geist-vk is not installed there: {cure}"));
+        self.line("ok", format!("route: {}", route.describe()))?;
+        let cure = format!("run `geist-vk install {}`", system::quoted(given));
+        if !route.is_installed() {
+            return self.line("note", format!("it uses geist-vk only under `geist-vk run`, until you {cure}"));
         }
-        self.line("ok", format!("geist-vk is installed, as {}", target.display()))?;
-        if library.is_some_and(|library| std::fs::read(library).ok() != std::fs::read(target).ok()) {
+        self.line("ok", format!("geist-vk is installed, as {}", route.library().display()))?;
+        if paths::library(None).is_ok_and(|library| !paths::have_same_bytes(&library, &route.library())) {
             self.line("note", format!("that is another build than this one: {cure}"))?;
         }
         Ok(())
     }
+
+    fn hosts(&mut self, given: Option<&Path>) -> Result<()> {
+        let Some(given) = given else {
+            self.heading("Hosts in the usual places")?;
+            let hosts = Host::in_usual_places();
+            if hosts.is_empty() {
+                self.line("note", "none: `geist-vk doctor HOST_DIR` examines one elsewhere")?;
+            }
+            hosts.iter().for_each(|host| self.record(host));
+            return hosts.iter().try_for_each(|host| self.line("note", host.summary()));
+        };
+        self.heading(format!("Host in {}", given.display()))?;
+        match Host::all_at(given) {
+            Ok(hosts) => hosts.iter().try_for_each(|host| self.host(host, given)),
+            Err(error) => self.problem(error),
+        }
+    }
 }
 
-pub fn run(host: Option<&Path>, out: &mut dyn Write) -> Result<()> {
-    let mut report = Report { out, problems: 0 };
-    report.heading(format!("geist-vk {}", env!("CARGO_PKG_VERSION")))?;
+pub fn run(host: Option<&Path>, json: bool, out: &mut dyn Write) -> Result<()> {
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    let lines: &mut dyn Write = if json { &mut io::sink() } else { out };
+    let mut report = Report { out: lines, section: String::new(), findings: Vec::new(), hosts: Vec::new() };
+    report.heading(format!("geist-vk {VERSION}"))?;
     // First, so that it is on the screen whatever a driver does.
-    host.map(|folder| report.host(folder)).transpose()?;
+    report.hosts(host)?;
     report.vulkan()?;
-    match report.problems {
-        0 => report.heading("No problems found"),
+    let Report { findings, hosts, .. } = report;
+    let problems = findings.iter().filter(|finding| finding.status == PROBLEM).count();
+    if json {
+        writeln!(
+            out,
+            "{:#}",
+            json!({ "version": VERSION, "hosts": hosts, "findings": findings, "problems": problems })
+        )?;
+    }
+    match problems {
+        0 if json => Ok(()),
+        0 => Ok(writeln!(out, "No problems found")?),
         1 => Err("1 problem found".into()),
         count => Err(format!("{count} problems found").into()),
     }

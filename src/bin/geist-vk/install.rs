@@ -1,146 +1,96 @@
-//! Puts the library into a host, and takes it out again.
-//!
-//! No file is ever written to or deleted unless it is a copy of geist-vk: a host's own file is only renamed. That also
-//! spares running programs, and package caches that share the file by a hard link.
+//! Puts the library into the hosts at a place.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use crate::binary::Binary;
-use crate::host::{self, Host, Route, VULKAN_PREFIX, entries, file_name};
-use crate::{Result, about};
+use crate::binary::{Binary, is_ours};
+use crate::host::{Host, Route};
+use crate::originals::{self, Changes};
+use crate::paths::{self, about, folder_of, is_taken};
+use crate::{Result, system, trial};
 
-/// Where replaced files wait. In a folder of their own, neither ldconfig nor ggml's search sees them.
-const ORIGINALS: &str = "geist-vk-originals";
-
-/// Whether the name is taken, if only by a dangling link.
-fn is_taken(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
+/// A file to write.
+struct Step {
+    target: PathBuf,
+    bytes: Vec<u8>,
+    /// The file that it is made from.
+    source: PathBuf,
+    what: String,
 }
 
-pub fn is_ours(path: &Path) -> bool {
-    Binary::read(path).is_some_and(|binary| binary.is_ours())
-}
-
-fn original_of(path: &Path) -> PathBuf {
-    path.with_file_name(ORIGINALS).join(file_name(path))
-}
-
-/// The library that was built or installed with this command.
-pub fn own_library() -> Result<PathBuf> {
-    let command = std::env::current_exe()?;
-    let beside = command.parent().unwrap_or(&command);
-    let folders = [beside.to_owned()].into_iter().chain(host::library_folders(beside.parent().unwrap_or(beside)));
-    let mut files = folders.flat_map(|folder| ["libgeist_vk.so", "libgeist_vk.so.0"].map(|name| folder.join(name)));
-    let missing = || format!("libgeist_vk.so is not near {}: name it with --library", command.display()).into();
-    files.find(|path| path.is_file()).ok_or_else(missing)
-}
-
-/// Moves the host's file out of the way. An original from before the host was updated gets a number.
-fn set_aside(path: &Path) -> Result<PathBuf> {
-    let (folder, original) = (path.with_file_name(ORIGINALS), original_of(path));
-    fs::create_dir_all(&folder).map_err(about(&folder))?;
-    if is_taken(&original) {
-        let mut numbered = (1..=u32::MAX).map(|number| folder.join(format!("{}~{number}", file_name(path))));
-        let free = numbered.find(|older| !is_taken(older)).ok_or("there are too many originals")?;
-        fs::rename(&original, free).map_err(about(&original))?;
-    }
-    fs::rename(path, &original).map_err(about(path))?;
-    Ok(original)
-}
-
-/// Copies `library` to `target`, and returns where the file that was there has gone.
-fn place(library: &Path, target: &Path, staged: &Path) -> Result<Option<PathBuf>> {
-    fs::copy(library, staged).and_then(|_| File::open(staged)?.sync_all()).map_err(about(target))?;
-    let original = (is_taken(target) && !is_ours(target)).then(|| set_aside(target)).transpose()?;
-    if let Err(error) = fs::rename(staged, target) {
-        if let Some(original) = &original {
-            fs::rename(original, target).map_err(about(original))?;
+/// In an order in which each step leaves a working host.
+fn steps(route: &Route, library: &Path) -> Result<Vec<Step>> {
+    let read = |path: &Path| fs::read(path).map_err(about(path));
+    let step = |target, bytes, source: &Path, what| Step { target, bytes, source: source.to_owned(), what };
+    let mut steps = vec![step(route.library(), read(library)?, library, format!("a copy of {}", library.display()))];
+    if let Route::Hook(ggml) = route {
+        steps.push(step(ggml.with_file_name(system::HOOK_NAME), system::HOOK.into(), library, "the hook".into()));
+        if !system::is_hooked(ggml) {
+            let hooked = system::hooked(read(ggml)?).map_err(|why| format!("{}: {why}", ggml.display()))?;
+            steps.push(step(ggml.clone(), hooked, ggml, "a copy of the host's own that loads the hook".into()));
         }
-        return Err(about(target)(error).into());
     }
-    Ok(original)
+    Ok(steps)
 }
 
-pub fn explicit_cure(library: &Path) -> String {
-    format!("have the application call ggml_backend_load(\"{}\") before it loads a model", library.display())
-}
-
-pub fn install(given: &Path, library: Option<PathBuf>, out: &mut dyn Write) -> Result<()> {
-    let host = Host::inspect(given)?;
-    host.check_version()?;
-    let library = library.map_or_else(own_library, Ok)?;
-    let library = library.canonicalize().map_err(about(&library))?;
-    let ours = Binary::read(&library).filter(Binary::is_ours);
-    if ours.ok_or_else(|| format!("{} is not libgeist_vk.so", library.display()))?.machine != host.base.machine {
-        return Err(format!("{} and the host are built for different processors", library.display()).into());
-    }
-    let (target, why) = match &host.route {
-        Route::Replace(target) => (target, "replace, because the host links to its Vulkan backend"),
-        Route::SideBySide(target) => (target, "side by side, because the host searches for backends"),
-        Route::Explicit => {
-            let cure = explicit_cure(&library);
-            return Err(format!("this host neither links to a Vulkan backend nor searches for one: {cure}").into());
+fn take(step: &Step, changes: Option<&Changes>, out: &mut dyn Write) -> Result<()> {
+    let Step { target, bytes, source, what } = step;
+    let Some(changes) = changes else {
+        if is_taken(target) && !originals::is_from_us(target) && *bytes != system::HOOK {
+            writeln!(out, "Would keep the host's own file as {}", originals::original_of(target).display())?;
         }
+        return Ok(writeln!(out, "Would write {}, {what}", target.display())?);
     };
-
-    let verb = if is_ours(target) { "Updated" } else { "Added" };
-    // The copy takes its name only when it is whole.
-    let staged = target.with_file_name(format!(".geist-vk-{}.part", std::process::id()));
-    let original = place(&library, target, &staged).inspect_err(|_| drop(fs::remove_file(&staged)))?;
-
-    writeln!(out, "Host: {}\nRoute: {why}", host.describe())?;
-    if let Some(original) = original {
-        writeln!(out, "Moved the host's own file to {}", original.display())?;
+    let verb = if is_ours(target) { "Updated" } else { "Wrote" };
+    if let Some(original) = changes.put(target, bytes, source)? {
+        writeln!(out, "Kept the host's own file as {}", original.display())?;
     }
-    writeln!(out, "{verb} {}, a copy of {}", target.display(), library.display())?;
-    if !host.is_known() {
-        writeln!(out, "This ggml has not been tested: geist-vk will check it when it is loaded")?;
-    }
-    Ok(writeln!(out, "To undo this: geist-vk uninstall {}", given.display())?)
+    Ok(writeln!(out, "{verb} {}, {what}", target.display())?)
 }
 
-/// Undoes what `install` did in one folder, and adds a line for each file to `report`.
-fn clear(folder: &Path, report: &mut Vec<String>) -> Result<()> {
-    let originals = folder.join(ORIGINALS);
-    for original in entries(&originals) {
-        let path = folder.join(file_name(&original));
-        if file_name(&original).contains('~') || is_taken(&path) && !is_ours(&path) {
-            report.push(format!("Left {}: the host has been updated since, so you may delete it", original.display()));
-        } else {
-            fs::rename(&original, &path).map_err(about(&path))?;
-            report.push(format!("Restored {}", path.display()));
+fn install_into(host: &Host, library: &Path, dry_run: bool, out: &mut dyn Write) -> Result<()> {
+    writeln!(out, "Host: {}", host.describe())?;
+    let route = host.route()?;
+    if Binary::read(library).is_none_or(|ours| ours.platform != host.base.platform) {
+        return Err(format!("{} and the host are built for different systems or processors", library.display()).into());
+    }
+    let caveat = trial::run(host, library)?;
+    writeln!(out, "Route: {}", route.describe())?;
+
+    let changes = (!dry_run).then(|| Changes::begin(folder_of(&route.library()))).transpose()?;
+    let mut added = Vec::new();
+    for step in steps(&route, library)? {
+        added.extend((!is_taken(&step.target)).then(|| step.target.clone()));
+        take(&step, changes.as_ref(), out)
+            .inspect_err(|_| added.iter().for_each(|path| drop(fs::remove_file(path))))?;
+    }
+
+    if let Some(caveat) = caveat {
+        writeln!(out, "Warning: {caveat}")?;
+    }
+    if host.is_ollama() {
+        writeln!(out, "Restart Ollama: `ollama serve` then logs a device whose description names geist-vk")?;
+        if host.has_vendor_backend() {
+            writeln!(
+                out,
+                "On a GPU that CUDA or ROCm drives, Ollama uses those unless OLLAMA_LLM_LIBRARY=vulkan is set"
+            )?;
         }
     }
-    // It stays if anything is left in it.
-    let _ = fs::remove_dir(&originals);
-
-    let copies = entries(folder).into_iter().filter(|path| file_name(path).starts_with(VULKAN_PREFIX) && is_ours(path));
-    let (added, linked): (Vec<_>, Vec<_>) =
-        copies.partition(|path| file_name(path)[VULKAN_PREFIX.len()..].starts_with('-'));
-    for path in added {
-        fs::remove_file(&path).map_err(about(&path))?;
-        report.push(format!("Removed {}", path.display()));
-    }
-    match linked.first() {
-        Some(path) => Err(format!(
-            "{} is geist-vk, but there is no original to put back and the host may need the file: reinstall the host",
-            path.display()
-        )
-        .into()),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
-pub fn uninstall(given: &Path, out: &mut dyn Write) -> Result<()> {
-    let mut report = Vec::new();
-    let outcome = host::folders(given)?.iter().try_for_each(|folder| clear(folder, &mut report));
-    if report.is_empty() && outcome.is_ok() {
-        report.push(format!("geist-vk is not installed in {}", given.display()));
+pub fn run(given: &Path, library: Option<&Path>, dry_run: bool, out: &mut dyn Write) -> Result<()> {
+    let (hosts, library) = (Host::all_at(given)?, paths::library(library)?);
+    let mut failures = Vec::new();
+    for host in &hosts {
+        if let Err(error) = install_into(host, &library, dry_run, out) {
+            failures.push(format!("not installed in {}: {error}", host.folder().display()));
+        }
     }
-    for line in report {
-        writeln!(out, "{line}")?;
+    if !dry_run && failures.len() < hosts.len() {
+        writeln!(out, "To undo this: geist-vk uninstall {}", system::quoted(given))?;
     }
-    outcome
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\n").into()) }
 }

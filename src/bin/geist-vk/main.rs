@@ -1,137 +1,127 @@
 //! The `geist-vk` command. docs/command.md describes it.
 
+mod bench;
 mod binary;
+mod devices;
 mod doctor;
 mod host;
 mod install;
 mod known_answer;
+mod originals;
+mod paths;
+mod run;
+mod system;
+mod trial;
+mod uninstall;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use geist_vk::backend;
-use geist_vk::caps::DeviceKind;
+use clap::Parser;
+use geist_vk::logging;
+
+use crate::host::Host;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "\
-usage: geist-vk devices                            list the devices that geist-vk will use
-       geist-vk doctor [HOST_DIR]                  check the loader, the drivers, the results and a ggml host
-       geist-vk install HOST_DIR [--library FILE]  make the ggml host in HOST_DIR use geist-vk
-       geist-vk uninstall HOST_DIR                 put the host back as it was
-       geist-vk --version";
+/// The status that clap gives for a mistake in the arguments.
+const MISTAKE: u8 = 2;
 
-#[derive(Debug, PartialEq, Eq)]
+/// Try, measure and install geist-vk, a Vulkan backend for llama.cpp, Ollama and other ggml programs
+#[derive(Parser)]
+#[command(version, propagate_version = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The library for run, bench and install, in place of the one that came with this command
+    #[arg(long, value_name = "FILE", global = true)]
+    library: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
-    Help,
-    Version,
-    Devices,
-    Doctor(Option<PathBuf>),
-    Install { host: PathBuf, library: Option<PathBuf> },
-    Uninstall(PathBuf),
+    /// Run a program on geist-vk, with no file changed
+    Run {
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+        line: Vec<OsString>,
+    },
+    /// Measure a model on geist-vk and on the host's own backend
+    Bench {
+        host_dir: PathBuf,
+        /// A GGUF file, or the name of one of Ollama's models
+        model: PathBuf,
+    },
+    /// Make the host in a folder use geist-vk
+    Install {
+        /// Without it, the hosts in the usual places are listed
+        host_dir: Option<PathBuf>,
+        /// Only say what would change
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Put a host back as it was
+    Uninstall {
+        /// Without it, the hosts in the usual places are listed
+        host_dir: Option<PathBuf>,
+        /// Only say what would change
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// List the devices that geist-vk will use
+    Devices {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check the loader, the drivers and a host
+    Doctor {
+        /// Without it, the hosts in the usual places are listed
+        host_dir: Option<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// The process in which `install` has the library measure a ggml
+    #[command(hide = true)]
+    Trial { base: PathBuf, ours: PathBuf },
+    /// The process in which `bench` runs one backend
+    #[command(hide = true)]
+    Measure { job: String },
 }
 
-fn parse(arguments: impl IntoIterator<Item = OsString>) -> std::result::Result<Command, String> {
-    let (mut arguments, mut words, mut library) = (arguments.into_iter(), Vec::new(), None);
-    while let Some(argument) = arguments.next() {
-        match argument.to_str() {
-            Some("-h" | "--help") => return Ok(Command::Help),
-            Some("-V" | "--version") => return Ok(Command::Version),
-            Some("--library") => library = Some(arguments.next().ok_or("--library needs a file")?.into()),
-            Some("--") => words.extend(arguments.by_ref().map(PathBuf::from)),
-            Some(option) if option.starts_with('-') => return Err(format!("there is no option {option}")),
-            _ => words.push(PathBuf::from(argument)),
-        }
-    }
-    let (name, rest) = words.split_first().ok_or("a command is needed")?;
-    match (&*name.to_string_lossy(), rest, library) {
-        ("install", [host], library) => Ok(Command::Install { host: host.clone(), library }),
-        ("uninstall", [host], None) => Ok(Command::Uninstall(host.clone())),
-        ("doctor", [] | [_], None) => Ok(Command::Doctor(rest.first().cloned())),
-        ("devices", [], None) => Ok(Command::Devices),
-        ("help", ..) => Ok(Command::Help),
-        (name @ ("install" | "uninstall"), [], _) => Err(format!("{name} needs the host's folder")),
-        (name @ ("install" | "uninstall" | "doctor" | "devices"), ..) => Err(format!("too many arguments for {name}")),
-        (name, ..) => Err(format!("there is no command {name}")),
-    }
+fn ask_for_host(out: &mut dyn Write) -> Result<ExitCode> {
+    let hosts = Host::in_usual_places();
+    hosts.iter().try_for_each(|host| writeln!(out, "{}", host.summary()))?;
+    logging::print(match hosts.is_empty() {
+        true => "nothing was changed: name the host's folder. There is none in the usual places",
+        false => "nothing was changed: name the host's folder, such as one of those above",
+    });
+    Ok(MISTAKE.into())
 }
 
-/// Says which file an error is about.
-fn about(path: &Path) -> impl FnOnce(io::Error) -> String {
-    move |error| match error.kind() {
-        io::ErrorKind::PermissionDenied => format!("{}: {error}. Run this as the folder's owner", path.display()),
-        _ => format!("{}: {error}", path.display()),
-    }
-}
-
-fn devices(out: &mut dyn Write) -> Result<()> {
-    for device in backend::devices()? {
-        let (who, (free, total)) = (device.identity(), device.memory());
-        let kind = match who.kind {
-            DeviceKind::Discrete => "discrete GPU",
-            DeviceKind::Integrated => "integrated GPU",
-            DeviceKind::Cpu => "software driver",
-            DeviceKind::Other => "other",
-        };
-        let features: Vec<_> = device.caps().features.iter().map(|feature| feature.name()).collect();
-        writeln!(out, "Vulkan{}: {} ({kind})", device.index(), who.name)?;
-        writeln!(out, "  driver:   {}, Vulkan {}.{}", who.driver, who.api_version.0, who.api_version.1)?;
-        writeln!(out, "  index:    {}, for GGML_VK_VISIBLE_DEVICES", who.vulkan_index)?;
-        if let Some(address) = &who.pci_address {
-            writeln!(out, "  PCI:      {address}")?;
-        }
-        writeln!(out, "  memory:   {} MiB free of {} MiB", free >> 20, total >> 20)?;
-        writeln!(out, "  features: {}", features.join(", "))?;
-    }
-    Ok(())
-}
-
-fn run(command: Command, out: &mut dyn Write) -> Result<()> {
+fn execute(Arguments { command, library }: Arguments, out: &mut dyn Write) -> Result<ExitCode> {
+    let library = library.as_deref();
     match command {
-        Command::Help => Ok(writeln!(out, "{USAGE}")?),
-        Command::Version => Ok(writeln!(out, "geist-vk {}", env!("CARGO_PKG_VERSION"))?),
-        Command::Devices => devices(out),
-        Command::Doctor(host) => doctor::run(host.as_deref(), out),
-        Command::Install { host, library } => install::install(&host, library, out),
-        Command::Uninstall(host) => install::uninstall(&host, out),
+        Command::Run { line } => return run::run(&line[0], &line[1..], library),
+        Command::Bench { host_dir, model } => bench::run(&host_dir, &model, library, out),
+        Command::Install { host_dir: Some(host), dry_run } => install::run(&host, library, dry_run, out),
+        Command::Uninstall { host_dir: Some(host), dry_run } => uninstall::run(&host, dry_run, out),
+        Command::Install { .. } | Command::Uninstall { .. } => return ask_for_host(out),
+        Command::Devices { json } => devices::run(json, out),
+        Command::Doctor { host_dir, json } => doctor::run(host_dir.as_deref(), json, out),
+        Command::Trial { base, ours } => trial::measure(&base, &ours),
+        Command::Measure { job } => bench::measure(&job),
     }
+    .map(|()| ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
-    geist_vk::logging::init();
-    let (message, code) = match parse(std::env::args_os().skip(1)) {
-        Err(mistake) => (format!("{mistake}\n{USAGE}"), 2),
-        Ok(command) => match run(command, &mut io::stdout()) {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) => (error.to_string(), 1),
-        },
-    };
-    geist_vk::logging::print(&message);
-    ExitCode::from(code)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parsed(line: &str) -> std::result::Result<Command, String> {
-        parse(line.split_whitespace().map(OsString::from))
-    }
-
-    #[test]
-    fn options_may_come_anywhere() {
-        let install = Ok(Command::Install { host: "-h".into(), library: Some("a.so".into()) });
-        assert_eq!(parsed("--library a.so install -- -h"), install);
-        assert_eq!(parsed("install --help"), Ok(Command::Help));
-    }
-
-    #[test]
-    fn mistakes_are_named() {
-        for (line, word) in [("", "needed"), ("instal x", "instal"), ("install", "folder"), ("doctor a b", "too many")]
-        {
-            assert!(parsed(line).unwrap_err().contains(word), "{line}");
-        }
-    }
+    logging::init();
+    execute(Arguments::parse(), &mut io::stdout()).unwrap_or_else(|error| {
+        error.to_string().lines().for_each(logging::print);
+        ExitCode::FAILURE
+    })
 }

@@ -13,7 +13,7 @@ use super::device::Gpu;
 use super::event::{Event, Mark};
 use super::reads::{self, Pending};
 use super::snapshot::Snapshot;
-use super::{decode, host, optimize};
+use super::{decode, host, optimize, record};
 use crate::backend::fallback::{self, Site};
 use crate::backend::{Options, Stream};
 use crate::error::{Error, Result};
@@ -217,7 +217,7 @@ extern "C" fn synchronize(handle: Handle) {
 unsafe extern "C" fn compute(handle: Handle, graph: *const RawGraph) -> c_int {
     let context = handle.context();
     // SAFETY: the host passes one of its graphs.
-    match context.gpu.attempt(|| unsafe { context.compute(graph) }) {
+    match context.gpu.attempt(|| record::graph(unsafe { context.compute(graph) })) {
         Ok(()) => STATUS_SUCCESS,
         Err(Error::OutOfMemory(_)) => STATUS_ALLOC_FAILED,
         Err(_) => STATUS_FAILED,

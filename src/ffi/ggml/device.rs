@@ -11,7 +11,7 @@ use super::abi::{
 use super::host::{self, Host, c_string};
 use super::names::Action;
 use super::registry::{self, RawRegistry};
-use super::{backend, buffer, declines, event, pinned};
+use super::{backend, buffer, declines, event, pinned, record};
 use crate::backend::Device;
 use crate::caps::DeviceKind;
 use crate::config;
@@ -65,7 +65,8 @@ impl Gpu {
             buffer_type: buffer::new_type(host.layout, object, context),
             pinned_type: pinned::new_type(host.layout, object, context),
             name: c_string(&format!("{}{}", registry::NAME.to_string_lossy(), earlier.len())),
-            description: c_string(&device.identity().name),
+            // Ollama matches GPUs across backends by their descriptions, without what is in parentheses.
+            description: c_string(&format!("{} (geist-vk {})", device.identity().name, env!("CARGO_PKG_VERSION"))),
             id: id.filter(|id| earlier.iter().all(|gpu| gpu.id.as_ref() != Some(id))),
             loss_reported: AtomicBool::new(false),
         })
@@ -87,7 +88,18 @@ impl Gpu {
 
     /// Runs `body` in the panic guard. A panic fails the device.
     pub fn guard<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        guard_or(|cause| self.device.fail(cause), body)
+        guard_or(|cause| self.device.fail(cause), body).inspect_err(|_| self.notice_failure())
+    }
+
+    fn notice_failure(&self) {
+        let Err(error) = self.device.check() else { return };
+        record::failure(&error);
+        if config::get().exit_on_failure {
+            host::end_process(&format!(
+                "GEIST_VK_EXIT_ON_FAILURE: {} has failed: {error}",
+                self.name.to_string_lossy()
+            ));
+        }
     }
 
     /// Runs a call that tells the host of failure by its result, and logs the cause, which that result cannot carry.
@@ -103,6 +115,7 @@ impl Gpu {
 
     fn lose(&self, what: &str, cause: &Error) -> Error {
         let error = self.device.fail(format_args!("{what} failed: {cause}"));
+        self.notice_failure();
         if !self.loss_reported.swap(true, Ordering::Relaxed) {
             let name = self.name.to_string_lossy();
             log::error!("{name}: {error}. From now on its graphs fail, and its tensors read as NaN or -1");

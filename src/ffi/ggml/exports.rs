@@ -4,10 +4,11 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
 use super::abi::Object;
-use super::backend;
 use super::device::Gpu;
 use super::loader::export_with_caller;
 use super::registry::{self, RawRegistry};
+use super::{backend, takeover};
+use crate::ffi::guard::guard;
 
 /// Any positive score beats a library that gives none, as ggml's own Vulkan backend does.
 const SCORE: c_int = 100;
@@ -16,13 +17,19 @@ extern "C" fn registry_for(caller: *const c_void) -> Option<&'static RawRegistry
     registry::open(caller).map(|registry| registry.raw)
 }
 
+extern "C" fn registry_for_loading(caller: *const c_void) -> Option<&'static RawRegistry> {
+    let registry = registry::open(caller)?;
+    _ = guard(|| takeover::displace_others(caller, registry));
+    Some(registry.raw)
+}
+
 extern "C" fn score_for(caller: *const c_void) -> c_int {
     if registry::open(caller).is_some_and(|registry| !registry.gpus.is_empty()) { SCORE } else { 0 }
 }
 
 export_with_caller! {
     /// The registry, or null in a ggml that cannot be served.
-    ggml_backend_init -> Option<&'static RawRegistry> = registry_for
+    ggml_backend_init -> Option<&'static RawRegistry> = registry_for_loading
 }
 
 export_with_caller! {

@@ -113,6 +113,13 @@ pub unsafe fn text(pointer: *const c_char) -> &'static str {
     if pointer.is_null() { "" } else { unsafe { CStr::from_ptr(pointer) }.to_str().unwrap_or("") }
 }
 
+/// Only for what the user has asked to be fatal. No destructor runs, as one may wait for the device or for this thread.
+pub fn end_process(cause: &str) -> ! {
+    logging::print(cause);
+    // SAFETY: it may be called at any time.
+    unsafe { libc::_exit(1) }
+}
+
 pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
@@ -126,12 +133,14 @@ fn version_numbers(version: &str) -> [u32; 3] {
 impl Host {
     fn examine(library: Library) -> Result<Self> {
         let unknown = |version: &str, cause: Error| {
+            let version = if version_numbers(version) == [0; 3] { "of unknown version" } else { version };
             Error::Unsupported(format!(
-                "ggml {version} is not one that geist-vk {} knows ({cause}): use ggml 0.9.4 to 1.0.0, or a newer geist-vk",
+                "ggml {version} is not one that geist-vk {} knows ({cause}): use a host with an unchanged ggml 0.9.4 \
+                 to 1.0.0, such as Ollama 0.30 or later, or a newer geist-vk",
                 env!("CARGO_PKG_VERSION")
             ))
         };
-        let call = Functions::find(&library).map_err(|cause| unknown("in this process", cause))?;
+        let call = Functions::find(&library).map_err(|cause| unknown("", cause))?;
         // SAFETY: it takes nothing and returns a constant string.
         let version = unsafe { text((call.ggml_version)()) }.to_owned();
         let measure = || {
@@ -139,7 +148,7 @@ impl Host {
                 version_numbers(&version)[0] < 2 || config::get().trust_ggml,
                 "a new major version may change what ops mean; GEIST_VK_TRUST_GGML=1 tries it anyway"
             );
-            Ok((probe::measure(&library, &call)?, Names::new(&library)?))
+            Ok((probe::measure(&library, &call)?, Names::new(&library, version_numbers(&version))?))
         };
         let (Measured { layout, flags_compute, has_uid }, names) =
             measure().map_err(|cause| unknown(&version, cause))?;

@@ -18,5 +18,7 @@ mod optimize;
 mod pinned;
 mod probe;
 mod reads;
+mod record;
 mod registry;
 mod snapshot;
+mod takeover;

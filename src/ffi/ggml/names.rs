@@ -1,6 +1,7 @@
 //! Translates the host's op and type numbers, which change between versions, by their names.
 //!
-//! The host's name functions check no bounds, so they only ever get numbers that were read from a real tensor.
+//! The host's name functions check no bounds, so they only ever get numbers that were read from a real tensor. For ops
+//! that is not enough: koboldcpp numbers its own past the end of the table of names.
 
 use std::ffi::c_char;
 use std::sync::OnceLock;
@@ -41,11 +42,13 @@ enum Family {
     Glu,
 }
 
+const MOST_NAMES: u32 = 256;
+
 struct Cache<T>(Box<[OnceLock<T>]>);
 
 impl<T: Copy> Cache<T> {
     fn new() -> Self {
-        Self((0..256).map(|_| OnceLock::new()).collect())
+        Self((0..MOST_NAMES).map(|_| OnceLock::new()).collect())
     }
 
     fn get(&self, number: u32, find: impl Fn() -> T) -> T {
@@ -55,6 +58,8 @@ impl<T: Copy> Cache<T> {
 
 pub struct Names {
     call: Lookups,
+    /// The number of the last op that we could know.
+    last_op: u32,
     ops: Cache<Family>,
     unary: Cache<Action>,
     glu: Cache<Action>,
@@ -62,13 +67,21 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn new(library: &Library) -> Result<Self> {
+    pub fn new(library: &Library, version: [u32; 3]) -> Result<Self> {
         let call = Lookups::find(library)?;
-        Ok(Self { call, ops: Cache::new(), unary: Cache::new(), glu: Cache::new(), types: Cache::new() })
+        // SAFETY: a ggml with names for GLU ops has the op GLU, and the search stops there.
+        let glu = (0..MOST_NAMES).find(|&op| unsafe { text((call.ggml_op_name)(op)) } == "GLU");
+        // GLU was the last op, until 1.0.0 put SLEEP and SIGMOID_BACK after it.
+        let after_glu = if version < [1, 0, 0] { 0 } else { 2 };
+        let last_op = glu.ok_or_else(|| Error::Unsupported("it has no op GLU".into()))? + after_glu;
+        Ok(Self { call, last_op, ops: Cache::new(), unary: Cache::new(), glu: Cache::new(), types: Cache::new() })
     }
 
     pub fn action(&self, tensor: &RawTensor) -> Action {
-        // SAFETY: the number is that of a real tensor.
+        if tensor.op > self.last_op {
+            return Action::Unknown("an op of this host's own");
+        }
+        // SAFETY: the table of names reaches that far.
         let family = self.ops.get(tensor.op, || match unsafe { text((self.call.ggml_op_name)(tensor.op)) } {
             "UNARY" => Family::Unary,
             "GLU" => Family::Glu,

@@ -74,7 +74,10 @@ impl Slots {
 
     fn layout(&self) -> Result<Layout> {
         let known = Layout::ALL.into_iter().find(|&layout| Self::of(layout) == *self);
-        known.ok_or_else(|| Error::Unsupported(format!("its backend interface measures {self:?}")))
+        known.ok_or_else(|| {
+            log::debug!("the host's backend interface measures {self:?}");
+            Error::Unsupported("its backend interface has been changed".into())
+        })
     }
 }
 

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use super::abi::{Object, Word, slot};
 use super::device::Gpu;
 use super::host::{self, Host};
-use crate::backend::{self, fallback};
+use super::record;
 use crate::ffi::guard::{guard, guard_at_exit};
-use crate::os;
+use crate::{backend, config, os};
 
 /// Hosts and their users know the backend by this name, and its devices by this name and a number.
 pub const NAME: &CStr = c"Vulkan";
@@ -32,14 +32,24 @@ static REGISTRY: OnceLock<Registry> = OnceLock::new();
 /// The registry, or None, with one line that says why, if the caller's ggml cannot be served.
 pub fn open(caller: *const c_void) -> Option<&'static Registry> {
     static LAST_REFUSAL: Mutex<String> = Mutex::new(String::new());
-    let opened = guard(|| host::attach(caller).map(|host| REGISTRY.get_or_init(|| Registry::new(host))));
+    let attach = || host::attach(caller).map(|host| REGISTRY.get_or_init(|| Registry::new(host)));
+    let opened = guard(|| (!config::get().off).then(attach).transpose());
     if let Err(error) = &opened {
         let refusal = error.to_string();
         if std::mem::replace(&mut *LAST_REFUSAL.lock(), refusal.clone()) != refusal {
+            record::update(|usage| usage.refusal = Some(refusal.clone()));
+            end_if_strict(&refusal);
             log::error!("not loaded: {refusal}");
         }
     }
-    opened.ok()
+    opened.ok()?
+}
+
+/// A host that gets no device goes on with another backend, and no call of its could be failed.
+fn end_if_strict(cause: &str) {
+    if config::get().strict {
+        host::end_process(&format!("GEIST_VK_STRICT: the host would run without geist-vk: {cause}"));
+    }
 }
 
 pub fn gpus() -> &'static [&'static Gpu] {
@@ -53,7 +63,10 @@ impl Registry {
             vtable: [slot!(name), slot!(device_count), slot!(device), slot!(extension)],
             context: 0,
         }));
-        let devices = backend::devices().unwrap_or_else(|error| {
+        let devices = backend::devices();
+        record::update(|usage| usage.no_device = devices.as_ref().err().map(ToString::to_string));
+        let devices = devices.unwrap_or_else(|error| {
+            end_if_strict(&error.to_string());
             log::warn!("{error}");
             &[]
         });
@@ -71,7 +84,7 @@ impl Registry {
 }
 
 extern "C" fn report() {
-    guard_at_exit(fallback::report);
+    guard_at_exit(record::at_exit);
 }
 
 extern "C" fn name(_: &RawRegistry) -> *const c_char {
@@ -86,6 +99,14 @@ extern "C" fn device(_: &RawRegistry, index: usize) -> Option<Object> {
     gpus().get(index).map(|gpu| gpu.object)
 }
 
-extern "C" fn extension(_: &RawRegistry, _name: *const c_char) -> *const c_void {
-    std::ptr::null()
+unsafe extern "C" fn extension(_: &RawRegistry, name: *const c_char) -> Word {
+    // SAFETY: the host passes a C string, and its text is not kept.
+    if unsafe { host::text(name) } == "ggml_backend_get_features" { slot!(features) } else { 0 }
+}
+
+/// Pairs of a name and a value, up to a null name. llama.cpp and whisper.cpp print them in their system information.
+extern "C" fn features(_: &RawRegistry) -> *const [*const c_char; 2] {
+    const FEATURES: &[[*const c_char; 2]] =
+        &[[c"GEIST_VK".as_ptr(), concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()], [std::ptr::null(); 2]];
+    FEATURES.as_ptr()
 }
