@@ -115,7 +115,8 @@ fn claim(folder: &Path) -> io::Result<()> {
 fn write(folder: &Path, key: u128, contents: &[u8]) -> io::Result<()> {
     let mut bytes = [MAGIC, &key.to_le_bytes(), contents].concat();
     bytes.extend(checksum(key, &bytes));
-    if bytes.len() as u64 > resources::max_file_size().min(MAX_ENTRY_BYTES) {
+    resources::check_file_size(bytes.len())?;
+    if bytes.len() as u64 > MAX_ENTRY_BYTES {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     claim(folder)?;

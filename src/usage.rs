@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Seek as _, Write as _};
 use std::path::Path;
 
+use crate::os::resources;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     /// Why the host's ggml cannot be served.
@@ -28,8 +30,10 @@ impl Usage {
             .filter_map(|(name, text)| Some(format!("{name} {}\n", text.as_ref()?.replace('\n', " "))));
         let counts = self.fallbacks.iter().map(|(site, count)| format!("{site} {count}\n"));
         let lines: String = texts.chain(counts).collect();
+        let record = format!("graphs {}\n{lines}\n", self.graphs);
+        resources::check_file_size(record.len())?;
         file.rewind()?;
-        file.write_all(format!("graphs {}\n{lines}\n", self.graphs).as_bytes())
+        file.write_all(record.as_bytes())
     }
 
     fn add(mut self, record: &str) -> Self {

@@ -126,9 +126,7 @@ impl Profile {
             };
             let events: Vec<_> = TRACE.lock().iter().map(event).collect();
             let text = format!("[{}]\n", events.join(",\n"));
-            let fits = text.len() as u64 <= resources::max_file_size();
-            let written = if fits { std::fs::write(path, text) } else { Err(std::io::ErrorKind::FileTooLarge.into()) };
-            if let Err(cause) = written {
+            if let Err(cause) = resources::check_file_size(text.len()).and_then(|()| std::fs::write(path, text)) {
                 log::warn!("GEIST_VK_PROFILE: {} was not written: {cause}", path.display());
             }
         }

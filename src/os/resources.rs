@@ -1,6 +1,11 @@
 //! Who owns a file, and what the process may use. Each system's module has the same items.
 
-pub use system::{create_private_folder, is_private, make_private, max_file_size, open_plain, return_free_memory};
+pub use system::{create_private_folder, is_private, make_private, open_plain, return_free_memory};
+
+/// Fails if the process may not write a file of this size. The write itself would end the process.
+pub fn check_file_size(bytes: usize) -> std::io::Result<()> {
+    if bytes as u64 <= system::max_file_size() { Ok(()) } else { Err(std::io::ErrorKind::FileTooLarge.into()) }
+}
 
 #[cfg(unix)]
 mod system {
@@ -39,7 +44,6 @@ mod system {
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
     }
 
-    /// A write past this size ends the process with SIGXFSZ.
     pub fn max_file_size() -> u64 {
         let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
         // SAFETY: the call only writes the structure.
