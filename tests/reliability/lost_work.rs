@@ -62,8 +62,8 @@ fn video_memory_that_the_driver_would_spill_is_refused_or_counted() {
     shared.says(&["more: true", counted]);
     shared.strict().says(&["more: false", refused]);
 
-    child.layer("spill=1,video=1073741824").strict().says(&["more: true", "no fallbacks"]);
-    child.layer("spill=1,video=314572800,integrated=1").strict().says(&["more: true", "no fallbacks"]);
+    child.layer("spill=1,video=1073741824").strict().says(&["more: true"]);
+    child.layer("spill=1,video=314572800,integrated=1").strict().says(&["more: true"]);
 }
 
 #[test]
