@@ -53,7 +53,12 @@ fn list() -> Result<Vec<Arc<Device>>> {
     let wanted = config::get().visible_devices.clone().transpose().map_err(|text| {
         Error::NoDevice(format!("GGML_VK_VISIBLE_DEVICES={text} is not a list of device numbers, such as 0,1"))
     })?;
-    let adapters = gpu::survey()?.adapters;
+    let survey = gpu::survey()?;
+    if let Some(notice) = survey.layer_notice() {
+        // Overlays are a trouble of Windows. Elsewhere the drivers' own layers would make this a line in every log.
+        log::log!(if cfg!(windows) { log::Level::Info } else { log::Level::Debug }, "{notice}");
+    }
+    let adapters = survey.adapters;
     let found: Vec<_> = adapters.iter().map(|adapter| (&adapter.identity, adapter.rejected.as_deref())).collect();
     let chosen = selection::choose(&found, wanted.as_deref())?;
     Ok(chosen.into_iter().enumerate().map(|(index, raw)| Arc::new(Device::new(index, adapters[raw].clone()))).collect())

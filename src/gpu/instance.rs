@@ -19,9 +19,18 @@ pub(super) struct Instance {
 #[derive(Clone)]
 pub struct Survey {
     pub loader_version: (u32, u32),
-    /// The installed layers; the implicit ones among them load into every Vulkan program.
+    /// The layers in this process. We ask for none, but overlays and the environment bring them in.
     pub layers: Vec<String>,
     pub adapters: Vec<Adapter>,
+}
+
+impl Survey {
+    /// The active layers, if there are any, and how to be rid of them.
+    pub fn layer_notice(&self) -> Option<String> {
+        let names = self.layers.join(", ");
+        let cure = "if the program crashes, set VK_LOADER_LAYERS_DISABLE=~implicit~";
+        (!names.is_empty()).then(|| format!("active Vulkan layers: {names}; {cure}"))
+    }
 }
 
 fn no_driver(cause: vk::Result) -> Error {
@@ -75,11 +84,11 @@ pub fn survey() -> Result<Survey> {
     let instance = INSTANCE.get_or_init(create).as_ref().map_err(Error::clone)?;
     // SAFETY: the instance is never destroyed.
     let (physicals, version, layers) = unsafe {
-        (
-            instance.raw.enumerate_physical_devices().map_err(no_driver)?,
-            instance.entry.try_enumerate_instance_version().ok().flatten().unwrap_or(instance.version),
-            instance.entry.enumerate_instance_layer_properties().unwrap_or_default(),
-        )
+        let physicals = instance.raw.enumerate_physical_devices().map_err(no_driver)?;
+        // Of any device, this gives the instance's active layers.
+        let layers = physicals.first().and_then(|&first| instance.raw.enumerate_device_layer_properties(first).ok());
+        let version = instance.entry.try_enumerate_instance_version().ok().flatten();
+        (physicals, version.unwrap_or(instance.version), layers.unwrap_or_default())
     };
     Ok(Survey {
         loader_version: (vk::api_version_major(version), vk::api_version_minor(version)),
