@@ -76,6 +76,7 @@ impl Binary {
     }
 
     /// Whether it reaches one of these functions through the dynamic loader, be it its own or another's.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only the hook asks"))]
     pub fn looks_up(&self, names: &[&str]) -> bool {
         let relocated = |file: &Parsed| {
             let symbols = file.dynamic_symbol_table()?;

@@ -14,7 +14,7 @@ use crate::{Result, binary, system};
 pub const FOLDER: &str = "geist-vk-originals";
 
 /// What a file that is not yet whole is called.
-const PART: (&str, &str) = (".geist-vk-", ".part");
+pub const PART: (&str, &str) = (".geist-vk-", ".part");
 
 /// Whether `install` wrote this file.
 pub fn is_from_us(path: &Path) -> bool {
@@ -50,7 +50,7 @@ impl Changes {
     pub fn begin(folder: &Path) -> Result<Self> {
         let lock = system::FolderLock::take(folder).map_err(about(folder))?;
         for part in entries(folder).into_iter().filter(|path| is_part(path)) {
-            fs::remove_file(&part).map_err(about(&part))?;
+            system::remove(&part).map_err(about(&part))?;
         }
         Ok(Self { _lock: lock })
     }

@@ -24,7 +24,8 @@ pub fn folder_of(path: &Path) -> &Path {
 
 /// The absolute path without links, in the form that people write.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
-    Ok(dunce::canonicalize(path).map_err(about(path))?)
+    let path = system::meant(path);
+    Ok(dunce::canonicalize(&path).map_err(about(&path))?)
 }
 
 /// Whether the name is taken, if only by a dangling link.

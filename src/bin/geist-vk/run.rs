@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::{self, ExitCode};
 
 use geist_vk::logging;
 use geist_vk::usage::Usage;
@@ -23,9 +23,11 @@ fn why_not_loaded(program: &OsStr) -> String {
             OLD_OLLAMA.into()
         }
         Some(_) => format!("the program has no shared ggml. {STATIC_CURE}"),
-        None => "no shared ggml looked for a device. The program loaded no model, left the work to a server that was \
-                 already running, or has ggml built in: `geist-vk doctor HOST_DIR` examines it"
-            .into(),
+        None => format!(
+            "no shared ggml looked for a device. The program loaded no model, left the work to a server that was \
+             already running, or has ggml built in: `geist-vk doctor HOST_DIR` examines it{}",
+            system::RUN_LIMIT
+        ),
     }
 }
 
@@ -54,18 +56,24 @@ fn summary(usage: &Usage) -> String {
 /// The program's own status, unless that would hide that geist-vk did no work, or failed at it.
 pub fn run(program: &OsStr, arguments: &[OsString], library: Option<&Path>) -> Result<ExitCode> {
     let (library, records) = (paths::library(library)?, tempfile::tempdir()?);
-    let mut command = Command::new(program);
+    let mut command = system::command(program);
     command.args(arguments).env("GEIST_VK_USAGE_DIR", records.path()).env_remove("GEIST_VK_OFF");
     let status = system::run_with(&mut command, &library).map_err(about(program.as_ref()))?;
 
     let (line, is_good) = match Usage::total(records.path()) {
         Some(usage) if usage.graphs > 0 => (summary(&usage), usage.failure.is_none()),
         usage => {
-            let why = usage.map_or_else(|| why_not_loaded(program), why_no_graph);
+            let why = usage.map_or_else(|| why_not_loaded(command.get_program()), why_no_graph);
             let ending = if status == 0 { String::new() } else { format!(" (the program ended with status {status})") };
             (format!("no graph ran on geist-vk{ending}: {why}"), false)
         }
     };
     logging::print(&line);
-    Ok(if status == 0 && !is_good { ExitCode::FAILURE } else { ExitCode::from(status) })
+    drop(records);
+    match u8::try_from(status) {
+        Ok(0) if !is_good => Ok(ExitCode::FAILURE),
+        Ok(status) => Ok(status.into()),
+        // Windows has statuses of 32 bits, which an `ExitCode` cannot hold.
+        Err(_) => process::exit(status),
+    }
 }

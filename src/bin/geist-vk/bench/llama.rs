@@ -67,7 +67,7 @@ impl Engine {
             }
             match vulkan {
                 Some(path) if is_ours(path) => {
-                    let path = c_path(path)?;
+                    let path = c_path(&system::backend_path(path))?;
                     call!(engine, ggml_backend_load(path.as_ptr() => *const c_char) -> Pointer);
                 }
                 // A backend that was built to be linked has only this entry point. ggml registers each one once.

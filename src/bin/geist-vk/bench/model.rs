@@ -6,8 +6,8 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-use crate::Result;
 use crate::paths::{about, file_name};
+use crate::{Result, system};
 
 /// Where Ollama's service keeps its models on Linux.
 const SERVICE_STORES: [&str; 2] = ["/usr/share/ollama/.ollama/models", "/var/lib/ollama"];
@@ -33,6 +33,7 @@ fn in_store(store: &Path, name: &str) -> Option<PathBuf> {
 }
 
 pub fn find(given: &Path) -> Result<Model> {
+    let given = &system::meant(given);
     let model = if given.exists() {
         Model { name: file_name(given), file: given.to_owned() }
     } else {

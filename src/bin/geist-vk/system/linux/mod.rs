@@ -3,7 +3,7 @@
 mod elf;
 
 use std::ffi::{CStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write as _};
 use std::os::fd::AsRawFd as _;
 use std::os::unix::process::ExitStatusExt as _;
@@ -21,6 +21,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::{flag, low_level};
 
 pub use self::elf::{hooked, is_hooked};
+pub use super::unix::*;
 use crate::binary::Binary;
 
 /// What our library may be called near the command.
@@ -32,6 +33,8 @@ pub const ADDED_NAME: &str = "libggml-vulkan-geist.so";
 
 pub const HOOK_NAME: &str = "libgeist_vk_hook.so";
 pub const HOOK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.so"));
+/// Ends the message that `run` reached no ggml, on a system where it cannot reach every shared one.
+pub const RUN_LIMIT: &str = "";
 
 /// The functions that `hook.c` stands in front of.
 const HOOKED: [&str; 4] =
@@ -56,23 +59,6 @@ pub fn quoted(path: &Path) -> String {
     shlex::try_quote(&text).map_or_else(|_| text.to_string(), String::from)
 }
 
-/// Gives `file` the name `target`, which a running program may have loaded.
-pub fn replace(file: &Path, target: &Path) -> io::Result<()> {
-    fs::rename(file, target)
-}
-
-/// Removes a file that a running program may have loaded.
-pub fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)
-}
-
-/// Loads a host's library, or ours.
-#[allow(unsafe_code)]
-pub fn load(path: &Path) -> Result<libloading::Library, libloading::Error> {
-    // SAFETY: the user named this host in order to run it, and the process is there for nothing else.
-    unsafe { libloading::Library::new(path) }
-}
-
 /// Whether a hook that is named in a host's ggml would be called.
 #[allow(unsafe_code)]
 pub fn can_hook(members: &[Binary]) -> bool {
@@ -84,7 +70,7 @@ pub fn can_hook(members: &[Binary]) -> bool {
 }
 
 /// Runs a program whose ggml, and that of each program that it starts, is to load `library`. Gives its exit status.
-pub fn run_with(command: &mut Command, library: &Path) -> io::Result<u8> {
+pub fn run_with(command: &mut Command, library: &Path) -> io::Result<i32> {
     // LD_PRELOAD cannot hold a path with a space, and folders for temporary files often forbid programs.
     let mut hook = File::from(memfd_create(HOOK_NAME, MemfdFlags::CLOEXEC)?);
     hook.write_all(HOOK)?;
@@ -102,7 +88,7 @@ pub fn run_with(command: &mut Command, library: &Path) -> io::Result<u8> {
         if let Some(status) = child.try_wait()? {
             const KILLED: i32 = 128;
             let code = status.code().or(status.signal().map(|signal| KILLED + signal));
-            return Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX));
+            return Ok(code.unwrap_or(1));
         }
         // What a terminal sends reaches the program by itself, and a second Ctrl-C would cut its shutdown short.
         let sent = signals.wait().filter(|info| info.si_signo != SIGCHLD && info.si_code != libc::SI_KERNEL);
