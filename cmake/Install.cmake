@@ -1,10 +1,17 @@
 # What `cmake --install` does. The package files find the prefix from their own place, so it can be moved.
 include(CMakePackageConfigHelpers)
 
+# Windows looks for a DLL beside the program.
+if(WIN32)
+  set(library_dir "${CMAKE_INSTALL_BINDIR}")
+else()
+  set(library_dir "${CMAKE_INSTALL_LIBDIR}")
+endif()
+
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/GeistVk")
 configure_package_config_file(cmake/GeistVkConfig.cmake.in GeistVkConfig.cmake
   INSTALL_DESTINATION "${package_dir}"
-  PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR)
+  PATH_VARS library_dir CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR)
 write_basic_package_version_file(GeistVkConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 
 file(RELATIVE_PATH pc_to_prefix "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_PREFIX}")
@@ -13,8 +20,8 @@ file(RELATIVE_PATH prefix_to_lib "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL
 file(RELATIVE_PATH prefix_to_include "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 configure_file(cmake/geist-vk.pc.in geist-vk.pc @ONLY)
 
-install(PROGRAMS "${library}" "${PROJECT_BINARY_DIR}/lib/${soname}" "${PROJECT_BINARY_DIR}/lib/libgeist_vk.so"
-  DESTINATION "${CMAKE_INSTALL_LIBDIR}")
+install(PROGRAMS "${library}" DESTINATION "${library_dir}")
+install(FILES ${link_names} DESTINATION "${CMAKE_INSTALL_LIBDIR}")
 install(PROGRAMS "${command}" DESTINATION "${CMAKE_INSTALL_BINDIR}")
 install(FILES include/geist_vk.h DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(FILES "${PROJECT_BINARY_DIR}/GeistVkConfig.cmake" "${PROJECT_BINARY_DIR}/GeistVkConfigVersion.cmake"

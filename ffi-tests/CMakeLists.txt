@@ -21,6 +21,12 @@ if(SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 link_libraries(GeistVk::geist_vk m)
+if(MINGW)
+  # Windows looks for DLLs beside the program, and mingw's own are not there.
+  add_link_options(-static)
+  get_target_property(dll GeistVk::geist_vk IMPORTED_LOCATION)
+  configure_file("${dll}" . COPYONLY)
+endif()
 
 add_executable(transformer transformer.c)
 add_test(NAME transformer COMMAND transformer)
@@ -43,9 +49,12 @@ foreach(suite library no_device buffers tensors graphs ops lifetimes threads fal
   add_test(NAME ${suite} COMMAND harness ${suite})
 endforeach()
 
-add_test(NAME coverage COMMAND "${CMAKE_COMMAND}" -DNM=${CMAKE_NM} -DHARNESS=$<TARGET_FILE:harness>
-  -DLIBRARY=$<TARGET_FILE:GeistVk::geist_vk> -P "${PROJECT_SOURCE_DIR}/coverage.cmake")
+if(NOT WIN32)
+  add_test(NAME coverage COMMAND "${CMAKE_COMMAND}" -DNM=${CMAKE_NM} -DHARNESS=$<TARGET_FILE:harness>
+    -DLIBRARY=$<TARGET_FILE:GeistVk::geist_vk> -P "${PROJECT_SOURCE_DIR}/coverage.cmake")
+endif()
 
 get_directory_property(tests TESTS)
 set_tests_properties(${tests} PROPERTIES TIMEOUT 300
   ENVIRONMENT "LSAN_OPTIONS=suppressions='${PROJECT_SOURCE_DIR}/driver-leaks.txt'")
+set_property(TEST no_device APPEND PROPERTY ENVIRONMENT VK_DRIVER_FILES=none.json VK_ICD_FILENAMES=none.json)

@@ -22,6 +22,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef _WIN32
+#define GEIST_VK_API __declspec(dllimport)
+#else
+#define GEIST_VK_API
+#endif
+
 // The version of this header: major * 1000000 + minor * 1000 + patch.
 #define GEIST_VK_VERSION 1000
 
@@ -441,40 +447,41 @@ extern "C" {
 // The version of the loaded library, in the form of GEIST_VK_VERSION.
 //
 // Threads: any.
-uint32_t geist_vk_version(void);
+GEIST_VK_API uint32_t geist_vk_version(void);
 
 // Why the last call that failed on this thread did, or "" if none has. It is for people: the wording may change.
 //
 // The library owns the text, which lives until the next call fails on this thread.
 // Threads: any; each has its own.
-const char *geist_vk_last_error(void);
+GEIST_VK_API const char *geist_vk_last_error(void);
 
 // Sends the log of the whole process to `callback`, or with NULL to standard error again. GEIST_VK_LOG filters it.
 //
 // The callback runs on any thread, perhaps on several at once, and must not call this library.
 // `user_data` stays yours, and must live until every call that began before its callback was replaced has returned.
 // Threads: any.
-geist_vk_status geist_vk_set_log_callback(geist_vk_log_callback callback, void *user_data);
+GEIST_VK_API geist_vk_status geist_vk_set_log_callback(geist_vk_log_callback callback, void *user_data);
 
 // How often the process has met a fallback, whether strict mode refused it or not.
 //
 // Threads: any.
-geist_vk_status geist_vk_fallback_count(geist_vk_fallback fallback, uint64_t *count);
+GEIST_VK_API geist_vk_status geist_vk_fallback_count(geist_vk_fallback fallback, uint64_t *count);
 
 // The number of usable devices. With none, `*count` is 0 and the status is GEIST_VK_ERROR_NO_DEVICE, whose message
 // gives the cause and the cure. The list is made once, and GGML_VK_VISIBLE_DEVICES selects and orders it.
 //
 // Threads: any.
-geist_vk_status geist_vk_device_count(uint32_t *count);
+GEIST_VK_API geist_vk_status geist_vk_device_count(uint32_t *count);
 
 // Describes a device, and says how much of its memory is free.
 //
 // Threads: any.
-geist_vk_status geist_vk_device_get_info(uint32_t device, geist_vk_device_info *info);
+GEIST_VK_API geist_vk_status geist_vk_device_get_info(uint32_t device, geist_vk_device_info *info);
 
 // Makes a context on a device. `options` may be NULL. Contexts of one device can use each other's buffers.
 //
 // You own `*context`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_context_init(uint32_t device,
                                       const geist_vk_context_options *options,
                                       geist_vk_context **context);
@@ -482,16 +489,17 @@ geist_vk_status geist_vk_context_init(uint32_t device,
 // Frees a context. Its buffers, tensors and graphs stay usable. It may wait for queued work. NULL is ignored.
 //
 // Threads: any, once no other uses the handle.
-void geist_vk_context_free(geist_vk_context *context);
+GEIST_VK_API void geist_vk_context_free(geist_vk_context *context);
 
 // Waits for all that was queued on the context's device before the call, and reports whether any of it failed.
 //
 // Threads: any.
-geist_vk_status geist_vk_synchronize(geist_vk_context *context);
+GEIST_VK_API geist_vk_status geist_vk_synchronize(geist_vk_context *context);
 
 // Allocates `size` bytes, all zero, on the context's device. `size` must not be 0.
 //
 // You own `*buffer`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_buffer_init(geist_vk_context *context,
                                      uint64_t size,
                                      geist_vk_memory memory,
@@ -501,7 +509,7 @@ geist_vk_status geist_vk_buffer_init(geist_vk_context *context,
 // uses it. NULL is ignored.
 //
 // Threads: any, once no other uses the handle.
-void geist_vk_buffer_free(geist_vk_buffer *buffer);
+GEIST_VK_API void geist_vk_buffer_free(geist_vk_buffer *buffer);
 
 // Waits for the device's pending work, and gives the address of `size` bytes from `offset`, in memory of either kind.
 // The address is as aligned as `offset` is, up to 64. On any error, a failed device included, `*data` is NULL.
@@ -509,6 +517,7 @@ void geist_vk_buffer_free(geist_vk_buffer *buffer);
 // A buffer has one mapping at a time. Until it ends, transfers and graphs that use the buffer are refused.
 // The library owns the bytes, which live until geist_vk_buffer_unmap.
 // Threads: any, while no other transfers to the buffer or computes a graph that uses it.
+GEIST_VK_API
 geist_vk_status geist_vk_buffer_map(geist_vk_buffer *buffer,
                                     uint64_t offset,
                                     uint64_t size,
@@ -518,16 +527,17 @@ geist_vk_status geist_vk_buffer_map(geist_vk_buffer *buffer,
 // Ends the mapping. Later work sees what the host wrote. If memory runs out, the mapping stays for another try.
 //
 // Threads: any, once no other uses the mapped bytes.
-geist_vk_status geist_vk_buffer_unmap(geist_vk_buffer *buffer);
+GEIST_VK_API geist_vk_status geist_vk_buffer_unmap(geist_vk_buffer *buffer);
 
 // Describes an element type.
 //
 // Threads: any.
-geist_vk_status geist_vk_type_get_info(geist_vk_type type, geist_vk_type_info *info);
+GEIST_VK_API geist_vk_status geist_vk_type_get_info(geist_vk_type type, geist_vk_type_info *info);
 
 // Makes a tensor of zeros, without gaps, in device memory of its own. `shape` has `dims` entries.
 //
 // You own `*tensor`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_tensor_init(geist_vk_context *context,
                                      geist_vk_type type,
                                      uint32_t dims,
@@ -538,6 +548,7 @@ geist_vk_status geist_vk_tensor_init(geist_vk_context *context,
 // or it is NULL for a tensor without gaps. Tensors may overlap.
 //
 // You own `*tensor`, which keeps the buffer's memory alive. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_tensor_init_in(geist_vk_buffer *buffer,
                                         uint64_t offset,
                                         geist_vk_type type,
@@ -550,6 +561,7 @@ geist_vk_status geist_vk_tensor_init_in(geist_vk_buffer *buffer,
 // and shape of a geist_vk_node's result.
 //
 // You own `*tensor`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_tensor_init_placeholder(geist_vk_type type,
                                                  uint32_t dims,
                                                  const uint64_t *shape,
@@ -559,65 +571,77 @@ geist_vk_status geist_vk_tensor_init_placeholder(geist_vk_type type,
 // living graph owns.
 //
 // Threads: any, once no other uses the handle.
-void geist_vk_tensor_free(geist_vk_tensor *tensor);
+GEIST_VK_API void geist_vk_tensor_free(geist_vk_tensor *tensor);
 
 // Describes a tensor.
 //
 // Threads: any.
-geist_vk_status geist_vk_tensor_get_info(const geist_vk_tensor *tensor, geist_vk_tensor_info *info);
+GEIST_VK_API geist_vk_status geist_vk_tensor_get_info(const geist_vk_tensor *tensor, geist_vk_tensor_info *info);
 
 // Writes `size` bytes into a tensor without gaps, from its byte `offset`. Work queued earlier sees the old bytes,
 // and work queued later sees the new ones.
 //
 // `data` is yours again as soon as the call returns. Threads: any.
-geist_vk_status geist_vk_tensor_set(const geist_vk_tensor *tensor, uint64_t offset, uint64_t size, const void *data);
+GEIST_VK_API
+geist_vk_status geist_vk_tensor_set(const geist_vk_tensor *tensor,
+                                    uint64_t offset,
+                                    uint64_t size,
+                                    const void *data);
 
 // Waits for the device's pending work, and reads `size` bytes of a tensor without gaps, from its byte `offset`.
 // A graph's result can be read once it is kept (geist_vk_graph_keep) and computed.
 //
 // Threads: any.
-geist_vk_status geist_vk_tensor_get(const geist_vk_tensor *tensor, uint64_t offset, uint64_t size, void *data);
+GEIST_VK_API
+geist_vk_status geist_vk_tensor_get(const geist_vk_tensor *tensor,
+                                    uint64_t offset,
+                                    uint64_t size,
+                                    void *data);
 
 // Says whether the context's device runs `node`, whose tensors may be placeholders. GEIST_VK_OK is a yes. For a no,
 // the status is GEIST_VK_ERROR_UNSUPPORTED, or GEIST_VK_ERROR_INVALID_ARGUMENT where the node is malformed, and
 // geist_vk_last_error gives the reason. Strict mode does not change the answer, and a no is not a fallback.
 //
 // Threads: any.
-geist_vk_status geist_vk_supports_op(geist_vk_context *context, const geist_vk_node *node);
+GEIST_VK_API geist_vk_status geist_vk_supports_op(geist_vk_context *context, const geist_vk_node *node);
 
 // Makes an empty graph that will run in `context`.
 //
 // You own `*graph`, which keeps alive the context and all memory that its nodes use. Threads: any.
-geist_vk_status geist_vk_graph_init(geist_vk_context *context, geist_vk_graph **graph);
+GEIST_VK_API geist_vk_status geist_vk_graph_init(geist_vk_context *context, geist_vk_graph **graph);
 
 // Frees a graph, and the tensors that it owns. Queued runs of it still finish. NULL is ignored.
 //
 // Threads: any, once no other uses the handle or those tensors.
-void geist_vk_graph_free(geist_vk_graph *graph);
+GEIST_VK_API void geist_vk_graph_free(geist_vk_graph *graph);
 
 // Adds a node of any op. The common ones have functions of their own, below.
 //
 // A result that is written to a tensor must not overlap a source, except that element-wise ops, norms, SOFT_MAX and
 // ROPE may write to the very tensor that they read.
 // The graph owns `*result`. Threads: any.
-geist_vk_status geist_vk_graph_append(geist_vk_graph *graph, const geist_vk_node *node, geist_vk_tensor **result);
+GEIST_VK_API
+geist_vk_status geist_vk_graph_append(geist_vk_graph *graph,
+                                      const geist_vk_node *node,
+                                      geist_vk_tensor **result);
 
 // Gives one of the graph's results memory of its own, so that geist_vk_tensor_get can read it and its views after a
 // run. Other results share working memory, or are fused away. A tensor that has memory is left as it is.
 //
 // The graph owns the memory. Threads: any.
-geist_vk_status geist_vk_graph_keep(geist_vk_graph *graph, const geist_vk_tensor *tensor);
+GEIST_VK_API geist_vk_status geist_vk_graph_keep(geist_vk_graph *graph, const geist_vk_tensor *tensor);
 
 // Queues one run of every node, and returns without waiting for it. The first run builds the kernels and a plan;
 // later runs of the unchanged graph replay it on whatever its tensors then hold. Nodes may be added between runs.
 //
 // A failure on the device is reported by the next call that waits.
 // Threads: any; calls on the graphs of one context take turns.
-geist_vk_status geist_vk_graph_compute(geist_vk_graph *graph);
+GEIST_VK_API geist_vk_status geist_vk_graph_compute(geist_vk_graph *graph);
 
 // A view of `a`, which has no gaps, under another shape with as many elements. `shape` has `dims` entries.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_reshape(geist_vk_graph *graph,
                                  const geist_vk_tensor *a,
                                  uint32_t dims,
@@ -627,6 +651,7 @@ geist_vk_status geist_vk_reshape(geist_vk_graph *graph,
 // A view of `a` with two dimensions swapped.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_transpose(geist_vk_graph *graph,
                                    const geist_vk_tensor *a,
                                    uint32_t dim_a,
@@ -636,6 +661,7 @@ geist_vk_status geist_vk_transpose(geist_vk_graph *graph,
 // A view of `length` elements of `a` from `start`, along dimension `dim`.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_slice(geist_vk_graph *graph,
                                const geist_vk_tensor *a,
                                uint32_t dim,
@@ -647,6 +673,7 @@ geist_vk_status geist_vk_slice(geist_vk_graph *graph,
 // SUM_ROWS, MEAN, CUMSUM or ARGMAX, along dimension 0; or a gated unit such as SWIGLU on the two halves of each row.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_unary(geist_vk_graph *graph,
                                geist_vk_op op,
                                const geist_vk_tensor *a,
@@ -656,6 +683,7 @@ geist_vk_status geist_vk_unary(geist_vk_graph *graph,
 // unit such as SWIGLU, which is the activation of `a` times `b`.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_binary(geist_vk_graph *graph,
                                 geist_vk_op op,
                                 const geist_vk_tensor *a,
@@ -665,6 +693,7 @@ geist_vk_status geist_vk_binary(geist_vk_graph *graph,
 // `a` * `scale` + `bias`.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_scale(geist_vk_graph *graph,
                                const geist_vk_tensor *a,
                                float scale,
@@ -674,6 +703,7 @@ geist_vk_status geist_vk_scale(geist_vk_graph *graph,
 // `a`, held between `min` and `max`.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_clamp(geist_vk_graph *graph,
                                const geist_vk_tensor *a,
                                float min,
@@ -683,6 +713,7 @@ geist_vk_status geist_vk_clamp(geist_vk_graph *graph,
 // Each row of `a` less its mean, over the square root of its variance plus `epsilon`.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_norm(geist_vk_graph *graph,
                               const geist_vk_tensor *a,
                               float epsilon,
@@ -691,6 +722,7 @@ geist_vk_status geist_vk_norm(geist_vk_graph *graph,
 // Each row of `a` over the square root of its mean square plus `epsilon`.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_rms_norm(geist_vk_graph *graph,
                                   const geist_vk_tensor *a,
                                   float epsilon,
@@ -699,6 +731,7 @@ geist_vk_status geist_vk_rms_norm(geist_vk_graph *graph,
 // The softmax of each row of `a` * `scale` + `mask`. `mask` is f16 or f32, or NULL.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_soft_max(geist_vk_graph *graph,
                                   const geist_vk_tensor *a,
                                   const geist_vk_tensor *mask,
@@ -709,6 +742,7 @@ geist_vk_status geist_vk_soft_max(geist_vk_graph *graph,
 // and 3, consecutive matrices of `x` share one of `weights` where it has fewer.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_mul_mat(geist_vk_graph *graph,
                                  const geist_vk_tensor *weights,
                                  const geist_vk_tensor *x,
@@ -718,6 +752,7 @@ geist_vk_status geist_vk_mul_mat(geist_vk_graph *graph,
 // [k, 1 or used, tokens], and `ids`, i32 [used, tokens], picks each token's experts.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_mul_mat_id(geist_vk_graph *graph,
                                     const geist_vk_tensor *experts,
                                     const geist_vk_tensor *x,
@@ -728,6 +763,7 @@ geist_vk_status geist_vk_mul_mat_id(geist_vk_graph *graph,
 // row for the modes with sections. `options` may be NULL.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_rope(geist_vk_graph *graph,
                               const geist_vk_tensor *a,
                               const geist_vk_tensor *positions,
@@ -739,6 +775,7 @@ geist_vk_status geist_vk_rope(geist_vk_graph *graph,
 // `mask`, f16 [keys, tokens], is added to the scores. `mask` and `options` may be NULL.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_attention(geist_vk_graph *graph,
                                    const geist_vk_tensor *q,
                                    const geist_vk_tensor *k,
@@ -751,6 +788,7 @@ geist_vk_status geist_vk_attention(geist_vk_graph *graph,
 // f32 [width, height, channels out, batch]. `options` may be NULL.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_conv_2d(geist_vk_graph *graph,
                                  const geist_vk_tensor *kernel,
                                  const geist_vk_tensor *image,
@@ -760,6 +798,7 @@ geist_vk_status geist_vk_conv_2d(geist_vk_graph *graph,
 // The rows of `table` [length, count] that `rows`, i32 [n], names, as [length, n]: i32 if `table` is, and else f32.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_get_rows(geist_vk_graph *graph,
                                   const geist_vk_tensor *table,
                                   const geist_vk_tensor *rows,
@@ -768,6 +807,7 @@ geist_vk_status geist_vk_get_rows(geist_vk_graph *graph,
 // `a` followed by `b` along dimension `dim`.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_concat(geist_vk_graph *graph,
                                 const geist_vk_tensor *a,
                                 const geist_vk_tensor *b,
@@ -777,6 +817,7 @@ geist_vk_status geist_vk_concat(geist_vk_graph *graph,
 // The indexes of the `k` largest elements of each row of `a`, as i32, in no stated order.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_top_k(geist_vk_graph *graph,
                                const geist_vk_tensor *a,
                                uint64_t k,
@@ -785,6 +826,7 @@ geist_vk_status geist_vk_top_k(geist_vk_graph *graph,
 // A copy of `a` without gaps, as `type`.
 //
 // The graph owns `*result`. Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_cast(geist_vk_graph *graph,
                               const geist_vk_tensor *a,
                               geist_vk_type type,
@@ -794,6 +836,7 @@ geist_vk_status geist_vk_cast(geist_vk_graph *graph,
 // Nodes that are added later see them.
 //
 // Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_copy(geist_vk_graph *graph,
                               const geist_vk_tensor *a,
                               const geist_vk_tensor *destination);
@@ -802,6 +845,7 @@ geist_vk_status geist_vk_copy(geist_vk_graph *graph,
 // converting its type: the way to append to a cache. Nodes that are added later see them.
 //
 // Threads: any.
+GEIST_VK_API
 geist_vk_status geist_vk_set_rows(geist_vk_graph *graph,
                                   const geist_vk_tensor *a,
                                   const geist_vk_tensor *rows,

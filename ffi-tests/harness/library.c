@@ -42,6 +42,11 @@ static void check_later_structs(void) {
     INVALID(geist_vk_context_init(0, &options.known, &context), "options->struct_size");
 }
 
+#ifdef _WIN32
+#include <windows.h>
+
+static int has_ggml(void) { return GetModuleHandleA("ggml-base.dll") != NULL; }
+#else
 static int has_ggml(void) {
     char line[4096];
     int found = 0;
@@ -51,6 +56,7 @@ static int has_ggml(void) {
     fclose(maps);
     return found;
 }
+#endif
 
 void test_library(void) {
     CHECK(geist_vk_version() == GEIST_VK_VERSION);
@@ -77,9 +83,8 @@ void test_library(void) {
     CHECK(!has_ggml());
 }
 
+// CMakeLists.txt hides the drivers. Under Wine, a program cannot do that for itself.
 void test_no_device(void) {
-    setenv("VK_DRIVER_FILES", "no-such-driver.json", 1);
-    setenv("VK_ICD_FILENAMES", "no-such-driver.json", 1);
     uint32_t count = 7;
     FAILS(geist_vk_device_count(&count), GEIST_VK_ERROR_NO_DEVICE, "install");
     FAILS(geist_vk_context_init(0, NULL, &context), GEIST_VK_ERROR_NO_DEVICE, "install");

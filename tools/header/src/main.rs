@@ -11,6 +11,15 @@ use std::error::Error;
 use std::fmt::Write as _;
 use std::path::Path;
 
+/// What `cbindgen.toml` puts in front of every function.
+const IMPORT_MARK: &str = "
+#ifdef _WIN32
+#define GEIST_VK_API __declspec(dllimport)
+#else
+#define GEIST_VK_API
+#endif
+";
+
 fn version(manifest: &str) -> Option<u32> {
     let text = manifest.lines().find_map(|line| line.strip_prefix("version = "))?.trim_matches('"');
     text.split(['.', '-']).take(3).try_fold(0, |number, part| Some(number * 1000 + part.parse::<u32>().ok()?))
@@ -33,7 +42,7 @@ fn numbers(root: &Path) -> Result<String, Box<dyn Error>> {
 fn main() -> Result<(), Box<dyn Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut config = cbindgen::Config::from_file(root.join("cbindgen.toml"))?;
-    config.after_includes = Some(numbers(&root)?);
+    config.after_includes = Some(format!("{IMPORT_MARK}{}", numbers(&root)?));
     let mut builder = cbindgen::Builder::new().with_config(config);
     for file in ["library", "context", "buffer", "tensor", "graph", "ops"] {
         builder = builder.with_src(root.join(format!("src/ffi/api/{file}.rs")));
