@@ -4,6 +4,9 @@ use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+/// The C interface only grows, so this never changes. Hosts may still load the file under any name.
+const SONAME: &str = "libgeist_vk.so.0";
+
 fn collect(folder: &Path, files: &mut Vec<PathBuf>) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
@@ -25,6 +28,15 @@ fn build_hook(folder: &Path) -> Result<(), Box<dyn std::error::Error>> {
     if compiler.status()?.success() { Ok(()) } else { Err(format!("{SOURCE} did not compile").into()) }
 }
 
+/// Lets a program that was linked against cargo's own folder start: it asks for the library by its `SONAME`.
+#[cfg(unix)]
+fn link_soname(out_dir: &Path) {
+    if let Some(folder) = out_dir.ancestors().nth(3) {
+        // It is there from an earlier build, or the folder is not cargo's usual one.
+        _ = std::os::unix::fs::symlink("libgeist_vk.so", folder.join(SONAME));
+    }
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("shaders");
     let mut files = Vec::new();
@@ -43,8 +55,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
         // Hosts open, score and close each candidate, and driver threads outlive an unload.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
-        // The C interface only grows, so this never changes. Hosts may still load the file under any name.
-        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libgeist_vk.so.0");
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{SONAME}");
+        #[cfg(unix)]
+        link_soname(Path::new(&env::var("OUT_DIR")?));
         build_hook(Path::new(&env::var("OUT_DIR")?))?;
     }
     Ok(())

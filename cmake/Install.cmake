@@ -27,4 +27,13 @@ install(FILES include/geist_vk.h DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(FILES "${PROJECT_BINARY_DIR}/GeistVkConfig.cmake" "${PROJECT_BINARY_DIR}/GeistVkConfigVersion.cmake"
   DESTINATION "${package_dir}")
 install(FILES "${PROJECT_BINARY_DIR}/geist-vk.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
-install(FILES LICENSE docs/c-api.md docs/command.md docs/ops.md DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/geist-vk")
+# All the pages, since they link to each other.
+install(DIRECTORY docs/ DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/geist-vk")
+install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATAROOTDIR}/doc/geist-vk")
+
+# For hosts with ggml built in.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  configure_file(cmake/geist-vk-ggml.pc.in geist-vk-ggml.pc @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/geist-vk-ggml.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+  install(FILES cmake/GgmlVulkan.cmake cmake/ggml-exports.list DESTINATION "${package_dir}")
+endif()

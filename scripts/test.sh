@@ -3,11 +3,13 @@
 #
 # usage: scripts/test.sh [--released] [--long] [GROUP...] [-- PYTEST_OPTION...]
 #   GROUP       rust (cargo test), c (the C API and its package), hosts (llama.cpp); all three by default
-#   --released  also test conda-forge's llama.cpp and whisper.cpp, which needs micromamba
+#   --released  also test hosts from conda-forge, npm, PyPI and crates.io, which needs micromamba
 #   --long      the long form of the model tests
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 . "$(dirname "$0")/setup.sh"
+# shellcheck source=scripts/hosts.sh
+. "$ROOT/scripts/hosts.sh"
 
 groups=() pytest_options=() released=
 while [ $# -gt 0 ]; do
@@ -39,13 +41,10 @@ test_hosts() {
   need_model q8_0 q4_k_m
   cargo build --release --locked --example test_layer
   if [ -n "$released" ]; then
-    conda_env llama-b9222 llama.cpp=9222
-    conda_env whisper-1.8.3 whisper.cpp=1.8.3
-    need_command espeak-ng espeak-ng
-    need_whisper_model
+    need_released_hosts
     pytest_options+=(--released="$CACHE/conda")
   else
-    say "The tests of conda-forge's hosts are left out: --released adds them"
+    say "The tests of released hosts are left out: --released adds them"
   fi
   python -m pytest --library="$LIBRARY" --llama-bin="$LLAMA_BIN" --llama-package="$LLAMA_PACKAGE" \
     --models="$MODELS" "${pytest_options[@]}"

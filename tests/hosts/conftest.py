@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import parrot
 from command import PROGRAMS, ROOT, Runner, linked_copy
 from quality import BRIEF, LONG, SHORT, Host
 
@@ -84,6 +85,11 @@ def model(models):
 def on_one_device(device, model):
     """The answer and the perplexity that other set-ups must reproduce."""
     return device.answer(model, BRIEF), device.perplexity(model, BRIEF)
+
+
+@pytest.fixture(scope="session")
+def small_model(model, tmp_path_factory):
+    return parrot.write(tmp_path_factory.mktemp("parrot") / "parrot.gguf", model)
 
 
 @pytest.fixture(scope="session")

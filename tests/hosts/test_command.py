@@ -52,7 +52,7 @@ def test_the_doctor_sees_wrong_results(command, tmp_path):
     (tmp_path / "basic").mkdir()
     (tmp_path / "basic" / "unary.comp").write_text("void main() {}\n")
     report = command("doctor", status=1, GEIST_VK_SHADER_DIR=str(tmp_path), GEIST_VK_DISABLE="fusion")
-    assert "element 0 of a 1-column product" in report
+    assert "element 0 of SIGMOID" in report
 
 
 @pytest.mark.parametrize(("name", "status"), [("doctor", 0), ("install", 2), ("uninstall", 2)])
@@ -66,3 +66,14 @@ def test_without_a_folder_the_usual_places_are_listed(command, tmp_path, name, s
     report = command(name, status=status, **where)
     assert [host for host in hosts if f"{host}: geist-vk is not installed" not in report] == []
     assert snapshot(tmp_path) == before
+
+
+def test_the_cache_is_shown_and_cleared(command, tmp_path):
+    there = {"GEIST_VK_CACHE_DIR": tmp_path}
+    assert "holds 0 files" in command("cache", **there)
+    command("selftest", "gradients", **there)
+    entries = list((tmp_path / "kernels").iterdir())
+    (tmp_path / "kernels" / "notes.txt").touch()
+    assert entries and f"holds {len(entries)} files" in command("cache", **there)
+    assert f"Deleted {len(entries)} files" in command("cache", "clear", **there)
+    assert [path.name for path in (tmp_path / "kernels").iterdir()] == ["notes.txt"]

@@ -24,7 +24,7 @@ def any_host(request, command, tmp_path):
     if request.param == "side by side":
         shared_object(folder / "libggml-cpu.so", "void ggml_backend_init(void) {}", folder / "libggml-base.so")
     if request.param == "hook":
-        code = "void ggml_backend_reg_count(void); void llama_backend_init(void) { ggml_backend_reg_count(); }"
+        code = "void ggml_backend_dev_count(void); void llama_backend_init(void) { ggml_backend_dev_count(); }"
         shared_object(folder / "libllama.so", code, folder / "libggml.so")
     assert f"Route: {request.param}" in command("install", "--dry-run", folder)
     return folder
@@ -175,6 +175,16 @@ def test_a_host_that_cannot_be_served_is_left_alone(command, tmp_path, version, 
     before = snapshot(imitation(tmp_path, version, linked))
     assert cure in command("install", tmp_path, status=1)
     assert cure in command("doctor", tmp_path, status=1)
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.released
+def test_a_fork_that_claims_a_known_version_is_left_alone(command, build, llama_package, tmp_path):
+    objects = (llama_package.with_name("plain") / "ggml/src/CMakeFiles/ggml-base.dir").glob("*.o")
+    options = ["-shared", "-Wl,--allow-multiple-definition,--as-needed", *objects, "-lstdc++", "-lm", "-fopenmp"]
+    build("five_dimensions.c", tmp_path / "ggmlR" / "libs" / "ggmlR.so", *options)
+    before = snapshot(tmp_path)
+    assert "its tensors have other fields" in command("install", tmp_path / "ggmlR", status=1)
     assert snapshot(tmp_path) == before
 
 

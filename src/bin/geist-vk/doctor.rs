@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::host::Host;
-use crate::{Result, known_answer, paths, system};
+use crate::{Result, paths, selftest, system};
 
 #[derive(Serialize)]
 struct Finding {
@@ -93,7 +93,7 @@ impl Report<'_> {
         match devices {
             Ok(devices) => {
                 self.heading("Known-answer test")?;
-                devices.iter().try_for_each(|device| self.results(device.index(), known_answer::check(device)))
+                devices.iter().try_for_each(|device| self.results(device.index(), selftest::glance(device)))
             }
             Err(error) => self.problem(error),
         }

@@ -2,14 +2,15 @@
 
 mod bench;
 mod binary;
+mod cache;
 mod devices;
 mod doctor;
 mod host;
 mod install;
-mod known_answer;
 mod originals;
 mod paths;
 mod run;
+mod selftest;
 mod system;
 mod trial;
 mod uninstall;
@@ -84,6 +85,17 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Check this machine's GPU and driver against answers worked out on the CPU
+    Selftest {
+        /// Run only the checks that have this in their names
+        #[arg(default_value = "", hide_default_value = true)]
+        name: String,
+    },
+    /// Show or clear the kernel cache
+    Cache {
+        #[arg(value_enum, default_value_t)]
+        action: cache::Action,
+    },
     /// The process in which `install` has the library measure a ggml
     #[command(hide = true)]
     Trial { base: PathBuf, ours: PathBuf },
@@ -112,6 +124,8 @@ fn execute(Arguments { command, library }: Arguments, out: &mut dyn Write) -> Re
         Command::Install { .. } | Command::Uninstall { .. } => return ask_for_host(out),
         Command::Devices { json } => devices::run(json, out),
         Command::Doctor { host_dir, json } => doctor::run(host_dir.as_deref(), json, out),
+        Command::Selftest { name } => selftest::run(&name, out),
+        Command::Cache { action } => cache::run(action, out),
         Command::Trial { base, ours } => trial::measure(&base, &ours),
         Command::Measure { job } => bench::measure(&job),
     }

@@ -38,7 +38,7 @@ fn is_old_ollama(host: &Host) -> bool {
 pub fn why_no_graph(usage: Usage) -> String {
     let failure = usage.failure.map(|cause| format!("it failed: {cause}"));
     usage.refusal.or(usage.no_device).or(failure).unwrap_or_else(|| {
-        "the program was offered a device, but gave it no work: tell it to use the GPU, as with -ngl 99".into()
+        "the program was offered a device, but gave it no work: it stopped first, or needs an option such as -ngl 99".into()
     })
 }
 

@@ -65,7 +65,8 @@ static void join(const void *caller) {
     pthread_mutex_unlock(&lock);
 }
 
-/* system/linux/mod.rs lists the same names. */
+/* system/linux/mod.rs lists the same names. The functions that list backends are not among them: the library calls
+ * those while it loads, and the list must not change under it. */
 #define HOOK(Result, name, parameters, arguments)                  \
     Result name parameters {                                       \
         const void *caller = __builtin_return_address(0);          \
@@ -74,7 +75,6 @@ static void join(const void *caller) {
         return function ? function arguments : 0;                  \
     }
 
-HOOK(size_t, ggml_backend_reg_count, (void), ())
 HOOK(size_t, ggml_backend_dev_count, (void), ())
 HOOK(void *, ggml_backend_dev_by_name, (const char *name), (name))
 HOOK(void *, ggml_backend_dev_by_type, (int type), (type))

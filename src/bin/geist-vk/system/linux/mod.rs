@@ -37,8 +37,7 @@ pub const HOOK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hook.so"));
 pub const RUN_LIMIT: &str = "";
 
 /// The functions that `hook.c` stands in front of.
-const HOOKED: [&str; 4] =
-    ["ggml_backend_reg_count", "ggml_backend_dev_count", "ggml_backend_dev_by_name", "ggml_backend_dev_by_type"];
+const HOOKED: [&str; 3] = ["ggml_backend_dev_count", "ggml_backend_dev_by_name", "ggml_backend_dev_by_type"];
 
 /// The signals by which people and service managers stop a program.
 const STOPS: [i32; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
