@@ -1,5 +1,6 @@
 //! A plan placed in memory and recorded, ready to run any number of times.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -12,6 +13,7 @@ use crate::gpu::{Allocation, Pipeline, Recorder, Recording};
 use crate::kernel::{Dispatch, PUSH_HEADER_WORDS};
 use crate::narrow;
 use crate::plan::Plan;
+use crate::plan::head::Head;
 use crate::tensor::{BufferId, Region};
 
 /// Small graphs never make the workspace grow.
@@ -134,8 +136,20 @@ fn spill(device: &Device, addresses: &Addresses) -> Result<(Option<Arc<Allocatio
     Ok((Some(buffer), places))
 }
 
+/// What of a program to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stretch {
+    /// Nothing, where it has no [`Head`].
+    Head,
+    Rest,
+    Whole,
+}
+
 pub struct Program {
     recording: Arc<Recording>,
+    /// The recording's segments after those of the head.
+    rest: Range<usize>,
+    pub head_nodes: usize,
     /// Held by name only, so that a kept plan keeps nobody's memory. In order.
     buffers: Vec<BufferId>,
     workspace: Workspace,
@@ -151,6 +165,7 @@ impl Program {
     pub fn record(
         device: &Device,
         plan: &Plan,
+        head: Option<Head>,
         pipelines: &[Pipeline],
         workspace: &Workspace,
         profiled: bool,
@@ -162,11 +177,14 @@ impl Program {
         let stamps = if profiled { plan.phases.len() as u64 + 1 } else { 0 };
         let mut recorder = Recorder::new(device.opened()?.context, stamps)?;
         let (mut pipelines, mut spill_addresses) = (pipelines.iter(), spill_addresses.into_iter());
-        let mut push = Vec::new();
+        let (mut push, mut head_segments) = (Vec::new(), 0);
         let mut cuts = device.pace.cuts();
         recorder.stamp();
         for (index, phase) in plan.phases.iter().enumerate() {
-            if index > 0 {
+            if head.is_some_and(|head| head.phases == index) {
+                head_segments = recorder.segments();
+                recorder.cut()?;
+            } else if index > 0 {
                 recorder.barrier();
             }
             for (dispatch, &pipeline) in phase.iter().zip(&mut pipelines) {
@@ -190,6 +208,8 @@ impl Program {
         buffers.sort_unstable();
         let scratch = workspace.scratch.clone().filter(|_| plan.scratch_bytes > 0);
         Ok(Self {
+            rest: head_segments..recorder.segments(),
+            head_nodes: head.map_or(0, |head| head.nodes),
             recording: Arc::new(recorder.finish()?),
             buffers,
             workspace: Workspace { scratch, counters: workspace.counters.clone() },
@@ -200,10 +220,15 @@ impl Program {
         })
     }
 
-    pub fn run(&self, device: &Device) -> Result<Ticket> {
+    pub fn run(&self, device: &Device, stretch: Stretch) -> Result<Ticket> {
+        let segments = match stretch {
+            Stretch::Head => 0..self.rest.start,
+            Stretch::Rest => self.rest.clone(),
+            Stretch::Whole => 0..self.rest.end,
+        };
         let own = self.workspace.parts().chain(&self.spilled).cloned().map(Ok);
         let held = self.buffers.iter().map(|&id| find(device, id)).chain(own).collect::<Result<_>>()?;
-        device.opened()?.queue.run(&self.recording, held)
+        device.opened()?.queue.run(&self.recording, segments, held)
     }
 
     pub fn uses(&self, buffer: BufferId) -> bool {

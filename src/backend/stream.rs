@@ -14,13 +14,14 @@ use super::fallback::{self, Site};
 use super::pace::Watch;
 use super::plans::{Cached, Plans, Witness};
 use super::profile::Profile;
-use super::program::Program;
+use super::program::{Program, Stretch};
 use super::{Buffer, Device, Ticket, known_answer};
 use crate::error::{Error, Result};
 use crate::feature::{Feature, Features};
 use crate::gpu::Pipeline;
 use crate::graph::Node;
 use crate::plan::Plan;
+use crate::plan::head::Head;
 use crate::plan::parts::{self, MIN_PART_NODES};
 use crate::{config, room};
 
@@ -98,29 +99,38 @@ impl Stream {
     /// As [`Self::compute`], but where graphs keep changing, the device starts on one while the rest is planned.
     /// So some of a graph may have run when an error comes.
     pub fn compute_eagerly(&mut self, nodes: Vec<Node>, uid: Option<NonZeroU64>) -> Result<()> {
-        let in_parts = self.new_in_a_row >= PASSING_AFTER && nodes.len() >= 2 * MIN_PART_NODES;
-        self.queue(nodes, uid, in_parts && self.profile.is_none())
+        self.queue(nodes, uid, self.profile.is_none())
     }
 
     /// Queues the graph that last had this `uid` again. None if it is not kept.
     pub fn replay(&mut self, uid: NonZeroU64) -> Option<Result<()>> {
-        self.replay_where(|cached| cached.uid == Some(uid))
+        self.take_plan(|cached| cached.uid == Some(uid)).map(|cached| self.run_and_keep(cached))
     }
 
-    /// For a `uid` that promises nothing: keeps a witness with its plan, if the plan is kept.
-    pub fn attest<W: Any + Send>(&mut self, uid: NonZeroU64, witness: impl FnOnce() -> W) {
+    /// For a `uid` that promises nothing: keeps two witnesses with its plan, if the plan is kept. One is for as many
+    /// leading nodes as `witnesses` is told, and one for the rest.
+    pub fn attest<W: Any + Send>(&mut self, uid: NonZeroU64, witnesses: impl FnOnce(usize) -> [W; 2]) {
         let found = self.plans.lock().take(|cached| cached.uid == Some(uid));
         if let Some(cached) = found {
-            let witness: Witness = Box::new(witness());
+            let witness: Witness = Box::new(witnesses(cached.program.head_nodes));
             self.plans.lock().keep(Cached { witness: Some(witness), ..cached });
         }
     }
 
-    /// As [`Self::replay`], if the plan has a witness and that still `holds`.
+    /// As [`Self::replay`], if the plan has witnesses and each still `holds`. The device starts on the plan's [`Head`]
+    /// while the second is heard.
     pub fn replay_attested<W: Any>(&mut self, uid: NonZeroU64, holds: impl Fn(&W) -> bool) -> Option<Result<()>> {
-        self.replay_where(|cached| {
-            cached.uid == Some(uid) && cached.witness.as_ref().and_then(|any| any.downcast_ref()).is_some_and(&holds)
-        })
+        let attests = |cached: &Cached, nth: usize| {
+            cached.witness.as_ref().and_then(|any| any.downcast_ref::<[W; 2]>()).is_some_and(|both| holds(&both[nth]))
+        };
+        let cached = self.take_plan(|cached| cached.uid == Some(uid) && attests(cached, 0))?;
+        let started = if cached.program.head_nodes > 0 { self.run(&cached.program, Stretch::Head) } else { Ok(()) };
+        let outcome = match started {
+            Ok(()) => attests(&cached, 1).then(|| self.run(&cached.program, Stretch::Rest)),
+            failed => Some(failed),
+        };
+        self.plans.lock().keep(cached);
+        outcome
     }
 
     /// Says that the graph with this `uid` will not run again. If it is large, its memory is freed.
@@ -159,11 +169,8 @@ impl Stream {
         Some(cached)
     }
 
-    fn replay_where(&mut self, is_wanted: impl Fn(&Cached) -> bool) -> Option<Result<()>> {
-        self.take_plan(is_wanted).map(|cached| self.run_and_keep(cached))
-    }
-
-    fn queue(&mut self, mut nodes: Vec<Node>, uid: Option<NonZeroU64>, new_in_parts: bool) -> Result<()> {
+    fn queue(&mut self, mut nodes: Vec<Node>, uid: Option<NonZeroU64>, is_eager: bool) -> Result<()> {
+        let new_in_parts = is_eager && self.new_in_a_row >= PASSING_AFTER && nodes.len() >= 2 * MIN_PART_NODES;
         uid.into_iter().for_each(|uid| self.plans.lock().disown(uid));
         self.device.check()?;
         if let Some(cached) = self.take_plan(|cached| cached.nodes == nodes) {
@@ -175,7 +182,7 @@ impl Stream {
         let outcome = if new_in_parts && !has_returned {
             self.run_in_parts(&mut nodes)
         } else {
-            let program = self.prepare(&mut nodes.clone())?;
+            let program = self.prepare(&mut nodes.clone(), is_eager && uid.is_some())?;
             self.run_and_keep(Cached { nodes, uid, witness: None, program })
         };
         let replays = self.device.caps().without(self.options.disabled).has(Feature::Replay);
@@ -194,20 +201,22 @@ impl Stream {
 
     fn run_in_parts(&mut self, nodes: &mut [Node]) -> Result<()> {
         parts::split(nodes).try_for_each(|part| {
-            let program = self.prepare(part)?;
-            self.run(&program)
+            let program = self.prepare(part, false)?;
+            self.run(&program, Stretch::Whole)
         })
     }
 
     fn run_and_keep(&mut self, cached: Cached) -> Result<()> {
-        let outcome = self.run(&cached.program);
+        let outcome = self.run(&cached.program, Stretch::Whole);
         self.plans.lock().keep(cached);
         outcome
     }
 
-    fn run(&mut self, program: &Program) -> Result<()> {
-        self.watch.add(&program.cuts);
-        self.last = program.run(&self.device)?;
+    fn run(&mut self, program: &Program, stretch: Stretch) -> Result<()> {
+        if stretch != Stretch::Head {
+            self.watch.add(&program.cuts);
+        }
+        self.last = program.run(&self.device, stretch)?;
         if let Some(profile) = &mut self.profile {
             self.device.wait(self.last)?;
             profile.add(program.phases(), &program.timestamps()?);
@@ -215,16 +224,16 @@ impl Stream {
         Ok(())
     }
 
-    fn prepare(&mut self, nodes: &mut [Node]) -> Result<Program> {
+    fn prepare(&mut self, nodes: &mut [Node], wants_head: bool) -> Result<Program> {
         let start = Instant::now();
         let (plan, pipelines) = self.plan(nodes)?;
-        let planning = start.elapsed();
+        let (head, planning) = (wants_head.then(|| Head::of(nodes, &plan)).flatten(), start.elapsed());
         let mut workspace = self.plans.lock().workspace.clone();
         workspace.fit(&self.device, &plan, self.options.strict)?;
-        let program = Program::record(&self.device, &plan, &pipelines, &workspace, self.profile.is_some())?;
+        let program = Program::record(&self.device, &plan, head, &pipelines, &workspace, self.profile.is_some())?;
         self.plans.lock().workspace = workspace;
         log::debug!(
-            "planned {} dispatches in {} phases in {planning:.0?}, and recorded them in {:.0?}",
+            "planned {} dispatches in {} phases, with {head:?}, in {planning:.0?}, and recorded them in {:.0?}",
             pipelines.len(),
             plan.phases.len(),
             start.elapsed() - planning

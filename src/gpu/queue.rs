@@ -1,6 +1,7 @@
 //! A device's one queue. All work runs in the order of its submission, and one rising counter tells how far it is.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -83,11 +84,16 @@ impl Queue {
         Ok(Self { context, raw, timeline, marks: Marks::new(context)?, state, finished, last_run, last_waits, settled })
     }
 
-    /// Submits a recording, after the open transfers. `buffers` are those that it uses.
-    pub fn run(&self, recording: &Arc<Recording>, buffers: Vec<Arc<Allocation>>) -> Result<Ticket> {
+    /// Submits some segments of a recording, after the open transfers. `buffers` are those that it uses.
+    pub fn run(
+        &self,
+        recording: &Arc<Recording>,
+        segments: Range<usize>,
+        buffers: Vec<Arc<Allocation>>,
+    ) -> Result<Ticket> {
         let mut state = self.state.lock();
         let mut ticket = state.submitted;
-        for &segment in &recording.segments {
+        for &segment in &recording.segments[segments] {
             ticket = self.submit(&mut state, Some((segment, Arc::clone(recording), buffers.clone())))?;
         }
         self.last_run.store(ticket.0, Ordering::Relaxed);

@@ -193,6 +193,11 @@ impl Recorder {
         self.begin_segment()
     }
 
+    /// How many have been started.
+    pub fn segments(&self) -> usize {
+        self.recording.segments.len()
+    }
+
     pub fn barrier(&mut self) {
         self.context.barrier(self.commands, Stage::COMPUTE, Stage::COMPUTE);
     }

@@ -2,8 +2,10 @@
 
 pub mod dataflow;
 mod fuse;
+pub mod head;
 pub mod parts;
 mod placement;
+mod recompute;
 mod rename;
 mod schedule;
 #[cfg(test)]
@@ -40,7 +42,7 @@ impl Plan {
         }
         let out = if caps.has(Feature::Fusion) {
             rename::free_reused_memory(nodes);
-            fuse::lower(nodes, caps)?
+            fuse::lower(&recompute::with_twins(nodes), caps)?
         } else {
             let mut out = Lowering::new(caps);
             nodes.iter().try_for_each(|node| ops::lower(node, &mut out))?;

@@ -135,3 +135,36 @@ fn a_new_buffer_at_a_freed_ones_address_is_the_one_that_is_read() {
     });
     child.strict().run();
 }
+
+/// The device starts on a long graph before its end has been checked.
+#[test]
+fn a_long_graph_that_is_edited_anywhere_runs_once_as_it_now_is() {
+    const NODES: usize = 1000;
+    let child = Child::of(|| {
+        let backend = Backend::vulkan();
+        // Each run counts itself in a leaf, early enough to be in the head or not.
+        for counted_at in [40, 500] {
+            let session = Session::new(&backend, Scheduled, 1, |g| {
+                let [count, one] = [0.0, 1.0].map(|value| g.constant(Type::F32, &[1], value));
+                let step = |x, nth: usize| match nth {
+                    _ if nth == counted_at => g.mul(x, g.div(one, g.add_inplace(count, one))),
+                    _ if nth.is_multiple_of(2) => g.scale(x, 1.0),
+                    _ => g.sum_rows(x),
+                };
+                g.check((0..NODES).fold(one, step));
+            });
+            let (nodes, mut factor, mut runs) = (session.graph.nodes(), 1.0, 0.0);
+            let scales: Vec<_> = nodes.iter().filter(|node| node.op() == "SCALE").collect();
+            for edited in [scales.len() - 1, 1, 100] {
+                for _ in 0..3 {
+                    runs += 1.0;
+                    let found = session.run()[0][0];
+                    assert!((found * runs / factor - 1.0).abs() < 1e-5, "run {runs} gave {found}");
+                }
+                scales[edited].set_param(0, 2.0);
+                factor *= 2.0;
+            }
+        }
+    });
+    child.strict().run();
+}

@@ -121,7 +121,7 @@ impl Context {
             let nodes = decode::graph(host, self.gpu, graph)?;
             stream.compute_eagerly(nodes, uid)?;
             if let Some(uid) = uid.filter(|_| ensure_room(graph).is_ok()) {
-                stream.attest(uid, || Snapshot::of(host, graph));
+                stream.attest(uid, |head_nodes| Snapshot::of_head_and_rest(host, graph, head_nodes));
             }
             Ok(())
         });

@@ -77,10 +77,15 @@ pub fn unplaced(host: &Host, raw: &RawTensor) -> Result<Node> {
         .map_err(|error| error.within(host.names.describe(raw)))
 }
 
+/// Whether an entry of the host's graph becomes a node.
+pub fn is_computed(host: &Host, raw: &RawTensor) -> bool {
+    !matches!(host.names.action(raw), Action::View | Action::Leaf) && host.wants(raw)
+}
+
 pub fn graph(host: &Host, gpu: &Gpu, graph: &RawGraph) -> Result<Vec<Node>> {
     let mut nodes = Vec::with_capacity(graph.nodes().len());
     for raw in graph.nodes() {
-        if !matches!(host.names.action(raw), Action::View | Action::Leaf) && host.wants(raw) {
+        if is_computed(host, raw) {
             let decoded = node(host, raw, |tensor| place(gpu, tensor));
             nodes.push(decoded.map_err(|error| error.within(host.names.describe(raw)))?);
         }
