@@ -33,10 +33,30 @@ pub struct Identity {
     pub pci_address: Option<String>,
 }
 
+/// What a driver promises to a kernel that declares it. Otherwise it may truncate, flush, and assume finite numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FloatModes {
+    pub rounds_f16_to_even: bool,
+    pub keeps_f16_subnormals: bool,
+    /// Infinities, NaNs and the sign of zero.
+    pub keeps_f16_specials: bool,
+    pub keeps_f32_specials: bool,
+}
+
+impl FloatModes {
+    pub const ALL: Self = Self {
+        rounds_f16_to_even: true,
+        keeps_f16_subnormals: true,
+        keeps_f16_specials: true,
+        keeps_f32_specials: true,
+    };
+}
+
 /// What kernels may rely on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caps {
     pub features: Features,
+    pub float_modes: FloatModes,
     /// The subgroup width, if [`Feature::Subgroups`] is there.
     pub subgroup: u64,
     /// The side of the square f16 matrices that sum in f32, if [`Feature::Coopmat`] is there.
@@ -67,6 +87,7 @@ impl Caps {
     pub fn floor() -> Self {
         Self {
             features: [Feature::Fusion, Feature::Replay].into_iter().collect(),
+            float_modes: FloatModes::default(),
             subgroup: 1,
             matrix_side: 0,
             emulates_matrices: false,
@@ -83,6 +104,7 @@ impl Caps {
     pub fn large() -> Self {
         Self {
             features: Feature::all().collect(),
+            float_modes: FloatModes::ALL,
             subgroup: 32,
             matrix_side: 16,
             emulates_matrices: false,

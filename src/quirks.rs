@@ -67,20 +67,6 @@ const TABLE: &[Quirk] = &[
         evidence: "cooperative matrices have given garbage or lost the device (llama.cpp 22034, koboldcpp 1108)",
     },
     Quirk {
-        drivers: &[MESA_LAVAPIPE],
-        vendor: None,
-        versions: 0..26 << 22,
-        turns_off: Feature::IntDot,
-        evidence: "the int8 mat-vec misses its known answer on Mesa 22.3.6, and meets it on 26.2",
-    },
-    Quirk {
-        drivers: &[MESA_LAVAPIPE],
-        vendor: None,
-        versions: 0..26 << 22,
-        turns_off: Feature::Attention,
-        evidence: "attention that also makes the new token's key is wrong on Mesa 22.3.6, and right on 26.2",
-    },
-    Quirk {
         drivers: &[MOLTENVK],
         vendor: Some(AMD),
         versions: EVERY_VERSION,

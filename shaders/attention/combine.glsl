@@ -18,7 +18,9 @@ void combine(uvec3 first_row, uint first_column, uint part) {
         }
         uvec3 row = first_row + uvec3(h, 0, 0);
         values *= finish_row(row, part, vec2(peak, sum), quad == 0);
-        store_pair(row, part, first_column + 4 * quad, values.xy);
-        store_pair(row, part, first_column + 4 * quad + 2, values.zw);
+        uint column = first_column + 4 * quad;
+        Addr results = results_of(row, part, column);
+        store_pair(results, column, 0, values.xy);
+        store_pair(results, column, 2, values.zw);
     }
 }

@@ -48,7 +48,7 @@ Key look_up(uint key, uint end, uint batch) {
 #endif
 #if ROW_LIST
     found.row = load_index(row_list, uvec4(found.row, batch, 0, 0));
-    if (found.row >= k.ne.y) found = Key(int(found.row) < 0 || found.mask == -INFINITY ? -INFINITY : NAN, 0);
+    if (found.row >= k.ne.y) found = Key(int(found.row) < 0 || is_masked(found.mask) ? -INFINITY : NAN, 0);
 #endif
     return found;
 }
@@ -73,8 +73,8 @@ void attend(uint first_head) {
             }
         }
         [[unroll]] for (uint h = 0; h < HEADS; h++) {
-            float score = score_of(team_sum(scores[i][h])) + mask_factor(first_head + h) * masks[i];
-            scores[i][h] = masks[i] != -INFINITY ? score : -INFINITY;
+            float score = capped(team_sum(scores[i][h]) * score_factor(1.0)) + mask_factor(first_head + h) * masks[i];
+            scores[i][h] = !is_masked(masks[i]) ? score : -INFINITY;
         }
     }
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
@@ -90,7 +90,7 @@ void attend(uint first_head) {
         uint i = n / V_OCTETS, o = n % V_OCTETS;
         mat2x4 value = v_octet_floats(value_bytes[i][o], my_octet(o, DV));
         // A weight of zero would not cancel a NaN.
-        [[unroll]] for (uint side = 0; side < 2; side++) value[side] = masks[i] != -INFINITY ? value[side] : vec4(0);
+        [[unroll]] for (uint side = 0; side < 2; side++) value[side] = !is_masked(masks[i]) ? value[side] : vec4(0);
         [[unroll]] for (uint h = 0; h < HEADS; h++) outputs[h][o] += value * scores[i][h];
     }
 }
@@ -155,8 +155,8 @@ void main() {
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
             masks[i] = first + i * TEAMS + team < end ? next[i].mask : -INFINITY;
             // In place of a masked key comes the first one, which is in the cache.
-            rows[i] = masks[i] != -INFINITY ? next[i].row : 0;
-            any_visible = any_visible || masks[i] != -INFINITY;
+            rows[i] = !is_masked(masks[i]) ? next[i].row : 0;
+            any_visible = any_visible || !is_masked(masks[i]);
             next[i] = look_up(first + (KEYS + i) * TEAMS + team, end, row.z);
         }
 #if SUBGROUP

@@ -22,7 +22,8 @@ void main() {
             [[unroll]] for (uint i = 0; i < BATCH; i++) {
                 float peak = max(total.x, their_totals[i].x);
                 vec2 weights = exp2(vec2(total.x, their_totals[i].x) - peak) * vec2(1, first + i * SLOTS < parts);
-                total = vec2(peak, weights.x * total.y + weights.y * their_totals[i].y);
+                weights.y *= their_totals[i].y;
+                total = vec2(peak, weights.x * total.y + weights.y);
                 values = weights.x * values + weights.y * their_values[i];
             }
         }

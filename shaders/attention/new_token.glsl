@@ -3,6 +3,7 @@
 //
 // Every workgroup makes the rows that it needs, and takes the new key and value from shared memory. For each head of
 // the caches one workgroup stores them, and none reads those rows.
+#include "base/rms.glsl"
 #include "rope/angles.glsl"
 
 const uint NEW_KEY = HEADS, NEW_VALUE = HEADS + 1;
@@ -27,10 +28,10 @@ void make_row(uint which, uint first_head, uint cache_head) {
         scales[i] = vec2(load_f32(advance(weights, 4 * columns[i].x)), load_f32(advance(weights, 4 * columns[i].y)));
 #endif
         turn[i] = rotation(turns(nth) ? nth - first_pair : 0, 0, 1);
-        if (i * SUBGROUP + gl_SubgroupInvocationID < DK / 2) squares += dot(values[i], values[i]);
+        if (i * SUBGROUP + gl_SubgroupInvocationID < DK / 2) squares += mean_square_part(values[i], 1.0 / DK);
     }
 #if NORM
-    float factor = inversesqrt(subgroupAdd(squares) / float(DK) + (which < HEADS ? query_eps : key_eps));
+    float factor = rms_factor(subgroupAdd(squares), which < HEADS ? query_eps : key_eps);
 #endif
     [[unroll]] for (uint i = 0; i < NEW_PAIRS; i++) {
         uint nth = i * SUBGROUP + gl_SubgroupInvocationID;

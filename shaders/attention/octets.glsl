@@ -1,5 +1,5 @@
-// Eight neighbouring elements of a key or a value. Included once for each, with Q, Q_TYPE and Q_ALIGN as for a decoder.
-// As there, `fetch_octet` only loads.
+// Eight neighbouring elements of a key or a value. Included once for each, with Q, Q_TYPE and Q_ALIGN as for a decoder,
+// and Q_LEN. As there, `fetch_octet` only loads. Elements past the end of a row are zero.
 
 struct Q(Octet) {
 #if Q_TYPE == TYPE_F16 || Q_TYPE == TYPE_BF16
@@ -31,7 +31,7 @@ Q(Octet) Q(fetch_octet)(Addr row, uint octet) {
 #endif
 }
 
-mat2x4 Q(octet_floats)(Q(Octet) bytes, uint octet) {
+mat2x4 Q(decode_octet)(Q(Octet) bytes, uint octet) {
 #if Q_TYPE == TYPE_F16
     uvec4 bits = words(bytes.bits);
     return mat2x4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y), unpackHalf2x16(bits.z), unpackHalf2x16(bits.w));
@@ -59,8 +59,16 @@ mat2x4 Q(octet_floats)(Q(Octet) bytes, uint octet) {
 #endif
 }
 
+mat2x4 Q(octet_floats)(Q(Octet) bytes, uint octet) {
+    mat2x4 values = Q(decode_octet)(bytes, octet);
+#if Q_LEN % 8 != 0
+    [[unroll]] for (uint i = Q_LEN % 8; i < 8; i++) values[i / 4][i % 4] = octet < Q_LEN / 8 ? values[i / 4][i % 4] : 0.0;
+#endif
+    return values;
+}
+
 uvec4 Q(octet_halves)(Q(Octet) bytes, uint octet) {
-#if Q_TYPE == TYPE_F16
+#if Q_TYPE == TYPE_F16 && Q_LEN % 8 == 0
     return words(bytes.bits);
 #else
     return halves_of(Q(octet_floats)(bytes, octet));
@@ -70,3 +78,4 @@ uvec4 Q(octet_halves)(Q(Octet) bytes, uint octet) {
 #undef Q
 #undef Q_TYPE
 #undef Q_ALIGN
+#undef Q_LEN

@@ -7,7 +7,10 @@
 // never wait for staging, but half as many bytes are in flight.
 //
 // Large heads are cut into SLICES: that many neighbouring subgroups have the same rows, and each holds a slice of the
-// queries and of the results. With SCALED the cache may hold what f16 cannot, and every operand is scaled to fit.
+// queries and of the results.
+//
+// The matrices multiply f16. Queries and weights are scaled to fit, each row by itself. Keys and values are shared by
+// rows that may mask them, so they are not: attention/exact.glsl sees to those that do not fit.
 #include "base/matrix.glsl"
 #include "attention/scores.glsl"
 #include "attention/pairs.glsl"
@@ -25,7 +28,23 @@ uvec3 rows[MY_ROWS];
 Addr all_masks;
 Kept queries[K_STEPS];
 Sums outputs[V_STEPS];
-float peaks[MY_ROWS], sums[MY_ROWS], query_scales[MY_ROWS];
+// `outputs` and `sums` are of weights that are relative to the score in `bases`.
+float bases[MY_ROWS], sums[MY_ROWS], score_factors[MY_ROWS];
+
+// What is added to a token's score for a key, before ALiBi's slope.
+float bias_of(uint token, uint key) {
+    float bias = 0.0;
+#if MASK
+    bias = load(mask, advance(all_masks, token, mask.nb.y), key);
+#endif
+#if ROW_LIST
+    uint row = load_u32(advance(my_list, key, row_list.nb.x));
+    if (row >= k.ne.y) bias = int(row) < 0 || is_masked(bias) ? -INFINITY : NAN;
+#endif
+    return bias;
+}
+
+#include "attention/exact.glsl"
 
 #if SLICES > 1
 const uint SCORE_PAIRS = KEY_STEPS * MY_ROWS * MY_PAIRS;
@@ -57,11 +76,7 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
     }
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         scores[s] = pairs_of(products[s]);
-#if SCALED
-        [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-            scores[s].at[n / MY_PAIRS][n % MY_PAIRS] *= query_scales[n / MY_PAIRS] * key_scale;
-        }
-#endif
+        [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) scores[s].at[n / MY_PAIRS][n % MY_PAIRS] *= score_factors[n / MY_PAIRS];
     }
 #if SLICES > 1
     add_slices(scores);
@@ -69,7 +84,7 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         [[unroll]] for (uint n = 0; n < 2 * MY_ROWS * MY_PAIRS; n++) {
             uint r = n / 2 / MY_PAIRS, p = n / 2 % MY_PAIRS;
-            scores[s].at[r][p][n % 2] = score_of(scores[s].at[r][p][n % 2]);
+            scores[s].at[r][p][n % 2] = capped(scores[s].at[r][p][n % 2]);
         }
     }
     if (!tile.biased) return;
@@ -77,35 +92,33 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
         [[unroll]] for (uint n = 0; n < 2 * KEY_STEPS * MY_PAIRS; n++) {
             uint s = n / 2 / MY_PAIRS, p = n / 2 % MY_PAIRS;
             uint key = tile.index * TILE + s * SIDE + pair_column(p) + n % 2;
-            float bias = 0.0;
-#if MASK
-            bias = load(mask, advance(all_masks, rows[r].y, mask.nb.y), min(key, key_count - 1));
-#endif
-#if ROW_LIST
-            uint row = load_u32(advance(my_list, min(key, key_count - 1), row_list.nb.x));
-            if (row >= k.ne.y) bias = int(row) < 0 || bias == -INFINITY ? -INFINITY : NAN;
-#endif
+            float bias = bias_of(rows[r].y, min(key, key_count - 1));
             float score = scores[s].at[r][p][n % 2] + mask_factor(rows[r].x) * bias;
-            scores[s].at[r][p][n % 2] = key < key_count && bias != -INFINITY ? score : -INFINITY;
+            scores[s].at[r][p][n % 2] = key < key_count && !is_masked(bias) ? score : -INFINITY;
         }
     }
 }
 
-// Raises each row's peak to the tile's, and shrinks what was summed so far.
-void raise_peaks(Pairs scores[KEY_STEPS]) {
+// Moves each row's base so that the tile's largest weight is near the top of f16's range, however far an earlier key
+// leads, and scales what was summed so far to match.
+void rebase(Pairs scores[KEY_STEPS]) {
+    // A tile counts as at most this many powers of two under the sum so far, which keeps that within f32.
+    const float MAX_LAG = 24.0;
     float shrink[MY_ROWS];
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        float peak = peaks[r];
+        float peak = max(bases[r] + (log2(sums[r]) - MAX_LAG), NO_PEAK);
         [[unroll]] for (uint n = 0; n < KEY_STEPS * MY_PAIRS; n++) {
             vec2 pair = scores[n / MY_PAIRS].at[r][n % MY_PAIRS];
             peak = max(peak, max(pair.x, pair.y));
         }
         peak = max(peak, subgroupShuffleXor(peak, 1));
         peak = max(peak, subgroupShuffleXor(peak, 2));
-        shrink[r] = exp2(peaks[r] - peak);
-        peaks[r] = peak;
+        // Where a score is so large that this rounds too far, the weights stay at one.
+        precise float base = peak - float(PEAK_EXPONENT), lead = peak - base;
+        if (lead > float(PEAK_EXPONENT + 1)) base = peak;
+        shrink[r] = exp2(bases[r] - base);
+        bases[r] = base;
         sums[r] *= shrink[r];
-        shrink[r] *= value_shrink;
     }
     float held[HELD];
     spread_over_rows(shrink, held);
@@ -116,7 +129,7 @@ void add_values(Pairs scores[KEY_STEPS]) {
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
             uint r = n / MY_PAIRS, p = n % MY_PAIRS;
-            vec2 weights = exp2(scores[s].at[r][p] - peaks[r]);
+            vec2 weights = exp2(scores[s].at[r][p] - bases[r]);
             sums[r] += weights.x + weights.y;
             scores[s].at[r][p] = weights;
         }
@@ -129,50 +142,56 @@ void add_values(Pairs scores[KEY_STEPS]) {
     }
 }
 
-vec2 query_pair(uint step, uint r, uint p) {
-    uint column = (slice * K_STEPS + step) * SIDE + pair_column(p);
-    Addr row = row_of(q, rows[r].yxz);
-    vec2 pair = vec2(0);
-    if (column < DK) pair = WIDE != 0 ? uintBitsToFloat(load_u32x2(advance(row, 4 * column))) : vec2(load(q, row, column), load(q, row, column + 1));
-    return pair;
+// `start` is the address of this thread's first column of a query, and the pair is `later` columns on.
+vec2 query_pair(Addr start, uint first_column, uint later) {
+    uint column = first_column + later;
+    if (K_LEN != SLICES * K_STEPS * SIDE && column >= K_LEN) return vec2(0);
+    if (WIDE != 0) return uintBitsToFloat(load_u32x2(advance(start, 4 * later)));
+    return vec2(load(q, start, later), K_LEN % 2 == 0 || column + 1 < K_LEN ? load(q, start, later + 1) : 0.0);
 }
 
+// Columns from a thread's first to its p-th pair of a step.
+uint later_column(uint step, uint p) { return step * SIDE + 2 * p * SHARERS; }
+
 void load_queries() {
-#if SCALED
+    Pairs pairs[K_STEPS];
+    uint first_column = slice * K_STEPS * SIDE + pair_column(0);
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        uint peak = 0;
+        Addr start = advance(row_of(q, rows[r].yxz), first_column, q.nb.x);
+        float peak = 0.0;
         [[unroll]] for (uint n = 0; n < K_STEPS * MY_PAIRS; n++) {
-            vec2 pair = query_pair(n / MY_PAIRS, r, n % MY_PAIRS);
-            peak = max(peak, max(exponent_bits(pair.x), exponent_bits(pair.y)));
+            vec2 pair = query_pair(start, first_column, later_column(n / MY_PAIRS, n % MY_PAIRS));
+            pairs[n / MY_PAIRS].at[r][n % MY_PAIRS] = pair;
+            peak = max(peak, max(abs(pair.x), abs(pair.y)));
         }
-        peak = max(peak, subgroupShuffleXor(peak, 1));
-        query_scales[r] = scale_for(max(peak, subgroupShuffleXor(peak, 2)));
+        FOR_EACH_GAP(1, SHARERS) peak = max(peak, subgroupShuffleXor(peak, gap));
+        score_factors[r] = score_factor(scale_under(peak));
+        [[unroll]] for (uint n = 0; n < K_STEPS * MY_PAIRS; n++) pairs[n / MY_PAIRS].at[r][n % MY_PAIRS] *= inverse_of(scale_under(peak));
     }
-#endif
-    [[unroll]] for (uint step = 0; step < K_STEPS; step++) {
-        Pairs pairs;
-        [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-            uint r = n / MY_PAIRS, p = n % MY_PAIRS;
-            pairs.at[r][p] = query_pair(step, r, p);
-            if (SCALED != 0) pairs.at[r][p] *= inverse_of(query_scales[r]);
-        }
-        queries[step] = keep(pairs);
-    }
+    [[unroll]] for (uint step = 0; step < K_STEPS; step++) queries[step] = keep(pairs[step]);
 }
 
 void store_rows(uint first_row, uint row_count, uint part) {
-    float factors[MY_ROWS];
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        sums[r] += subgroupShuffleXor(sums[r], 1);
-        sums[r] += subgroupShuffleXor(sums[r], 2);
-        bool stores = slice == 0 && lane % SHARERS == 0 && first_row + pair_row(r) < row_count;
-        factors[r] = finish_row(rows[r], part, vec2(peaks[r], sums[r]), stores) * value_scale;
+        FOR_EACH_GAP(1, SHARERS) sums[r] += subgroupShuffleXor(sums[r], gap);
+    }
+    uint redone = redo_rows(first_row, row_count, part);
+    bool is_due[MY_ROWS];
+    float factors[MY_ROWS];
+    Addr results[MY_ROWS];
+    uint first_column = slice * V_STEPS * SIDE + pair_column(0);
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        results[r] = results_of(rows[r], part, first_column);
+        is_due[r] = first_row + pair_row(r) < row_count && (redone >> r & 1) == 0;
+        factors[r] = finish_row(rows[r], part, vec2(bases[r], sums[r]), is_due[r] && slice == 0 && lane % SHARERS == 0);
     }
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
         Pairs pairs = pairs_of(outputs[step]);
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-            uint r = n / MY_PAIRS, column = (slice * V_STEPS + step) * SIDE + pair_column(n % MY_PAIRS);
-            if (column < DV && first_row + pair_row(r) < row_count) store_pair(rows[r], part, column, pairs.at[r][n % MY_PAIRS] * factors[r]);
+            uint r = n / MY_PAIRS, later = later_column(step, n % MY_PAIRS);
+            vec2 values = pairs.at[r][n % MY_PAIRS] * factors[r];
+            bool is_inside = DV == SLICES * V_STEPS * SIDE || first_column + later < DV;
+            if (is_inside && is_due[r]) store_pair(results[r], first_column, later, values);
         }
     }
 }
@@ -185,8 +204,6 @@ void fetch_early(Tile tile) {
 
 // Stages what a tile needs before its round starts, once everyone has finished with what that replaces.
 void stage_early(Tile tile) {
-    measure_keys(tile);
-    if (STAGGERED == 0) measure_values(tile);
     barrier();
     stage_keys(tile);
     if (STAGGERED == 0) stage_values(tile);
@@ -195,7 +212,6 @@ void stage_early(Tile tile) {
 
 // One round: it adds a tile to the rows, and returns the next.
 Tile attend(Tile tile, bool has_rows) {
-    if (STAGGERED != 0) measure_values(tile);
     barrier();
     if (STAGGERED != 0) stage_values(tile);
     Tile next = next_tile();
@@ -203,7 +219,7 @@ Tile attend(Tile tile, bool has_rows) {
     Pairs scores[KEY_STEPS];
     if (!MAY_SKIP || has_rows) {
         make_scores(tile, scores);
-        raise_peaks(scores);
+        rebase(scores);
         if (STAGGERED == 0) add_values(scores);
     }
     stage_early(next);
@@ -222,7 +238,7 @@ void main() {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         uint token = min(first_row + pair_row(r), row_count - 1), head = peel(token, shared_heads);
         rows[r] = uvec3(first_head + head, token, batch);
-        peaks[r] = NO_PEAK;
+        bases[r] = NO_PEAK;
         sums[r] = 0.0;
     }
     all_keys = head_of(k, first_head, batch);
@@ -236,15 +252,19 @@ void main() {
     my_views = advance(views, (plane.y * mask.ne.z + plane.x) * row_tiles + row_tile, view_bytes);
 #endif
     start_tiles(part * part_keys / TILE, div_ceil(min((part + 1) * part_keys, key_count), TILE));
+    if (thread == 0) has_misfits = false;
     k_prepare();
     v_prepare();
     learn_layout();
+    Tile tile = next_tile();
+    fetch_early(tile);
     load_queries();
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) outputs[step] = Sums(0.0);
 
-    Tile tile = next_tile();
-    fetch_early(tile);
     stage_early(tile);
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        if (is_steep(score_factors[r])) has_misfits = true;
+    }
     [[dont_unroll]] while (tile.index < end_tile) tile = attend(tile, first_row < row_count);
     store_rows(first_row, row_count, part);
 }

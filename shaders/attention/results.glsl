@@ -1,5 +1,5 @@
-// Where a row of attention goes. A row in the making is weighted values, its peak score, and the sum of its weights;
-// weights are relative to the peak. With SPLITS that is stored as it is, for merge.comp.
+// Where a row of attention goes. A row in the making is weighted values, a score that its weights are relative to, and
+// their sum. With SPLITS the weighted mean is stored with those two, for merge.comp.
 
 const float LOG2_E = 1.4426950408889634;
 // The peak before any key: finite, so that differences of peaks are never NaN.
@@ -8,15 +8,23 @@ const float NO_PEAK = -1e38;
 // `row` is head, token and batch.
 uint row_number(uvec3 row) { return (row.z * dst.ne.z + row.y) * dst.ne.y + row.x; }
 
+// Each form has `finish_row`, which returns what to multiply the row's values by; `results_of`, the address of a column;
+// and `store_pair`, for two values that are `later` columns on from there. Where that is a constant, it costs nothing.
 #if SPLITS
-// Returns what to multiply the row's values by.
 float finish_row(uvec3 row, uint part, vec2 peak_and_sum, bool stores) {
-    if (stores) store_u32x2(advance(totals, row_number(row) * parts + part, 8), floatBitsToUint(peak_and_sum));
-    return 1.0;
+    // The stored sum is brought near one, so that it can multiply any value.
+    float peak = peak_and_sum.x, sum = peak_and_sum.y;
+    precise float raised = peak + floor(log2(max(sum, 1.0))), rise = raised - peak;
+    if (stores) store_u32x2(advance(totals, row_number(row) * parts + part, 8), floatBitsToUint(vec2(raised, sum * exp2(-rise))));
+    return sum == 0.0 ? 0.0 : 1.0 / sum;
 }
 
-void store_pair(uvec3 row, uint part, uint column, vec2 values) {
-    store_u32x2(advance(advance(partials, row_number(row) * parts + part, 4 * DV), 4 * column), floatBitsToUint(values));
+Addr results_of(uvec3 row, uint part, uint first_column) {
+    return advance(advance(partials, row_number(row) * parts + part, 4 * DV), 4 * first_column);
+}
+
+void store_pair(Addr results, uint first_column, uint later, vec2 values) {
+    store_u32x2(advance(results, 4 * later), floatBitsToUint(values));
 }
 #else
 float finish_row(uvec3 row, uint part, vec2 peak_and_sum, bool stores) {
@@ -30,12 +38,16 @@ float finish_row(uvec3 row, uint part, vec2 peak_and_sum, bool stores) {
     return sum == 0.0 ? 0.0 : shrink / sum;
 }
 
-void store_pair(uvec3 row, uint part, uint column, vec2 values) {
+Addr results_of(uvec3 row, uint part, uint first_column) { return advance(row_of(dst, row), first_column, dst.nb.x); }
+
+void store_pair(Addr results, uint first_column, uint later, vec2 values) {
+    uint column = first_column + later;
+    if (V_LEN != DV && column >= V_LEN) return;
 #if WIDE_RESULT
-    store_u32x2(advance(row_of(dst, row), 4 * column), floatBitsToUint(values));
+    store_u32x2(advance(results, 4 * later), floatBitsToUint(values));
 #else
-    store(dst, uvec4(column, row), values.x);
-    store(dst, uvec4(column + 1, row), values.y);
+    store(dst, results, later, values.x);
+    if (V_LEN % 2 == 0 || column + 1 < V_LEN) store(dst, results, later + 1, values.y);
 #endif
 }
 #endif

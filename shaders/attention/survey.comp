@@ -16,7 +16,7 @@ void main() {
         uint last = (min((place.x + 1) * tile_rows, row_count) - 1) / shared_heads;
         for (uint token = place.x * tile_rows / shared_heads; token <= last; token++) {
             float value = load(mask, uvec4(key, token, place.yz));
-            is_seen = is_seen || value != -INFINITY;
+            is_seen = is_seen || !is_masked(value);
             is_biased = is_biased || value != 0.0;
         }
 #if ROW_LIST

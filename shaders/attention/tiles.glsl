@@ -1,6 +1,5 @@
-// Brings TILE keys and their values from the cache into shared memory as f16, in steps: fetch, measure, and after a
-// barrier, stage. With SHARED_TILE each value is the start of its key, and is loaded with it.
-#include "base/integer_reduce.glsl"
+// Brings TILE keys and their values from the cache into shared memory as f16, in steps: fetch, and after a barrier,
+// stage. With SHARED_TILE each value is the start of its key, and is loaded with it.
 
 // Octets in a row. An odd pitch keeps neighbouring rows in different banks.
 const uint K_OCTETS = SLICES * K_STEPS * SIDE / 8, V_OCTETS = SLICES * V_STEPS * SIDE / 8;
@@ -13,6 +12,9 @@ shared uvec4 key_tile[TILE * K_PITCH];
 #else
 shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
 #endif
+
+// Whether some row may have to be done again: see attention/exact.glsl.
+shared bool has_misfits;
 
 Addr all_keys, all_values, my_views, my_list;
 k_Octet key_bytes[K_PASSES];
@@ -71,15 +73,19 @@ bool is_read(Tile tile, uint n, uint octets, uint len) {
     return key < TILE && 8 * (n % octets) < len && ((key < 32 ? tile.seen.x : tile.seen.y) >> (key % 32) & 1) != 0;
 }
 
+uint cache_row(uint key) {
+#if ROW_LIST
+    uint row = load_u32(advance(my_list, key, row_list.nb.x));
+    return row < k.ne.y ? row : 0;
+#else
+    return key;
+#endif
+}
+
 // The row of the cache that octet `n` lies in. In place of what is not read comes the first, so that no load is under a
 // branch.
 uint cache_row(Tile tile, uint n, uint octets, uint len) {
-    uint row = is_read(tile, n, octets, len) ? tile.index * TILE + n / octets : 0;
-#if ROW_LIST
-    row = load_u32(advance(my_list, row, row_list.nb.x));
-    if (row >= k.ne.y) row = 0;
-#endif
-    return row;
+    return cache_row(is_read(tile, n, octets, len) ? tile.index * TILE + n / octets : 0);
 }
 
 void fetch_keys(Tile tile) {
@@ -102,64 +108,28 @@ void fetch_values(Tile tile) {
 #endif
 }
 
-#if SCALED
-shared uint key_peaks[SUBGROUPS], value_peaks[SUBGROUPS];
-// What the staged keys and values were divided by. That of the values only grows, so that their sums only shrink.
-float key_scale, value_scale = scale_for(0), value_shrink;
+bool are_finite(uvec4 halves) {
+    precise f16vec2 zeros = f16vec2(0);
+    [[unroll]] for (uint i = 0; i < 4; i++) zeros = fma(unpackFloat2x16(halves[i]), f16vec2(0), zeros);
+    return (packFloat2x16(zeros) & 0x7fff7fffu) == 0;
+}
 
-void measure_keys(Tile tile) {
-    uint peak = 0;
-    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread, found = exponent_bits(k_octet_floats(key_bytes[pass], n % K_OCTETS));
-        peak = max(peak, is_read(tile, n, K_OCTETS, DK) ? found : 0);
+// Zeros in place of an octet that is not read, or not finite: a weight of zero would not cancel that.
+// What is f16 in the cache and seen by every row needs no look, as its rows should all get it.
+uvec4 screened(uvec4 halves, bool is_wanted, uint type, Tile tile) {
+    if ((type != TYPE_F16 || tile.biased) && is_wanted && !are_finite(halves)) {
+        has_misfits = true;
+        is_wanted = false;
     }
-    peak = subgroup_max(peak);
-    if (lane == 0) key_peaks[my_subgroup] = peak;
+    return mix(uvec4(0), halves, bvec4(is_wanted));
 }
-
-void measure_values(Tile tile) {
-    uint peak = 0;
-    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread, found = exponent_bits(v_octet_floats(value_bytes[pass], n % V_OCTETS));
-        peak = max(peak, is_read(tile, n, V_OCTETS, DV) ? found : 0);
-    }
-    peak = subgroup_max(peak);
-    if (lane == 0) value_peaks[my_subgroup] = peak;
-}
-
-float scale_for_all(uint peaks[SUBGROUPS]) {
-    uint peak = 0;
-    [[unroll]] for (uint i = 0; i < SUBGROUPS; i++) peak = max(peak, peaks[i]);
-    return scale_for(peak);
-}
-
-void choose_key_scale() { key_scale = scale_for_all(key_peaks); }
-
-void choose_value_scale() {
-    float grown = max(value_scale, scale_for_all(value_peaks));
-    value_shrink = value_scale * inverse_of(grown);
-    value_scale = grown;
-}
-
-uvec4 staged_key(uint pass, uint octet) { return halves_of(k_octet_floats(key_bytes[pass], octet) * inverse_of(key_scale)); }
-uvec4 staged_value(uint pass, uint octet) { return halves_of(v_octet_floats(value_bytes[pass], octet) * inverse_of(value_scale)); }
-#else
-const float key_scale = 1.0, value_scale = 1.0, value_shrink = 1.0;
-void measure_keys(Tile tile) {}
-void measure_values(Tile tile) {}
-void choose_key_scale() {}
-void choose_value_scale() {}
-uvec4 staged_key(uint pass, uint octet) { return k_octet_halves(key_bytes[pass], octet); }
-uvec4 staged_value(uint pass, uint octet) { return v_octet_halves(value_bytes[pass], octet); }
-#endif
 
 void stage_keys(Tile tile) {
-    choose_key_scale();
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
-        uvec4 halves = staged_key(pass, n % K_OCTETS);
-        // The score of a key that is not read is masked anyway: only the padding and values need zeros.
-        if (SHARED_TILE != 0) halves = mix(uvec4(0), halves, bvec4(is_read(tile, n, K_OCTETS, DK)));
+        uvec4 halves = k_octet_halves(key_bytes[pass], n % K_OCTETS);
+        // A masked key's score is replaced anyway, so keys that are f16 need zeros only in their padding.
+        if (SHARED_TILE != 0 || K_TYPE != TYPE_F16) halves = screened(halves, is_read(tile, n, K_OCTETS, DK), K_TYPE, tile);
         else if (8 * (n % K_OCTETS) >= DK) halves = uvec4(0);
         if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves;
     }
@@ -167,11 +137,9 @@ void stage_keys(Tile tile) {
 
 void stage_values(Tile tile) {
 #if !SHARED_TILE
-    choose_value_scale();
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
-        uvec4 halves = staged_value(pass, n % V_OCTETS);
-        halves = mix(uvec4(0), halves, bvec4(is_read(tile, n, V_OCTETS, DV)));
+        uvec4 halves = screened(v_octet_halves(value_bytes[pass], n % V_OCTETS), is_read(tile, n, V_OCTETS, DV), V_TYPE, tile);
         if (n < TILE * V_OCTETS) value_tile[n / V_OCTETS * V_PITCH + n % V_OCTETS] = halves;
     }
 #endif

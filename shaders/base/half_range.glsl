@@ -11,8 +11,18 @@ uint exponent_bits(vec4 values) {
 
 uint exponent_bits(mat2x4 values) { return max(exponent_bits(values[0]), exponent_bits(values[1])); }
 
-// Of a pair of bf16.
-uint bf16_exponent_bits(uint pair) { return max(exponent_bits(uintBitsToFloat(pair)), exponent_bits(from_bf16(pair))); }
+// The least of these over some values tells `loses_values` of the smallest. Zero wraps around, and so does not count.
+uint floor_bits(float value) { return 2 * floatBitsToUint(value) - (2u << MANTISSA_BITS); }
+
+uint floor_bits(vec4 values) {
+    return min(min(floor_bits(values.x), floor_bits(values.y)), min(floor_bits(values.z), floor_bits(values.w)));
+}
+
+// Whether a value is so far under the peak that it is subnormal in f16, once scaled.
+bool loses_values(uint peak, uint least) {
+    const uint NORMAL_SPAN = PEAK_EXPONENT + 14;
+    return (least >> (MANTISSA_BITS + 1)) + 2 + NORMAL_SPAN < peak >> (MANTISSA_BITS + 1);
+}
 
 // What to divide by. It and its inverse are both normal numbers.
 float scale_for(uint peak) {
@@ -26,6 +36,12 @@ float scale_under(float bound) {
 }
 
 float inverse_of(float power) { return uintBitsToFloat((2 * EXPONENT_BIAS << MANTISSA_BITS) - floatBitsToUint(power)); }
+
+// The smaller scale comes first, so that nothing overflows on the way to a result that does not.
+float unscaled(float sum, float scale, float other) {
+    precise float value = sum * min(scale, other) * max(scale, other);
+    return value;
+}
 
 uvec4 halves_of(mat2x4 v) {
     return uvec4(packHalf2x16(v[0].xy), packHalf2x16(v[0].zw), packHalf2x16(v[1].xy), packHalf2x16(v[1].zw));

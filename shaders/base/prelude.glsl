@@ -1,5 +1,5 @@
 // What every kernel starts with. The host defines WORKGROUP, SUBGROUP (0 where subgroups are not to be used), TUNED,
-// HAS_INT64, HAS_SMALL_STORAGE and the TYPE_ and OP_ constants before this, and the arguments after it.
+// NATIVE_F16, HAS_INT64, HAS_SMALL_STORAGE and the TYPE_ and OP_ constants before this, and the arguments after it.
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
@@ -18,10 +18,16 @@
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 #endif
-#if TUNED
-#pragma use_vulkan_memory_model
-#extension GL_KHR_memory_scope_semantics : require
+#if TUNED || NATIVE_F16
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
+// Only cooperative matrices need this memory model. It puts a memory barrier at every access to shared memory, and
+// lavapipe 22.3 never finishes a subgroup that passes more of those than another.
+#ifdef SIDE
+#pragma use_vulkan_memory_model
+#endif
+#if TUNED
+#extension GL_KHR_memory_scope_semantics : require
 #endif
 
 layout(local_size_x = WORKGROUP) in;
@@ -29,17 +35,31 @@ layout(local_size_x = WORKGROUP) in;
 #define INFINITY uintBitsToFloat(0x7f800000u)
 #define NAN uintBitsToFloat(0x7fc00000u)
 
+// These look at the bits, so that no compiler can assume the answer.
+bool is_finite(float value) { return (floatBitsToUint(value) & 0x7f800000u) != 0x7f800000u; }
+bool is_masked(float bias) { return floatBitsToUint(bias) == 0xff800000u; }
+
 // Of a power of two up to 1024, as a constant.
 #define LOG2(n) (uint(((n) & 0x2aa) != 0) + 2 * uint(((n) & 0x4cc) != 0) + 4 * uint(((n) & 0xf0) != 0) + 8 * uint((n) > 0xff))
 // A loop in which `gap` doubles from `first` while under `end`. It has a counter as well, because NVIDIA's compiler
 // unrolls no loop without one, nor any loop around that.
 #define FOR_EACH_GAP(first, end) [[unroll]] for (uint gap = first, gap_bit = LOG2(first); gap_bit < LOG2(end); gap *= 2, gap_bit++)
 
+// Calls `step(i)` for each i under the constant `count`, the first four spelt out. NVIDIA's compiler unrolls only so much
+// of a kernel, the outer loops last, and a rolled loop keeps its arrays in memory.
+#define SPELT_OUT(count, step) \
+    step(0);                   \
+    if ((count) > 1) step(1);  \
+    if ((count) > 2) step(2);  \
+    if ((count) > 3) step(3);  \
+    [[unroll]] for (uint spelt = 4; spelt < (count); spelt++) step(spelt);
+
 // Cooperative matrices need addresses that are multiples of 16 bytes, and a shared array is aligned only as its
 // elements are. So every array that they are loaded from or stored to holds vectors of four words. This is word `n` of one.
 #define WORD(vectors, n) vectors[(n) / 4][(n) % 4]
 
 #include "base/divide.glsl"
+#include "base/f16.glsl"
 #include "base/memory.glsl"
 #include "base/tensor.glsl"
 

@@ -49,12 +49,15 @@ float team_sum(float mine) {
 // Sums each of the first `count` numbers of `sums` over the team, with about one exchange for each: in every round a
 // thread hands over half of its numbers and keeps the other half. `count` is a constant power of two, and the array is
 // one longer. Number n ends in sums[n / TEAM] of lane n % TEAM.
-#define TEAM_SUMS(sums, count)                                                                              \
-    FOR_EACH_GAP(1, TEAM) {                                                                                 \
+// The rounds are spelt out, for the reason that `SPELT_OUT` gives.
+#define TEAM_SUMS(sums, count)                                                                                      \
+    TEAM_ROUND(sums, count, 1) TEAM_ROUND(sums, count, 2) TEAM_ROUND(sums, count, 4) TEAM_ROUND(sums, count, 8)     \
+    TEAM_ROUND(sums, count, 16) TEAM_ROUND(sums, count, 32) TEAM_ROUND(sums, count, 64)
+#define TEAM_ROUND(sums, count, gap)                                                                        \
+    if (gap < TEAM) {                                                                                       \
         bool odd = (team_lane & gap) != 0;                                                                  \
         if (gap >= (count)) sums[0] += from_teammate(sums[0], gap);                                         \
-        [[unroll]] for (uint i = 0; i < (count) / 2; i++) {                                                 \
-            if (2 * i * gap >= (count) || gap >= (count)) continue;                                         \
+        [[unroll]] for (uint i = 0; i < (count) / (2 * gap); i++) {                                         \
             float kept = odd ? sums[2 * i + 1] : sums[2 * i], given = odd ? sums[2 * i] : sums[2 * i + 1];  \
             sums[i] = kept + from_teammate(given, gap);                                                     \
         }                                                                                                   \

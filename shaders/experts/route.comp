@@ -1,7 +1,7 @@
 // Chooses a token's experts and weighs them. A subgroup takes a token and keeps HELD neighbouring experts a thread in
 // registers, so there is one trip to memory and no barrier.
 //
-// Each of `ranked` rounds picks the best score that is left; of equal scores the first, as the sort does.
+// The best `ranked` experts get their ranks. Of equal scores the first is the better, as in the sort.
 #include "base/activation.glsl"
 #include "base/integer_reduce.glsl"
 #include "sampling/keys.glsl"
@@ -35,6 +35,30 @@ void soft_max(bool counts[HELD], float scale) {
     [[unroll]] for (uint i = 0; i < HELD; i++) values[i] *= factor;
 }
 
+#if COUNTS_RANKS
+// A rank is the number of better experts. The best `ranked` of them are all in the best `ranked` lanes, so only those count.
+void rank(uint keys[HELD]) {
+    uint best = keys[0], better_lanes = 0;
+    [[unroll]] for (uint i = 0; i < HELD; i++) {
+        best = min(best, keys[i]);
+        ranks[i] = 0;
+        [[unroll]] for (uint earlier = 0; earlier < i; earlier++) ranks[i] += uint(keys[earlier] == keys[i]);
+    }
+    [[unroll]] for (uint lane = 0; lane < SUBGROUP; lane++) {
+        better_lanes += uint(subgroupShuffle(best, lane) < best + uint(lane < gl_SubgroupInvocationID));
+    }
+    for (uint turn = 0; turn < min(ranked, SUBGROUP); turn++) {
+        uint lane = subgroupBallotFindLSB(subgroupBallot(better_lanes == turn));
+        uint wins_ties = uint(lane < gl_SubgroupInvocationID);
+        [[unroll]] for (uint other = 0; other < HELD; other++) {
+            uint key = subgroupShuffle(keys[other], lane);
+            [[unroll]] for (uint i = 0; i < HELD; i++) ranks[i] += uint(key < keys[i] + wins_ties);
+        }
+    }
+    [[unroll]] for (uint i = 0; i < HELD; i++) ranks[i] = ranks[i] < ranked ? ranks[i] : UNRANKED;
+}
+#else
+// Each round picks the best score that is left.
 void rank(uint keys[HELD]) {
     [[unroll]] for (uint i = 0; i < HELD; i++) ranks[i] = UNRANKED;
     for (uint round = 0; round < ranked; round++) {
@@ -49,6 +73,7 @@ void rank(uint keys[HELD]) {
         }
     }
 }
+#endif
 
 void main() {
     bool counts[HELD];

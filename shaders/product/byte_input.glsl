@@ -12,7 +12,7 @@ void hold(uint column, uvec2 at, Fetched found) {
     vec4 peaks = vec4(0), own_squares = vec4(0);
     Floats values;
     [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
-        own_squares += found.raw.quad[quad] * found.raw.quad[quad];
+        own_squares += found.raw.quad[quad] * (NORM != 0 ? 1.0 / RUN : 1.0) * found.raw.quad[quad];
         values.quad[quad] = found.raw.quad[quad] * found.scales.quad[quad];
         peaks = max(peaks, abs(values.quad[quad]));
     }
@@ -24,8 +24,9 @@ void hold(uint column, uvec2 at, Fetched found) {
         bytes[quad] = bitfieldInsert(bitfieldInsert(whole.x, whole.y, 8, 8), bitfieldInsert(whole.z, whole.w, 8, 8), 16, 16);
         total += dotPacked4x8EXT(int(bytes[quad]), 0x01010101);
     }
+    // As `norm_part`, with the division left until the loads are long over.
     float sum = own_squares.x + own_squares.y + own_squares.z + own_squares.w;
-    squares[column] += sum;
+    squares[column] += sum * (RUN * norm_share);
     input_bytes[column][at.y][at.x] = bytes;
     // A maximum loses a NaN, and a sum does not.
     input_factors[column][at.y][at.x] = vec2(1, total) * (isnan(sum) ? NAN : peak * (1.0 / BYTE_MAX));

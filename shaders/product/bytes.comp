@@ -24,7 +24,7 @@ void main() {
         uint bits = 0;
         [[unroll]] for (uint i = 0; i < RUN / 4; i++) {
             vec4 raw = load_quad(x, row, run * RUN + 4 * i, WIDE != 0);
-            squares += dot(raw, raw);
+            squares += norm_part(raw);
             quads[i] = raw * norm_quad(run * RUN + 4 * i);
             bits = max(bits, peak_bits(quads[i]));
         }

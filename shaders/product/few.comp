@@ -33,7 +33,7 @@ shared uvec4 regions[SUBGROUPS * REGION];
 // What a subgroup divided a column by, and the sum of its squares.
 shared vec2 column_facts[SUBGROUPS][COLUMNS];
 #if ROW_SCALES
-// What a subgroup divided each row of a matrix by, for two matrices in turn.
+// What a subgroup divided each row of a matrix by, for two matrices in turn. Negative where that loses values.
 shared float row_scales[SUBGROUPS][2][SIDE];
 #endif
 
@@ -68,7 +68,7 @@ void survey_input() {
             vec4 raw = raw_input[c][pass], scaled = raw * norm_input[pass];
             raw_input[c][pass] = scaled;
             facts[c] += (abs(scaled.x) + abs(scaled.y)) + (abs(scaled.z) + abs(scaled.w));
-            [[unroll]] for (uint i = 0; i < 4; i++) facts[COLUMNS + c] = fma(raw[i], raw[i], facts[COLUMNS + c]);
+            facts[COLUMNS + c] += norm_part(raw);
         }
     }
     TEAM_SUMS(facts, FACTS)
@@ -79,29 +79,33 @@ void survey_input() {
     subgroup_sync();
 }
 
+uvec2 input_halves[COLUMNS][PASSES];
+
+// Turns a pass of `input_halves` into matrices.
+void hold_pass(uint pass) {
+    [[unroll]] for (uint n = 0; n < 2 * COLUMNS; n++) {
+        regions[my_region + n / 2 * INPUT_PITCH + lane / 2][2 * (lane % 2) + n % 2] = input_halves[n / 2][pass][n % 2];
+    }
+    subgroup_sync();
+#if KNOWN_LAYOUT
+    [[unroll]] for (uint band = 0; band < PASS_BANDS; band++) {
+        held_input[pass * PASS_BANDS + band] = regions[my_region + lane / SHARERS * INPUT_PITCH + band * SHARERS + sharer];
+    }
+#else
+    const uint PASS_MATRICES = 4 * SUBGROUP / SIDE;
+    [[unroll]] for (uint i = 0; i < PASS_MATRICES; i++) {
+        coopMatLoad(held_input[pass * PASS_MATRICES + i], regions, my_region + i * SIDE / OCTET, INPUT_PITCH, COLUMN_MAJOR);
+    }
+#endif
+    subgroup_sync();
+}
+
 void convert_input() {
-    uvec2 halves[COLUMNS][PASSES];
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
         float inverse = inverse_of(column_facts[my_subgroup][c].x);
-        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) halves[c][pass] = quad_halves(raw_input[c][pass] * inverse);
+        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) input_halves[c][pass] = quad_halves(raw_input[c][pass] * inverse);
     }
-    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-        [[unroll]] for (uint n = 0; n < 2 * COLUMNS; n++) {
-            regions[my_region + n / 2 * INPUT_PITCH + lane / 2][2 * (lane % 2) + n % 2] = halves[n / 2][pass][n % 2];
-        }
-        subgroup_sync();
-#if KNOWN_LAYOUT
-        [[unroll]] for (uint band = 0; band < PASS_BANDS; band++) {
-            held_input[pass * PASS_BANDS + band] = regions[my_region + lane / SHARERS * INPUT_PITCH + band * SHARERS + sharer];
-        }
-#else
-        const uint PASS_MATRICES = 4 * SUBGROUP / SIDE;
-        [[unroll]] for (uint i = 0; i < PASS_MATRICES; i++) {
-            coopMatLoad(held_input[pass * PASS_MATRICES + i], regions, my_region + i * SIDE / OCTET, INPUT_PITCH, COLUMN_MAJOR);
-        }
-#endif
-        subgroup_sync();
-    }
+    SPELT_OUT(PASSES, hold_pass)
 }
 
 uint my_unit(uint step) { return (my_span * STEPS + step) * SHARERS + sharer; }
@@ -131,15 +135,17 @@ void fetch_tile(uint top) {
 // Fits this subgroup's span of each row of bf16 into f16. It looks at the bits, as decoded values would fill the registers.
 void scale_rows(uint turn) {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        uint peak = 0;
+        uint peak = 0, least = ~0u;
         [[unroll]] for (uint n = 0; n < 2 * STEPS; n++) {
             uvec4 pairs = words(weights[n / 2][r].piece[n % 2]);
-            [[unroll]] for (uint i = 0; i < 4; i++) peak = max(peak, bf16_exponent_bits(pairs[i]));
+            vec4 low = uintBitsToFloat(pairs << 16), high = uintBitsToFloat(pairs & 0xffff0000u);
+            peak = max(peak, exponent_bits(mat2x4(low, high)));
+            least = min(least, min(floor_bits(low), floor_bits(high)));
         }
-        FOR_EACH_GAP(1, SHARERS) peak = max(peak, from_teammate(peak, gap));
+        FOR_EACH_GAP(1, SHARERS) peak = max(peak, from_teammate(peak, gap)), least = min(least, from_teammate(least, gap));
         float scale = scale_for(peak);
         weight_factors[r] = inverse_of(scale);
-        if (sharer == 0) row_scales[my_subgroup][turn][r * ROWS_AT_ONCE + lane / SHARERS] = scale;
+        if (sharer == 0) row_scales[my_subgroup][turn][r * ROWS_AT_ONCE + lane / SHARERS] = loses_values(peak, least) ? -scale : scale;
     }
 }
 #endif
@@ -165,21 +171,32 @@ Sums multiply() {
 
 uint sums_start(uint subgroup, uint turn) { return subgroup * REGION + turn * SIDE * SUM_PITCH; }
 
-// The product, the gate's, and the input's squares, over this workgroup's spans.
-vec3 totals_of(uvec2 at, uint turn) {
+// The product, the gate's, and the input's squares, over this workgroup's spans. `is_lost` says that a weight did not
+// fit in f16: see product/exact.glsl.
+vec3 totals_of(uvec2 at, uint turn, out bool is_lost) {
     vec3 totals = vec3(0);
+    // For each matrix, a total under which the values that its row has lost would show.
+    vec2 faint = vec2(0);
+    float largest_scale = 0.0;
     [[unroll]] for (uint subgroup = 0; subgroup < SUBGROUPS; subgroup++) {
         vec2 facts = column_facts[subgroup][at.y];
         [[unroll]] for (uint m = 0; m < MATRICES; m++) {
             uint place = sums_start(subgroup, turn) + at.y * SUM_PITCH + (m * TILE_ROWS + at.x) / 4;
             float sum = uintBitsToFloat(regions[place][at.x % 4]);
 #if ROW_SCALES
-            sum *= row_scales[subgroup][turn][m * TILE_ROWS + at.x];
+            float row_scale = row_scales[subgroup][turn][m * TILE_ROWS + at.x];
+            totals[m] += unscaled(sum, abs(row_scale), facts.x);
+            faint[m] = fma(max(-row_scale, 0.0), facts.x, faint[m]);
+#else
+            totals[m] = fma(sum * (1.0 / w_F16_GAIN), facts.x, totals[m]);
 #endif
-            totals[m] = fma(sum, facts.x, totals[m]);
         }
+        largest_scale = max(largest_scale, facts.x);
         if (NORM != 0) totals.z += facts.y;
     }
+    bool has_finite_input = largest_scale < scale_under(INFINITY);
+    is_lost = ROW_SCALES != 0 ? any(lessThan(abs(totals.xy), faint))
+                              : MAY_NOT_FIT != 0 && has_finite_input && !(is_finite(totals.x) && is_finite(totals.y));
     return totals;
 }
 
@@ -219,6 +236,43 @@ void join_parts(uint first_row) {
 }
 #endif
 
+// Stores a result, or this workgroup's part of it.
+void deliver(uint row, uint column, uint part, vec3 totals, vec2 addends) {
+#if SPLITS
+    [[unroll]] for (uint total = 0; total < 3; total++) {
+        if (is_relayed(total)) partial(row, column, part, total).value = totals[total];
+    }
+#else
+    store_result(row, column, totals, addends);
+#endif
+}
+
+#if MAY_NOT_FIT
+#include "product/exact.glsl"
+
+vec4 exact_input(uint column, uint unit, uint run, uint quad) {
+    uint k = w_run_index(unit, run) * RUN + 4 * quad;
+    return load_quad(x, row_of(x, column_at(column)), k, WIDE != 0) * norm_quad(k);
+}
+
+// Does this thread's i-th result again, in each tile that has a bit in `tiles`.
+void redo_results(uint i, uint64_t tiles, uint first_row, uint part) {
+    const uint PART_UNITS = SUBGROUPS * SPAN / w_UNIT;
+    uvec2 at = my_result(i);
+    [[dont_unroll]] for (uint row = first_row + at.x; tiles != 0; row += TILE_ROWS, tiles >>= 1) {
+        if ((tiles & 1) == 0) continue;
+        vec3 totals = vec3(0);
+        [[dont_unroll]] for (uint m = 0; m < MATRICES; m++) {
+            Addr start = advance(m == 0 ? matrices[0] : matrices[MATRICES - 1], row, w.nb.y);
+            totals.y = exact_sum(start, at.y, part * PART_UNITS, min((part + 1) * PART_UNITS, units));
+            if (m == 0) totals.x = totals.y;
+        }
+        for (uint subgroup = 0; NORM != 0 && subgroup < SUBGROUPS; subgroup++) totals.z += column_facts[subgroup][at.y].y;
+        deliver(row, at.y, part, totals, load_addends(rows_of(column_at(at.y)), row));
+    }
+}
+#endif
+
 void main() {
     uint band = group / PARTS, part = group % PARTS, first_row = band * band_rows;
     my_span = part * SUBGROUPS + my_subgroup;
@@ -232,6 +286,8 @@ void main() {
     convert_input();
     if (LIGHT == 0) fetch_tile(first_row);
 
+    uint64_t lost_tiles[MY_RESULTS];
+    [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) lost_tiles[i] = 0;
     [[dont_unroll]] for (uint top = first_row, turn = 0; top < end_row; top += TILE_ROWS, turn ^= 1) {
         vec2 addends[MY_RESULTS] = next_addends;
 #if ROW_SCALES
@@ -244,16 +300,15 @@ void main() {
         [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
             uvec2 at = my_result(i);
             if (i * WORKGROUP + thread >= RESULTS || top + at.x >= end_row || at.y >= dst.ne.y) continue;
-            vec3 totals = totals_of(at, turn);
-#if SPLITS
-            [[unroll]] for (uint total = 0; total < 3; total++) {
-                if (is_relayed(total)) partial(top + at.x, at.y, part, total).value = totals[total];
-            }
-#else
-            store_result(top + at.x, at.y, totals, addends[i]);
-#endif
+            bool is_lost;
+            vec3 totals = totals_of(at, turn, is_lost);
+            if (is_lost) lost_tiles[i] |= uint64_t(1) << ((top - first_row) / TILE_ROWS);
+            else deliver(top + at.x, at.y, part, totals, addends[i]);
         }
     }
+#if MAY_NOT_FIT
+    [[dont_unroll]] for (uint i = 0; i < MY_RESULTS; i++) redo_results(i, lost_tiles[i], first_row, part);
+#endif
 #if SPLITS
     if (arrives_last(advance(counters, band, 4), PARTS)) join_parts(first_row);
 #endif

@@ -13,7 +13,7 @@ shared vec4 input_quads[COLUMNS][w_RUNS][RUN_QUADS][MAX_UNITS];
 
 void hold(uint column, uvec2 at, Fetched found) {
     [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
-        squares[column] += dot(found.raw.quad[quad], found.raw.quad[quad]);
+        squares[column] += norm_part(found.raw.quad[quad]);
         input_quads[column][at.y][quad][at.x] = found.raw.quad[quad] * found.scales.quad[quad];
     }
 }
@@ -26,7 +26,7 @@ void finish_input() {}
 vec4 input_quad(uint column, uint unit, uint run, uint quad) {
     uint k = w_run_index(unit, run) * RUN + 4 * quad;
     vec4 scales = norm_quad(k), raw = load_quad(x, inputs[column], k, WIDE != 0);
-    if (NORM != 0) squares[column] += dot(raw, raw);
+    if (NORM != 0) squares[column] += norm_part(raw);
     return raw * scales;
 }
 #endif

@@ -2,6 +2,7 @@
 //
 // Each subgroup owns DOWN matrices' worth of weight rows and all TILE_COLUMNS columns, so every weight is decoded
 // once. halves.comp has made the input f16, in the order of slices.glsl.
+#include "base/half_range.glsl"
 #include "base/matrix.glsl"
 #include "base/relay.glsl"
 #include "product/operands.glsl"
@@ -17,6 +18,8 @@ const uint TILE_ROWS = SUBGROUPS / TEAM * SUBGROUP_ROWS;
 shared uint column_numbers[TILE_COLUMNS];
 shared float column_scales[TILE_COLUMNS];
 shared Rows column_rows[TILE_COLUMNS];
+// Kept here for `redo_rows`, so that they take no registers meanwhile.
+shared Addr tile_matrices[MATRICES];
 
 uint tile_columns;
 Sums sums[DOWN][ACROSS];
@@ -46,8 +49,8 @@ uint input_place(uint column) { return 16 * (column_numbers[min(column, TILE_COL
 #include "product/gemm_slices.glsl"
 #endif
 
-// What undoes the scaling of a row of f32 or bf16 weights.
-float row_scale(uint matrix, uint row, uvec2 plane) {
+// What undoes the scaling of a row of f32 or bf16 weights, as halves.comp leaves it.
+float signed_row_scale(uint matrix, uint row, uvec2 plane) {
 #if ROW_SCALES
     uint nth = ((matrix * w.ne.w + plane.y) * w.ne.z + plane.x) * w.ne.y + row;
     return load_f32(advance(row_scales, nth, 4));
@@ -55,6 +58,21 @@ float row_scale(uint matrix, uint row, uvec2 plane) {
     return 1.0;
 #endif
 }
+
+float row_scale(uint matrix, uint row, uvec2 plane) { return abs(signed_row_scale(matrix, row, plane)); }
+
+#if ROW_SCALES
+#define TRUE_SUM(sum, column_scale, row_scale) unscaled(sum, column_scale, row_scale)
+#else
+#define TRUE_SUM(sum, column_scale, row_scale) ((sum) * (1.0 / w_F16_GAIN) * (column_scale))
+#endif
+
+#if MAY_NOT_FIT
+#include "product/gemm_exact.glsl"
+#else
+uint find_lost_rows(uint first_row, uvec2 plane) { return 0; }
+void redo_rows(uint rows, uint first_row) {}
+#endif
 
 #if SPLITS
 // Adds up the parts of a tile in their order. False in all but the workgroup that ends up with the total.
@@ -78,26 +96,31 @@ bool gather_parts(uint tile, uint part) {
 }
 #endif
 
-void store_tile(uint first_row, uvec2 plane) {
-    learn_layout();
+void store_tile(uint first_row, uvec2 plane, uint lost_rows) {
+    // For each of this thread's results in a matrix: its row and column, the scales of its row and the gate's, and
+    // the number of columns, or zero if the row is not to be stored.
+    uint rows[MY_RESULTS], columns[MY_RESULTS], ends[MY_RESULTS];
+    vec2 undone[MY_RESULTS];
+    [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
+        uvec2 at = held_at(n % HELD) + uvec2(n / HELD * SIDE, 0);
+        rows[n] = min(first_row + at.x, dst.ne.x - 1);
+        // A tile may be half of a matrix.
+        columns[n] = at.y % TILE_COLUMNS;
+        ends[n] = first_row + at.x == rows[n] && (lost_rows >> at.x & 1) == 0 && at.y < TILE_COLUMNS ? tile_columns : 0;
+        undone[n] = vec2(row_scale(0, rows[n], plane), row_scale(MATRICES - 1, rows[n], plane));
+    }
     [[unroll]] for (uint a = 0; a < ACROSS; a++) {
         // All of a batch's loads come before its stores, which might alias them.
         vec2 addends[MY_RESULTS];
+        [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) addends[n] = load_addends(column_rows[columns[n] + a * SIDE], rows[n]);
         [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
-            uvec2 at = held_at(n % HELD) + uvec2(first_row + n / HELD * SIDE, a * SIDE);
-            addends[n] = load_addends(column_rows[TILE_COLUMNS < SIDE ? at.y % TILE_COLUMNS : at.y], min(at.x, dst.ne.x - 1));
-        }
-        [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
-            uint d = n / HELD, i = n % HELD, gate_n = n + (MATRICES - 1) * MY_RESULTS;
-            uvec2 at = held_at(i) + uvec2(first_row + d * SIDE, a * SIDE);
-            // A tile of half a matrix: known when compiling.
-            if (TILE_COLUMNS < SIDE && at.y >= TILE_COLUMNS) continue;
-            uint row = min(at.x, dst.ne.x - 1);
-            float up = sums[d][a][i] * column_scales[at.y] * row_scale(0, row, plane);
-            float gate_sum = sums[gate_n / HELD][a][gate_n % HELD] * column_scales[at.y] * row_scale(MATRICES - 1, row, plane);
+            uint gate_n = n + (MATRICES - 1) * MY_RESULTS, column = columns[n] + a * SIDE;
+            float up = TRUE_SUM(sums[n / HELD][a][n % HELD], column_scales[column], undone[n].x);
+            float gate_sum = TRUE_SUM(sums[gate_n / HELD][a][gate_n % HELD], column_scales[column], undone[n].y);
             float value = finished(up, gate_sum, addends[n]);
-            Addr results = column_rows[at.y].start[0];
-            if (at.x == row && at.y < tile_columns) store(dst, results, row, value);
+            Addr place = advance(column_rows[column].start[0], rows[n], dst.nb.x);
+            // A branch here would make each result wait for the one before.
+            store_as(dst.type, column < ends[n] ? place : discarded, value);
         }
     }
 }
@@ -137,6 +160,7 @@ void main() {
     uint first_row = row_tile * TILE_ROWS + my_subgroup / TEAM * SUBGROUP_ROWS;
     Addr matrices[MATRICES];
     find_matrices(plane, matrices);
+    if (MAY_NOT_FIT != 0 && thread == 0) tile_matrices = matrices;
     // Rows and columns past the end repeat the last one, and are not stored.
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         uint matrix = r * ROWS_AT_ONCE / SUBGROUP_ROWS;
@@ -170,5 +194,8 @@ void main() {
 #if SPLITS
     if (group >= whole_tiles && !gather_parts(split_tile, part)) return;
 #endif
-    store_tile(first_row, plane);
+    learn_layout();
+    uint lost_rows = find_lost_rows(first_row, plane);
+    store_tile(first_row, plane, lost_rows);
+    redo_rows(lost_rows, first_row);
 }

@@ -84,29 +84,32 @@ void start_weights(uint first_step) { fetch_step(first_step * SHARERS + sharer);
 const bool FETCHES_LATE = TILE_COLUMNS > 4 * SIDE || w_RUNS > 2;
 
 // The order of these steps decides whether the widest tiles spill registers: race any change.
+void multiply_batch(uint step, uint batch, uint end_step) {
+    uint unit = step * SHARERS + sharer, turn = (step * BATCHES + batch) % BUFFERS;
+    if (BUFFERS == 1) barrier();
+    stage_input(turn);
+    bool has_more = step * BATCHES + batch + 2 < end_step * BATCHES;
+    if (!FETCHES_LATE) fetch_input(has_more);
+    decode_run(0, unit, BATCH * batch);
+    barrier();
+    if (FETCHES_LATE) fetch_input(has_more);
+#if BATCH == 2
+    multiply_band(turn, 0);
+    multiply_band(turn, 1);
+    decode_run(0, unit, BATCH * batch + 1);
+#endif
+    multiply_band(turn, BANDS - 2);
+    if (batch == BATCHES - 1) fetch_step(unit + SHARERS);
+    multiply_band(turn, BANDS - 1);
+}
+
 bool multiply(uint first_step, uint end_step) {
     [[unroll]] for (uint c = 0; c < MY_COLUMNS; c++) input_places[c] = input_place(c * COLUMNS_AT_ONCE + thread / SHARERS);
     next_bands = advance(halves, 2 * first_step * w_RUNS, band_bytes);
     fetch_input(first_step * BATCHES + 1 < end_step * BATCHES);
+#define THIS_STEPS_BATCH(batch) multiply_batch(step, batch, end_step)
     [[dont_unroll]] for (uint step = first_step; step < end_step; step++) {
-        uint unit = step * SHARERS + sharer;
-        [[unroll]] for (uint batch = 0; batch < BATCHES; batch++) {
-            uint turn = (step * BATCHES + batch) % BUFFERS;
-            if (BUFFERS == 1) barrier();
-            stage_input(turn);
-            bool has_more = step * BATCHES + batch + 2 < end_step * BATCHES;
-            if (!FETCHES_LATE) fetch_input(has_more);
-            decode_run(0, unit, BATCH * batch);
-            barrier();
-            if (FETCHES_LATE) fetch_input(has_more);
-#if BATCH == 2
-            [[unroll]] for (uint band = 0; band < 2; band++) multiply_band(turn, band);
-            decode_run(0, unit, BATCH * batch + 1);
-#endif
-            multiply_band(turn, BANDS - 2);
-            if (batch == BATCHES - 1) fetch_step(unit + SHARERS);
-            multiply_band(turn, BANDS - 1);
-        }
+        SPELT_OUT(BATCHES, THIS_STEPS_BATCH)
     }
     return true;
 }

@@ -39,12 +39,21 @@ uvec4 run_bytes[MY_ROWS];
 f16vec2 run_affine[MY_ROWS];
 bool run_is_high;
 
+// A scale that is subnormal even in f32, as that of a block of zeros, counts as zero.
+bool underflows(float scale) {
+    const float F32_SMALLEST_NORMAL = 1.17549435e-38, F16_SMALLEST = 1.0 / 16777216.0;
+    return scale < F16_SMALLEST && scale >= F32_SMALLEST_NORMAL * w_F16_GAIN;
+}
+
 void decode_run(uint step, uint unit, uint run) {
     run_is_high = run >= w_RUNS / 2;
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         Run decoded = w_raw(weights[step][r], WHOLE_STEPS != 0 ? unit : min(unit, units - 1), run);
         run_bytes[r] = decoded.q;
-        run_affine[r] = f16vec2(decoded.scale, decoded.bias);
+        vec2 affine = vec2(decoded.scale, decoded.bias) * w_F16_GAIN;
+        // An overflow shows in the sums by itself. Only a bare exponent can underflow.
+        if (w.type == TYPE_MXFP4 && underflows(affine.x)) affine.x = NAN;
+        run_affine[r] = f16vec2(affine);
     }
 }
 

@@ -25,9 +25,13 @@ vec4 load_quad(Tensor t, Addr row, uint k, bool wide) {
 }
 
 #ifdef NORM
+#include "base/rms.glsl"
+float norm_share = 1.0 / float(x.ne.x);
+// What kernels add up as `squares`.
+float norm_part(vec4 quad) { return mean_square_part(quad, norm_share); }
 #if NORM
 vec4 norm_quad(uint k) { return load_quad(Tensor(norm_weight, x.ne, uvec4(4), TYPE_F32), norm_weight, k, WIDE != 0); }
-float norm_factor(float squares) { return inversesqrt(squares / float(x.ne.x) + eps); }
+float norm_factor(float squares) { return rms_factor(squares, eps); }
 #else
 vec4 norm_quad(uint k) { return vec4(1); }
 float norm_factor(float squares) { return 1.0; }

@@ -2,7 +2,7 @@
 //
 // A workgroup takes ROWS rows of weights and COLUMNS columns, and passes slices of both through shared memory while
 // the next are on their way. Each thread sums DOWN by ACROSS results in registers. With a gate, the second half of the
-// tile's rows are the gate's.
+// tile's rows are the gate's. With SPLITS, PARTS workgroups share a tile, and split_k.comp adds up their sums.
 #if INT_DOT
 #extension GL_EXT_integer_dot_product : require
 #endif
@@ -13,6 +13,8 @@ const uint ROWS = DOWN * ROW_THREADS, COLUMNS = ACROSS * COLUMN_THREADS;
 const uint RESULT_ROWS = ROWS / MATRICES, RESULTS_DOWN = DOWN / MATRICES;
 
 uint units = div_ceil(w.ne.x, w_UNIT);
+// The stretch of the row length that this workgroup sums.
+uint start_unit = 0, end_unit = units;
 Addr matrices[MATRICES];
 uint first_row, first_column, column_count;
 uvec2 batch;
@@ -47,29 +49,22 @@ uvec3 place_of(uint column) {
 #include "product/tiled_floats.glsl"
 #endif
 
-void main() {
-    // Tiles that read the same weights run together.
-    uvec3 band = nth_row(uvec4(1, div_ceil(dst.ne.x, RESULT_ROWS), dst.ne.zw), group / column_tiles);
-    first_row = band.x * RESULT_ROWS;
-#if EXPERTS
-    uvec4 job = load_u32x4(advance(jobs, group % column_tiles, 16));
-    first_column = job.y;
-    column_count = job.z;
-    if (column_count == 0) return;
-    find_matrices(choose_expert(job.x), matrices);
-#else
-    first_column = group % column_tiles * COLUMNS;
-    column_count = min(dst.ne.y - first_column, COLUMNS);
-    batch = band.yz;
-    find_matrices(shared_plane(batch), matrices);
-#endif
+#if SPLITS
+#include "product/split_k.glsl"
 
-    w_prepare();
+void store_parts(uint part) {
     [[unroll]] for (uint c = 0; c < ACROSS; c++) {
-        [[unroll]] for (uint r = 0; r < DOWN; r++) sums[c][r] = 0.0;
+        if (my_column(c) >= column_count) break;
+        uint column = (batch.y * dst.ne.z + batch.x) * dst.ne.y + first_column + my_column(c);
+        [[unroll]] for (uint r = 0; r < DOWN; r++) {
+            uint row = first_row + my_row(r % RESULTS_DOWN);
+            if (row < dst.ne.x) store_f32(partial_sum(part, column, r / RESULTS_DOWN, row), sums[c][r]);
+        }
+        if (NORM != 0 && first_row + my_row(0) == 0) store_f32(partial_squares(part, column), column_squares(my_column(c)));
     }
-    multiply();
-
+}
+#else
+void store_results() {
     [[unroll]] for (uint c = 0; c < ACROSS; c++) {
         if (my_column(c) >= column_count) break;
         uvec3 place = place_of(my_column(c));
@@ -86,4 +81,41 @@ void main() {
             if (row < dst.ne.x) store(dst, uvec4(row, place), finished(up, gate_sum, addends[r]));
         }
     }
+}
+#endif
+
+void main() {
+    uint tile = group;
+#if SPLITS
+    uint part = tile % PARTS;
+    tile /= PARTS;
+    start_unit = min(part * part_units, units);
+    end_unit = min(start_unit + part_units, units);
+#endif
+    // Tiles that read the same weights run together.
+    uvec3 band = nth_row(uvec4(1, div_ceil(dst.ne.x, RESULT_ROWS), dst.ne.zw), tile / column_tiles);
+    first_row = band.x * RESULT_ROWS;
+#if EXPERTS
+    uvec4 job = load_u32x4(advance(jobs, tile % column_tiles, 16));
+    first_column = job.y;
+    column_count = job.z;
+    if (column_count == 0) return;
+    find_matrices(choose_expert(job.x), matrices);
+#else
+    first_column = tile % column_tiles * COLUMNS;
+    column_count = min(dst.ne.y - first_column, COLUMNS);
+    batch = band.yz;
+    find_matrices(shared_plane(batch), matrices);
+#endif
+
+    w_prepare();
+    [[unroll]] for (uint c = 0; c < ACROSS; c++) {
+        [[unroll]] for (uint r = 0; r < DOWN; r++) sums[c][r] = 0.0;
+    }
+    multiply();
+#if SPLITS
+    store_parts(part);
+#else
+    store_results();
+#endif
 }

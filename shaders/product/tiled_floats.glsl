@@ -27,7 +27,7 @@ void stage(Floats weights) {
         if (thread < ROWS) weight_quads[quad][thread] = weights.quad[quad];
     }
     [[unroll]] for (uint i = 0; i < MOVED; i++) {
-        squares[i] += dot(next_input[i], next_input[i]);
+        squares[i] += norm_part(next_input[i]);
         if (moved_column(i) < COLUMNS) input_quads[thread % RUN_QUADS][moved_column(i)] = next_input[i] * next_scales;
     }
 }
@@ -52,9 +52,9 @@ void multiply() {
         squares[i] = 0.0;
     }
     Addr row = weight_row(thread % ROWS);
-    w_Unit bytes = w_fetch(row, 0, w.ne.x);
-    fetch_input(0, 0);
-    for (uint unit = 0; unit < units; unit++) {
+    w_Unit bytes = w_fetch(row, min(start_unit, units - 1), w.ne.x);
+    fetch_input(start_unit, 0);
+    for (uint unit = start_unit; unit < end_unit; unit++) {
         [[unroll]] for (uint run = 0; run < w_RUNS; run++) {
             stage(w_floats(bytes, unit, run));
             barrier();
@@ -72,8 +72,10 @@ void multiply() {
 #endif
 }
 
-float column_factor(uint column) {
+float column_squares(uint column) {
     float total = 0.0;
     [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) total += input_quads[quad][column].x;
-    return norm_factor(total);
+    return total;
 }
+
+float column_factor(uint column) { return norm_factor(column_squares(column)); }

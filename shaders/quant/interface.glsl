@@ -14,6 +14,8 @@
 //   Run Q(raw)(Q(Unit) bytes, uint unit, uint run)         in its place, with `#define Q_NIBBLES`: the bytes keep both
 //                                                nibbles, and the second half of the runs mean the high ones
 //   const bool Q(HAS_BIAS)                       whether any run's bias is other than zero
+//   #define Q_F16_GAIN                           optional: a power of two that makes every scale and bias a multiple
+//                                                of f16's smallest number, where they are not already
 //   void Q(prepare)()                            optional, with `#define Q_PREPARES`: fills tables in shared memory
 //
 // quant/derived.glsl builds the rest from these.
@@ -21,6 +23,9 @@
 #define QUANT_INTERFACE_GLSL
 
 const uint RUN = 16;
+
+// A matrix kernel rounds a run's scale and bias to f16, so a decoder may make them in f16 while this holds.
+bool wants_f16_factors = true;
 
 // Element i is scale * (signed byte i of q) + bias.
 struct Run {

@@ -3,6 +3,7 @@
 //
 // `lanes` threads share a head, and each takes PAIRS pairs of it. A thread does the same pairs of HEADS heads, which
 // turn by the same angles.
+#include "base/rms.glsl"
 #include "rope/angles.glsl"
 
 void main() {
@@ -34,9 +35,9 @@ void main() {
 #if NORM
         float squares = 0.0;
         [[unroll]] for (uint i = 0; i < PAIRS; i++) {
-            if (lane + i * lanes < a.ne.x / 2) squares += dot(values[h][i], values[h][i]);
+            if (lane + i * lanes < a.ne.x / 2) squares += mean_square_part(values[h][i], 1.0 / float(a.ne.x));
         }
-        float factor = inversesqrt(subgroupAdd(squares) / float(a.ne.x) + eps);
+        float factor = rms_factor(subgroupAdd(squares), eps);
         [[unroll]] for (uint i = 0; i < PAIRS; i++) values[h][i] *= factor * scales[i];
 #endif
         target.x = place.x * HEADS + h;

@@ -63,15 +63,13 @@ uint weight_chunk(uint i) { return thread % CHUNKS; }
 
 // f16 weights come in pairs, as they will be stored.
 Chunk fetch_weights(uint i, uint tap) {
-    uvec4 low = uvec4(0), high = uvec4(0);
+    uvec4 pairs = uvec4(0);
     if (tap < tap_count) {
         uint row = min(first_row + weight_row(i), result_channels - 1);
         Addr start = advance(weights, row * bytes_of(WEIGHT_TYPE), weight_batch_step);
-        Addr p = advance(start, first_tap + tap, bytes_of(WEIGHT_TYPE));
-        low = load_u32x4(p);
-        if (!WEIGHTS_FIT) high = load_u32x4(advance(p, 16));
+        pairs = load_u32x4(advance(start, first_tap + tap, bytes_of(WEIGHT_TYPE)));
     }
-    return Chunk(uint[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w));
+    return Chunk(uint[](pairs.x, pairs.y, pairs.z, pairs.w, 0, 0, 0, 0));
 }
 
 uint weight_pair(Chunk chunk, uint i) { return chunk.bits[i]; }

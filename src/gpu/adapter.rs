@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use ash::vk;
 
 use super::instance::Instance;
-use crate::caps::{Caps, DeviceKind, Identity};
+use crate::caps::{Caps, DeviceKind, FloatModes, Identity};
 use crate::feature::{Feature, Features};
 use crate::{config, quirks};
 
@@ -169,6 +169,12 @@ impl Adapter {
         self.identity.pci_address = has_pci.then(|| {
             format!("{:04x}:{:02x}:{:02x}.{:x}", pci.pci_domain, pci.pci_bus, pci.pci_device, pci.pci_function)
         });
+        self.caps.float_modes = FloatModes {
+            rounds_f16_to_even: v12.shader_rounding_mode_rte_float16 == vk::TRUE,
+            keeps_f16_subnormals: v12.shader_denorm_preserve_float16 == vk::TRUE,
+            keeps_f16_specials: v12.shader_signed_zero_inf_nan_preserve_float16 == vk::TRUE,
+            keeps_f32_specials: v12.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE,
+        };
         self.max_allocation = v11.max_memory_allocation_size;
         if v13.max_buffer_size > 0 {
             self.max_allocation = self.max_allocation.min(v13.max_buffer_size);
@@ -195,7 +201,9 @@ impl Adapter {
         // A software driver accelerates nothing, and is where these kernels are tested.
         let dot = v13.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE
             || self.identity.kind == DeviceKind::Cpu;
-        lacking([(Feature::Subgroups, subgroups), (Feature::IntDot, dot)])
+        // The matrix kernels find an overflow by its infinity. The known-answer check sees to their subnormals.
+        let overflows = FloatModes { keeps_f16_subnormals: true, ..self.caps.float_modes } == FloatModes::ALL;
+        lacking([(Feature::Subgroups, subgroups), (Feature::IntDot, dot), (Feature::Coopmat, overflows)])
     }
 
     /// Returns the features that the device lacks, or why it is of no use.

@@ -3,6 +3,7 @@
 use glslang::include::{IncludeHandler, IncludeResult, IncludeType};
 use glslang::{Compiler, CompilerOptions, ShaderInput, ShaderSource, ShaderStage, SpirvVersion, Target, VulkanVersion};
 
+use super::spirv;
 use crate::error::{Error, Result};
 use crate::kernel::{Kernel, sources};
 
@@ -17,7 +18,7 @@ impl IncludeHandler for Includes {
 pub fn compile(kernel: &Kernel) -> Result<Vec<u32>> {
     // Only tuned kernels may need more than the floor.
     let version = if kernel.family.is_some() { VulkanVersion::Vulkan1_3 } else { VulkanVersion::Vulkan1_2 };
-    translate(&kernel.label(), kernel.source(), version)
+    translate(&kernel.label(), kernel.source(), version).map(|code| spirv::with_float_modes(code, kernel.float_modes))
 }
 
 fn translate(label: &str, source: String, version: VulkanVersion) -> Result<Vec<u32>> {
@@ -31,28 +32,10 @@ fn translate(label: &str, source: String, version: VulkanVersion) -> Result<Vec<
             .and_then(|input| compiler.create_shader(input))
             .and_then(|shader| shader.compile())
             .map_err(|cause| failed(&cause))?;
-    if reduces_integers(&code) {
+    if spirv::reduces_integers(&code) {
         return Err(failed(&"it reduces integers over a subgroup; use base/integer_reduce.glsl"));
     }
     Ok(code)
-}
-
-/// NVIDIA's 580 driver can put these reductions under the wrong predicate, so that most lanes drop out. Whether it does
-/// depends on the code around them, and no software driver shows it.
-fn reduces_integers(code: &[u32]) -> bool {
-    const HEADER_WORDS: usize = 5;
-    /// `OpGroupNonUniform` IAdd, SMin, UMin, SMax, UMax, and bitwise And, Or and Xor.
-    const OPCODES: [u32; 8] = [349, 353, 354, 356, 357, 359, 360, 361];
-    /// `Reduce` and `ClusteredReduce`. Scans are made of shuffles.
-    const REDUCTIONS: [u32; 2] = [0, 3];
-    let mut rest = code.get(HEADER_WORDS..).unwrap_or_default();
-    while let Some(&first) = rest.first() {
-        if OPCODES.contains(&(first & 0xffff)) && rest.get(4).is_some_and(|operation| REDUCTIONS.contains(operation)) {
-            return true;
-        }
-        rest = rest.get((first >> 16).max(1) as usize..).unwrap_or_default();
-    }
-    false
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod pipelines;
 mod queue;
 mod recording;
 mod sparse;
+mod spirv;
 mod transfer;
 mod workers;
 

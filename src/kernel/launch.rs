@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Argument, Dispatch, Kernel, Name, PUSH_HEADER_WORDS, Pointer, Value, sources};
-use crate::caps::Caps;
+use crate::caps::{Caps, FloatModes};
 use crate::error::{Error, Result};
 use crate::feature::Feature;
 use crate::narrow;
@@ -42,6 +42,7 @@ impl Launch {
             workgroup: DEFAULT_WORKGROUP.min(caps.max_workgroup),
             subgroup: None,
             family: None,
+            float_modes: caps.float_modes,
             spills: false,
             defines: Vec::with_capacity(USUAL_DEFINES),
             arguments: Vec::with_capacity(USUAL_ARGUMENTS),
@@ -59,6 +60,7 @@ impl Launch {
             flops: 0,
         };
         Self(Box::new(Draft { caps: *caps, dispatch, error: None, is_fixing: false }))
+            .define("NATIVE_F16", caps.has(Feature::Tuned) && caps.float_modes == FloatModes::ALL)
             .define("HAS_INT64", caps.has(Feature::Int64))
             .define("HAS_SMALL_STORAGE", caps.has(Feature::SmallStorage))
     }

@@ -9,6 +9,7 @@ use std::hash::{Hash, Hasher};
 pub use launch::Launch;
 use smallvec::SmallVec;
 
+use crate::caps::FloatModes;
 use crate::feature::Feature;
 use crate::op::Op;
 use crate::quant::Type;
@@ -78,6 +79,8 @@ pub struct Kernel {
     pub subgroup: Option<u64>,
     /// What to turn off if this kernel cannot be built. None for a plain kernel.
     pub family: Option<Feature>,
+    /// What the kernel declares.
+    pub float_modes: FloatModes,
     /// Whether the arguments are too many for push constants, which then hold their address.
     pub spills: bool,
     defines: Vec<(Name, Value)>,

@@ -50,6 +50,8 @@ impl Kernel {
 
     fn write_source(&self, text: &mut String) -> Result {
         writeln!(text, "#version 460\n#extension GL_GOOGLE_include_directive : require")?;
+        // GLSL cannot declare them all, so the compiler's caller does. They are here to tell cached kernels apart.
+        writeln!(text, "// {:?}", self.float_modes)?;
         let words: usize = self.arguments.iter().map(|(_, kind, fixed)| kind.words() - fixed).sum();
         let fixed = [
             ("WORKGROUP", self.workgroup.into()),

@@ -12,8 +12,9 @@ use crate::tensor::Tensor;
 
 /// Experts that a thread of the router keeps in registers.
 const MAX_HELD: u64 = 32;
-/// The router ranks one expert a round. Past this many, the sort and its barriers take less time.
-const MAX_RANKED: u64 = 128;
+/// In instructions: a round, in which the router ranks one expert; and the sort with its barriers.
+const ROUND_COST: u64 = 100;
+const SORT_COST: u64 = 128 * ROUND_COST;
 /// Small workgroups spread one token's sum over many cores.
 const BLEND_WORKGROUP: u64 = 128;
 
@@ -56,7 +57,22 @@ pub struct Route {
 
 impl Route {
     pub fn fits(&self, caps: &Caps) -> bool {
-        caps.has(Feature::Subgroups) && self.logits.ne[0] <= MAX_HELD * caps.subgroup && self.ids.ne[0] <= MAX_RANKED
+        caps.has(Feature::Subgroups)
+            && self.held(caps) <= MAX_HELD
+            && self.rounds_cost().min(self.counting_cost(caps)) <= SORT_COST
+    }
+
+    fn held(&self, caps: &Caps) -> u64 {
+        self.logits.ne[0].div_ceil(caps.subgroup)
+    }
+
+    fn rounds_cost(&self) -> u64 {
+        self.ids.ne[0] * ROUND_COST
+    }
+
+    /// Of ranking all experts at once, by comparing each with those of the best lanes.
+    fn counting_cost(&self, caps: &Caps) -> u64 {
+        2 * (caps.subgroup + self.held(caps).pow(2) * self.ids.ne[0].min(caps.subgroup))
     }
 
     pub fn results(&self) -> impl Iterator<Item = &Tensor> {
@@ -77,7 +93,8 @@ impl Route {
         let launch = out
             .launch("experts/route")
             .workgroup(subgroup)
-            .define("HELD", logits.ne[0].div_ceil(subgroup))
+            .define("HELD", self.held(&out.caps))
+            .define("COUNTS_RANKS", self.counting_cost(&out.caps) < self.rounds_cost())
             .define("GATING", gating(0))
             .define("SECOND_GATING", gating(1))
             .define("BIASED", matches!(self.scores, Scores::Biased(_)))

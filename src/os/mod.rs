@@ -38,7 +38,7 @@ mod tests {
     fn a_symbol_is_found_through_the_libraries_that_need_it() {
         let process_id = |library: &Library| {
             // SAFETY: both functions take nothing and return 32 bits.
-            library.symbol(FUNCTION).map(|symbol| unsafe { std::mem::transmute::<_, extern "C" fn() -> u32>(symbol) }())
+            library.symbol(FUNCTION).map(|symbol| unsafe { std::mem::transmute::<std::ptr::NonNull<std::ffi::c_void>, extern "C" fn() -> u32>(symbol) }())
         };
         let loaded = Library::all();
         assert!(loaded.iter().filter(|library| process_id(library) == Some(std::process::id())).count() > 1);

@@ -1,6 +1,6 @@
 //! What the planner fuses, and what it must leave apart. Needs no device.
 
-use geist_vk::caps::Caps;
+use geist_vk::caps::{Caps, FloatModes};
 use geist_vk::feature::Feature;
 use geist_vk::graph::Node;
 use geist_vk::op::Op::*;
@@ -15,6 +15,7 @@ use super::models::{EPSILON, QWEN_ROUTER};
 pub fn large() -> Caps {
     Caps {
         features: Feature::all().collect(),
+        float_modes: FloatModes::ALL,
         subgroup: 32,
         matrix_side: 16,
         cores: 132,
@@ -114,7 +115,7 @@ fn a_result_that_nothing_overwrites_is_stored() {
     let mut nodes = graph.lay_out(BufferId(1)).nodes;
     assert_eq!(outline(&nodes, &large()), "halves | gemm");
     dataflow::link(&mut nodes);
-    assert_eq!(outline(&nodes, &large()), "norm | halves | gemm");
+    assert_eq!(outline(&nodes, &large()), "norm halves | gemm");
 }
 
 #[test]
@@ -217,14 +218,14 @@ fn a_value_that_is_read_before_it_is_overwritten_in_place_is_stored() {
 }
 
 #[test]
-fn probabilities_that_are_kept_stay_outside_the_router() {
+fn probabilities_that_are_kept_are_stored_beside_the_router() {
     let plan = planned(|graph| {
         let logits = graph.input(&[32, 2]);
         let choice = graph.choose(QWEN_ROUTER, logits);
         graph.keep(choice[0]);
         graph.weigh(QWEN_ROUTER, choice)
     });
-    assert_eq!(plan, "soft_max | route");
+    assert_eq!(plan, "soft_max route");
 }
 
 #[test]

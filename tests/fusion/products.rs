@@ -133,7 +133,8 @@ fn a_copy_of_part_of_a_product_stays_apart() {
 fn the_matrix_kernel_takes_a_norm_a_gate_and_sums() {
     // On a GPU these sizes have different tiles, and in some a gate takes half of a matrix.
     for (tokens, has_experts) in [(9, false), (9, true), (19, false), (19, true)] {
-        check(Q8_0, [LEN, tokens], has_experts, &[], wide_kernels(&[], has_experts));
+        let is_narrow = tokens < 16 && !has_experts && !caps(&[]).has(Feature::Gemm);
+        check(Q8_0, [LEN, tokens], has_experts, &[], if is_narrow { "matvec" } else { wide_kernels(&[], has_experts) });
     }
 }
 
@@ -181,6 +182,11 @@ fn the_tiled_kernel_takes_a_norm_a_gate_and_sums() {
         check(Q8_0, [LEN, 19], has_experts, &[Coopmat], wide_kernels(&[Coopmat], has_experts));
     }
     check(F16, [LEN, 19], false, FLOOR, "tiled");
+}
+
+#[test]
+fn split_sums_take_a_norm_a_gate_and_sums() {
+    check(F32, [1100, 19], false, FLOOR, "tiled | split_k");
 }
 
 #[test]

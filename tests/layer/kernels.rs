@@ -1,12 +1,11 @@
-//! Refuses or spoils kernels. Tuned ones are known by their use of the Vulkan memory model.
+//! Refuses or spoils kernels. Tuned ones are known by an extension that only their source asks for.
 
 use ash::vk::{self, Handle as _};
 
 use crate::calls::{Arguments, forward, pass};
 use crate::state::{self, setting};
 
-/// The SPIR-V instruction `OpCapability VulkanMemoryModel`.
-const MEMORY_MODEL: [u32; 2] = [2 << 16 | 17, 5345];
+const TUNED: &[u8] = b"GL_KHR_memory_scope_semantics";
 
 fn mark(handle: usize, tuned: bool) {
     let known = &mut state::lock().tuned;
@@ -21,8 +20,8 @@ pub unsafe fn create_module(arguments @ [_, info, _, module, ..]: Arguments) -> 
     // SAFETY: these are the arguments of vkCreateShaderModule.
     unsafe {
         let info = &*(info as *const vk::ShaderModuleCreateInfo);
-        let tuned =
-            std::slice::from_raw_parts(info.p_code, info.code_size / 4).windows(2).any(|pair| pair == MEMORY_MODEL);
+        let code = std::slice::from_raw_parts(info.p_code.cast::<u8>(), info.code_size);
+        let tuned = code.windows(TUNED.len()).any(|text| text == TUNED);
         *state::lock().figure("tuned modules") += usize::from(tuned);
         let result = forward("vkCreateShaderModule", arguments);
         if result == vk::Result::SUCCESS {

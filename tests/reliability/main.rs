@@ -17,6 +17,7 @@ mod model;
 mod own_api;
 mod quantising;
 mod random;
+mod range;
 mod readable;
 mod replay;
 mod strange_hosts;

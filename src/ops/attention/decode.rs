@@ -1,6 +1,6 @@
 //! Launches `attention/decode.comp`: the kernel for few tokens, and the plain kernel for any number.
 
-use super::{Attention, OCTET};
+use super::{Attention, OCTET, padded_len};
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
@@ -20,7 +20,8 @@ const MAX_TEAM_KEYS: u64 = 512;
 pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
     let (tuned, keys, rows) = (caps.has(Feature::Attention), attention.key_count(), attention.dst.rows());
-    let (value_size, octets) = (attention.v.ne[0], attention.k.ne[0].max(attention.v.ne[0]) / OCTET);
+    let value_size = padded_len(attention.v);
+    let octets = padded_len(attention.k).max(value_size) / OCTET;
     let widest = if caps.has(Feature::Subgroups) { caps.subgroup } else { PLAIN_LANES };
     let lanes = octets.next_power_of_two().min(widest);
     let held_octets = octets.div_ceil(lanes);

@@ -59,6 +59,11 @@ fn is_cache_type(ty: Type) -> bool {
     ty.is_float() || ty == Type::F8_E4M3 || ty.block_len() == 32
 }
 
+/// The head size of keys or values, as the kernels see it.
+fn padded_len(cache: &Tensor) -> u64 {
+    cache.ne[0].next_multiple_of(OCTET)
+}
+
 impl<'a> Attention<'a> {
     fn of(node: &'a Node) -> Result<Self> {
         let [q, k, v] = node.srcs()?;
@@ -75,10 +80,7 @@ impl<'a> Attention<'a> {
         for cache in [k, v] {
             require!(is_cache_type(cache.ty), "no attention kernel reads {}", cache.ty);
             let size = cache.ne[0];
-            require!(
-                size.is_multiple_of(OCTET) && (1..=MAX_HEAD_SIZE).contains(&size),
-                "head size {size} is not a multiple of {OCTET} up to {MAX_HEAD_SIZE}"
-            );
+            require!((1..=MAX_HEAD_SIZE).contains(&size), "head size {size} is not from 1 to {MAX_HEAD_SIZE}");
             ensure!(
                 (2..4).all(|dim| cache.ne[dim] > 0 && q.ne[dim].is_multiple_of(cache.ne[dim])),
                 "{cache} does not repeat over {q}"
@@ -117,7 +119,7 @@ impl<'a> Attention<'a> {
     }
 
     fn bind_result(&self, launch: Launch) -> Launch {
-        let launch = launch.define("DV", self.v.ne[0]).write("dst", self.dst);
+        let launch = launch.define("DV", padded_len(self.v)).define("V_LEN", self.v.ne[0]).write("dst", self.dst);
         let launch = launch.define("WIDE_RESULT", is_whole_quads(self.dst));
         launch.optional("SINKS", self.sinks, |launch, sinks| launch.read_address("sinks", sinks))
     }
@@ -125,11 +127,12 @@ impl<'a> Attention<'a> {
     /// Adds `launch` with `groups` workgroups for each stretch of `part_keys` keys, and the merge if there are several.
     fn push(&self, launch: Launch, groups: u64, part_keys: u64, out: &mut Lowering) -> Result<()> {
         let Self { q, k, v, dst, .. } = *self;
-        let parts = self.key_count().div_ceil(part_keys).max(1);
-        let split = (parts > 1).then(|| [v.ne[0], 2].map(|len| out.scratch(Type::F32, [len, parts, dst.rows(), 1])));
+        let (parts, value_len) = (self.key_count().div_ceil(part_keys).max(1), padded_len(v));
+        let split = (parts > 1).then(|| [value_len, 2].map(|len| out.scratch(Type::F32, [len, parts, dst.rows(), 1])));
         let bind_rows = |launch| self.bind_result(launch).read("q", q);
         let launch = if self.has_fixed_rows { launch.fixed(bind_rows) } else { bind_rows(launch) }
-            .define("DK", k.ne[0])
+            .define("DK", padded_len(k))
+            .define("K_LEN", k.ne[0])
             .define("K_TYPE", k.ty.shader_name())
             .define("V_TYPE", v.ty.shader_name())
             .define("K_ALIGN", k.row_alignment())
@@ -160,8 +163,8 @@ impl<'a> Attention<'a> {
         out.push(launch.flops(flops).groups(groups * parts))?;
 
         let Some([partials, totals]) = split else { return Ok(()) };
-        let is_cut = v.ne[0] > 2 * MERGE_SPAN && v.ne[0].is_multiple_of(MERGE_SPAN) && dst.rows() < out.caps.cores;
-        let (span, most_slots) = if is_cut { (MERGE_SPAN, 2 * MERGE_SLOTS) } else { (v.ne[0], MERGE_SLOTS) };
+        let is_cut = value_len > 2 * MERGE_SPAN && value_len.is_multiple_of(MERGE_SPAN) && dst.rows() < out.caps.cores;
+        let (span, most_slots) = if is_cut { (MERGE_SPAN, 2 * MERGE_SLOTS) } else { (value_len, MERGE_SLOTS) };
         let slots = (out.caps.max_workgroup.min(256) / (span / 4)).clamp(1, most_slots.min(parts.next_power_of_two()));
         let launch = self
             .bind_result(out.launch("attention/merge"))
@@ -174,7 +177,7 @@ impl<'a> Attention<'a> {
                 .read_address("partials", &partials)
                 .read_address("totals", &totals)
                 .uint("parts", parts)
-                .groups(dst.rows() * (v.ne[0] / span)),
+                .groups(dst.rows() * (value_len / span)),
         )
     }
 }

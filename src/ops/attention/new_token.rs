@@ -1,6 +1,6 @@
 //! One token's attention together with what comes before it: see `attention/new_token.glsl`.
 
-use super::{Attention, decode, prefill};
+use super::{Attention, OCTET, decode, prefill};
 use crate::caps::Caps;
 use crate::error::Result;
 use crate::feature::Feature;
@@ -81,6 +81,7 @@ impl NewToken {
             && attention.row_list.is_none()
             && attention.shared_heads() * heads == attention.q.ne[2]
             && size <= MAX_HEAD_SIZE
+            && size.is_multiple_of(OCTET)
             && attention.v.ne == attention.k.ne
             && query.row_list.is_none()
             && query.dst.ne == [size, attention.q.ne[2], 1, 1]

@@ -23,17 +23,16 @@ const WORD_KEYS: u64 = 32;
 const SURVEY_WORKGROUP: u64 = 128;
 /// No workgroup takes more keys than this, so that none runs very long.
 const MAX_PART_KEYS: u64 = 1 << 15;
+/// A software driver ends long loops early, and a row that is done again takes a turn for each key.
+const MAX_EMULATED_PART_KEYS: u64 = 1 << 11;
+/// The shader's one flag, with its padding.
+const FLAG_BYTES: u64 = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {
     subgroups: u64,
     slices: u64,
     keys: u64,
-}
-
-/// f32 and bf16 may hold what f16 cannot.
-fn needs_scaling(attention: &Attention) -> bool {
-    [attention.k, attention.v].iter().any(|cache| matches!(cache.ty, Type::F32 | Type::BF16))
 }
 
 fn is_long(attention: &Attention) -> bool {
@@ -55,7 +54,7 @@ impl Tiling {
     fn shares_tiles(&self, attention: &Attention) -> bool {
         let (k, v) = (*attention.k, *attention.v);
         let whole_rows = Tensor { ne: [k.ne[0], v.ne[1], v.ne[2], v.ne[3]], ..v };
-        self.slices > 1 && !needs_scaling(attention) && v.ne[0] <= k.ne[0] && whole_rows == k
+        self.slices > 1 && v.ne[0] <= k.ne[0] && whole_rows == k
     }
 
     /// Whether a tile's arithmetic is long enough to hide two waits for memory.
@@ -72,8 +71,7 @@ impl Tiling {
         // The layout probe, and for each subgroup one matrix of f32 and one of f16.
         let passing = if caps.has(Feature::KnownLayout) { 0 } else { elements * (4 + 6 * self.subgroups) };
         let partial_scores = if self.slices > 1 { 4 * self.subgroups * caps.matrix_side * self.keys } else { 0 };
-        let peaks = if needs_scaling(attention) { 8 * self.subgroups } else { 0 };
-        tile_bytes(attention.k) + values + passing + partial_scores + peaks + attention.table_bytes()
+        tile_bytes(attention.k) + values + passing + partial_scores + FLAG_BYTES + attention.table_bytes()
     }
 
     /// None where the other kernel is better, or this one cannot do it.
@@ -137,7 +135,8 @@ impl Tiling {
         };
         let merge_costs_more = !is_long(attention) && groups * tune("prefill.idle", 3) > caps.cores;
         let parts = if merge_costs_more { 1 } else { (caps.cores * per_core / groups).max(1) };
-        attention.key_count().div_ceil(parts).max(least).min(MAX_PART_KEYS).next_multiple_of(self.keys)
+        let most = if caps.emulates_matrices { MAX_EMULATED_PART_KEYS } else { MAX_PART_KEYS };
+        attention.key_count().div_ceil(parts).max(least).min(most).next_multiple_of(self.keys)
     }
 }
 
@@ -185,7 +184,6 @@ pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Resul
         .define("SLICES", tiling.slices)
         .define("SHARED_TILE", tiling.shares_tiles(attention))
         .define("STAGGERED", tiling.is_staggered(attention, &caps))
-        .define("SCALED", needs_scaling(attention))
         .uint("shared_heads", attention.shared_heads());
     attention.push(launch, tiling.groups(attention, &caps), tiling.part_keys(attention, &caps), out)
 }

@@ -15,7 +15,8 @@ pub const COLUMNS: u64 = 8;
 const SPAN: u64 = 256;
 /// Longer rows than this many workgroups' spans take the kernel for many columns.
 const MAX_PARTS: u64 = 16;
-/// A workgroup takes no more tiles than this, so that a dispatch can be sliced and no loop runs very long.
+/// A workgroup takes no more tiles than this, so that a dispatch can be sliced and no loop runs very long. The
+/// shader has a bit for each.
 const MAX_TILES: u64 = 64;
 
 /// Of one lane in every subgroup. The more subgroups a workgroup has, the fewer registers each gets.
@@ -79,11 +80,10 @@ pub fn lower(product: &Product, division: Division, out: &mut Lowering) -> Resul
 
     let launch = out.launch("product/few").tuned(Feature::Gemm).workgroup(subgroups * caps.subgroup).matrices();
     let launch = product
-        .bind(input.bind(launch))
+        .bind(product.bind_range(input.bind(launch)))
         .define("LONG_UNITS", true)
         .define("SPAN", SPAN)
         .define("FETCH_WIDTH", tune("few.fetch", 8))
-        .define("FLOAT_WEIGHTS", !ty.is_quantised())
         .define("ROW_SCALES", product.has_wide_weights())
         .define("WHOLE_STEPS", product.weights.ne[0] == parts * subgroups * SPAN)
         .define("LIGHT", subgroups * unit_bytes(ty, SPAN / SHARERS) <= tune("few.light_bytes", LIGHT_BYTES))

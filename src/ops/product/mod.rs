@@ -22,13 +22,15 @@ use crate::op::Op;
 use crate::quant::Type;
 use crate::tensor::Tensor;
 
-/// Word 0 asks for a precision of the sums, which are always f32. Word 1 is a hint.
+/// Words 0 and 3 ask for a precision. Word 1 is a hint.
 pub const OPS: &[Entry] = &[Entry::new(Op::MulMat, 2, 4, lower), Entry::new(Op::MulMatId, 3, 4, lower)];
 
 const MAX_ADDENDS: usize = 2;
 
-/// Values of the parameter that names the coarsest form that the input may take. Zero leaves it to us.
+/// The parameters that name the coarsest form that the sums and the input may take. Zero leaves it to us.
+const SUMS_WORD: usize = 0;
 const COARSEST_WORD: usize = 3;
+const PRECISION_F32: u32 = 10;
 const PRECISION_BF16: u32 = 15;
 const PRECISION_Q8: u32 = 30;
 
@@ -80,6 +82,7 @@ pub struct Product {
     /// A unary op without parameters, last of all.
     pub activation: Option<Op>,
     pub dst: Tensor,
+    /// The coarsest form that the operands may be rounded to.
     pub coarsest: u32,
     /// The effort of this product, and of all that will run beside it: they share the device in that proportion.
     pub share: (u64, u64),
@@ -88,6 +91,13 @@ pub struct Product {
 fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     let product = Product::of(node)?;
     if hadamard::is_transform(node) { hadamard::lower(&product, out) } else { product.lower(out) }
+}
+
+/// Sums are always f32, so whoever asks for that wants the operands left alone too. So does whoever stores weights as
+/// f32. Two computed tensors, as in a diffusion model's attention, may round to f16's 11 bits.
+fn coarsest(node: &Node, weights: &Tensor) -> u32 {
+    let is_exact = node.params[SUMS_WORD] == PRECISION_F32 || weights.ty == Type::F32 && !node.reads_only_results;
+    if is_exact { PRECISION_F32 } else { node.params[COARSEST_WORD] }
 }
 
 impl Input {
@@ -151,7 +161,7 @@ impl Product {
             gain: None,
             activation: None,
             dst: node.dst,
-            coarsest: node.params[COARSEST_WORD],
+            coarsest: coarsest(node, weights),
             share: (1, 1),
         })
     }
@@ -279,6 +289,12 @@ impl Product {
     /// Whether the weights' type reaches past f16.
     fn has_wide_weights(&self) -> bool {
         matches!(self.weights.ty, Type::F32 | Type::BF16)
+    }
+
+    /// What the kernels on cooperative matrices need to know of the weights' type.
+    fn bind_range(&self, launch: Launch) -> Launch {
+        let is_quantised = self.weights.ty.is_quantised();
+        launch.define("FLOAT_WEIGHTS", !is_quantised).define("MAY_NOT_FIT", is_quantised || self.has_wide_weights())
     }
 
     fn may_use_bytes(&self) -> bool {

@@ -5,7 +5,7 @@ use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
-use crate::kernel::Launch;
+use crate::kernel::{Launch, sources};
 use crate::ops::Lowering;
 use crate::ops::movement::detached;
 use crate::quant::Type;
@@ -17,6 +17,10 @@ const ROW_THREADS: u64 = 16;
 const PADDING: u64 = 2;
 /// The most threads on a row of `product/bytes.comp`.
 const QUANTISING_THREADS: u64 = 256;
+
+/// Split-K: the most workgroups that share a tile, and the shortest stretch of a row that one takes.
+const MAX_PARTS: u64 = 16;
+const MIN_PART_LEN: u64 = 128;
 
 /// How a slice of bytes is divided, counted in runs.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +38,8 @@ pub struct Tiling {
     across: u64,
     /// None where the product is done in f32.
     bytes: Option<Slice>,
+    /// Workgroups that share a tile.
+    parts: u64,
 }
 
 /// Two for the types whose factors serve 32 elements, and whose units cover each 64 elements by themselves.
@@ -89,6 +95,10 @@ impl Tiling {
             Some(product.dst.ne[1]).filter(|&columns| columns >= tune("tiled.columns", 16))?
         };
         let in_bytes = caps.has(Feature::IntDot) && ty.is_quantised() && product.may_use_bytes();
+        let work = product.dst.elements().saturating_mul(product.weights.ne[0]);
+        if !ty.is_quantised() && caps.has(Feature::MatVec) && work <= caps.cores * tune("tiled.core_work", 1 << 16) {
+            return None;
+        }
         let power = |name, default| tune(name, default).next_power_of_two();
         let mut tiling = Self {
             threads: power("tiled.threads", 256).clamp(2 * ROW_THREADS, 1 << caps.max_workgroup.ilog2()),
@@ -96,6 +106,7 @@ impl Tiling {
             across: power("tiled.across", 8),
             bytes: in_bytes
                 .then(|| Slice { runs: power("tiled.slice", 64).max(MAX_UNIT) / RUN, piece: piece_runs(ty) }),
+            parts: 1,
         };
         while tiling.across > 1 && tiling.columns() / 2 >= columns {
             tiling.across /= 2;
@@ -106,13 +117,24 @@ impl Tiling {
         while tiling.shared_bytes() + ty.table_bytes() > caps.max_shared_bytes || tiling.rows() > tiling.threads {
             tiling = tiling.halved(product)?;
         }
-        // Smaller tiles do less with each load, which is better than leaving cores idle.
+        // Smaller tiles do less with each load, which is better than leaving cores idle. Where sums can be split, that
+        // is better still.
         let wanted = product.share_of(caps.cores * tune("tiled.core_percent", 75) / 100);
+        let most_parts = (product.weights.ne[0] / tune("tiled.part", MIN_PART_LEN)).clamp(1, MAX_PARTS);
+        let may_split = !in_bytes && product.ids.is_none() && most_parts >= 4;
+        let fewest_sums = |tiling: &Self| match may_split && tiling.tiles(product) * most_parts >= wanted {
+            true => tune("tiled.split_sums", 16),
+            false => tune("tiled.fewest_sums", 4),
+        };
         while tiling.tiles(product) < wanted
-            && tiling.down * tiling.across > tune("tiled.fewest_sums", 4)
+            && tiling.down * tiling.across > fewest_sums(&tiling)
             && let Some(smaller) = tiling.halved(product)
         {
             tiling = smaller;
+        }
+        if may_split && tiling.tiles(product) < wanted {
+            let parts = (tune("tiled.split_fill", 2) * wanted).div_ceil(tiling.tiles(product));
+            tiling.parts = parts.next_power_of_two().min(1 << most_parts.ilog2());
         }
         Some(tiling)
     }
@@ -173,5 +195,20 @@ pub fn lower(product: &Product, tiling: Tiling, out: &mut Lowering) -> Result<()
             launch.read_address("slots", &slots).read_address("jobs", &jobs)
         });
     let traffic = product.weight_bytes() + product.input.x.bytes() + product.dst.bytes();
-    out.push(launch.groups(tiling.tiles(product)).traffic(traffic))
+    // Each part of a column: its sums, the gate's, and the input's squares.
+    let shape = [product.matrices() * product.dst.ne[0] + 1, tiling.parts, product.dst.rows(), 1];
+    let partials = (tiling.parts > 1).then(|| out.scratch(Type::F32, shape));
+    let bind_parts = |launch: Launch, partials: &Tensor| {
+        launch.define("PARTS", tiling.parts).uint("partial_len", shape[0]).headroom("a column's parts", partials.nb[2])
+    };
+    let launch = launch.optional("SPLITS", partials, |launch, partials| {
+        let part_units = weights.ne[0].div_ceil(sources::unit_len(weights.ty)).div_ceil(tiling.parts);
+        bind_parts(launch, &partials).write_address("partials", &partials).uint("part_units", part_units)
+    });
+    out.push(launch.groups(tiling.tiles(product) * tiling.parts).traffic(traffic))?;
+
+    let Some(partials) = partials else { return Ok(()) };
+    let launch = product.bind(product.input.bind(out.launch("product/split_k"))).define("EXPERTS", false);
+    let launch = bind_parts(launch, &partials).read_address("partials", &partials);
+    out.push(launch.threads(product.dst.elements()).flops(0).traffic(partials.bytes() + product.dst.bytes()))
 }

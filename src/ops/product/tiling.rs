@@ -15,8 +15,8 @@ pub const BAND_ROW_BYTES: u64 = 80;
 const COLUMN_BYTES: u64 = 32;
 /// The most workgroups that share a tile that is not narrow.
 const MAX_WIDE_PARTS: u64 = 4;
-/// The layout probe and the arrival count.
-pub const SPARE_SHARED_BYTES: u64 = 1040;
+/// The layout probe, the arrival count and the matrices' addresses.
+pub const SPARE_SHARED_BYTES: u64 = 1056;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {

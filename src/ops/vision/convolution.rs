@@ -20,8 +20,6 @@ struct Convolution {
     dst: Tensor,
     channels: u64,
     form: Form,
-    /// Whether rounding the factors to f16 would lose too much.
-    exact: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +39,7 @@ pub fn lower_2d(node: &Node, out: &mut Lowering) -> Result<()> {
     ensure_shape("the result", &node.dst, [window.0[0].output, window.0[1].output, channels, batches])?;
     let patches = Patches { image: Volume::planar(image), window, channels: inputs, batches };
     let (weights, kernel) = (Volume::planar(weights), window.each(|axis| axis.taps, inputs));
-    Convolution { patches, weights, kernel, dst: node.dst, channels, form: Form::Planar, exact: false }.lower(out)
+    Convolution { patches, weights, kernel, dst: node.dst, channels, form: Form::Planar }.lower(out)
 }
 
 pub fn lower_3d(node: &Node, out: &mut Lowering) -> Result<()> {
@@ -54,7 +52,7 @@ pub fn lower_3d(node: &Node, out: &mut Lowering) -> Result<()> {
     ensure_shape("the result", &node.dst, window.each(|axis| axis.output, channels * batches))?;
     let patches = Patches { image: Volume::solid(image, inputs), window, channels: inputs, batches };
     let (weights, kernel) = (Volume::solid(weights, inputs), window.each(|axis| axis.taps, inputs));
-    Convolution { patches, weights, kernel, dst: node.dst, channels, form: Form::Solid, exact: false }.lower(out)
+    Convolution { patches, weights, kernel, dst: node.dst, channels, form: Form::Solid }.lower(out)
 }
 
 pub fn lower_transposed_1d(node: &Node, out: &mut Lowering) -> Result<()> {
@@ -63,10 +61,7 @@ pub fn lower_transposed_1d(node: &Node, out: &mut Lowering) -> Result<()> {
     ensure!(weights.ne[3] == 1, "the kernel {weights} has four dimensions");
     ensure!(signal.ne[2..] == [1, 1], "the signal {signal} is not a matrix");
     let [signal, dst] = [signal, &node.dst].map(|tensor| tensor.permuted([0, 2, 1, 3]));
-    let convolution =
-        transposed(&weights.permuted([0, 3, 1, 2]), &signal, &dst, [positive(node, 0, "the stride")?, 1])?;
-    // This op makes sound, and its users expect f32 weights to give f32's precision.
-    Convolution { exact: weights.ty == Type::F32, ..convolution }.lower(out)
+    transposed(&weights.permuted([0, 3, 1, 2]), &signal, &dst, [positive(node, 0, "the stride")?, 1])?.lower(out)
 }
 
 pub fn lower_transposed_2d(node: &Node, out: &mut Lowering) -> Result<()> {
@@ -98,7 +93,6 @@ fn transposed(weights: &Tensor, image: &Tensor, dst: &Tensor, strides: [u64; 2])
         dst: *dst,
         channels,
         form: Form::Transposed(strides),
-        exact: false,
     })
 }
 
@@ -111,7 +105,7 @@ impl Convolution {
     fn has_whole_chunks(&self) -> bool {
         let Volume { tensor, batch_step, .. } = self.weights;
         self.phases().is_none()
-            && tensor.ty != Type::BF16
+            && tensor.ty == Type::F16
             && self.weights.is_packed(self.kernel)
             && self.patches.depth().is_multiple_of(8)
             && [tensor.offset, batch_step * tensor.ty.block_bytes()].iter().all(|bytes| bytes.is_multiple_of(16))
@@ -146,7 +140,7 @@ impl Convolution {
         self.patches.require_indexes()?;
         self.weights.require_reach(self.kernel)?;
 
-        let tile = product.tile(self.exact, &out.caps);
+        let tile = product.tile(self.weights.tensor.ty == Type::F32, &out.caps);
         let split_depth = product.split_depth(&tile, &out.caps);
         let splits = product.depth.div_ceil(split_depth).max(1);
         let [x, y, z, last] = self.dst.ne;

@@ -225,6 +225,7 @@ ops! {
     argmax(a: Tensor);
     mean(a: Tensor);
     sum_rows(a: Tensor);
+    conv_2d_direct(kernels: Tensor, image: Tensor, s0: i32, s1: i32, p0: i32, p1: i32, d0: i32, d1: i32);
     fill(a: Tensor, value: f32);
     arange(start: f32, stop: f32, step: f32);
     repeat_4d(a: Tensor, ne0: usize, ne1: usize, ne2: usize, ne3: usize);

@@ -1,0 +1,11 @@
+// RMS norm, for every kernel that does one: add up `mean_square_part` over a row, and multiply it by `rms_factor`.
+#ifndef RMS_GLSL
+#define RMS_GLSL
+
+// `share` is one over the row's length. It comes before the sum, so that the mean is finite whenever the squares are.
+float mean_square_part(vec4 values, float share) { return dot(values * share, values); }
+float mean_square_part(vec2 values, float share) { return dot(values * share, values); }
+
+float rms_factor(float mean_square, float eps) { return inversesqrt(mean_square + eps); }
+
+#endif

@@ -1,0 +1,18 @@
+// Adds up, in their order, the parts that tiled.comp has cut each sum into, and finishes the result. A thread takes one.
+#include "product/operands.glsl"
+#include "product/split_k.glsl"
+
+void main() {
+    if (global_thread >= thread_count) return;
+    uint column = global_thread, row = peel(column, dst.ne.x);
+    uvec3 place = nth_row(dst.ne, column);
+    vec2 addends = load_addends(rows_of(place), row);
+    // The product, the gate's, and the input's squares.
+    vec3 totals = vec3(0);
+    [[unroll]] for (uint part = 0; part < PARTS; part++) {
+        [[unroll]] for (uint m = 0; m < MATRICES; m++) totals[m] += load_f32(partial_sum(part, column, m, row));
+        if (NORM != 0) totals.z += load_f32(partial_squares(part, column));
+    }
+    totals *= norm_factor(totals.z);
+    store(dst, uvec4(row, place), finished(totals.x, totals[MATRICES - 1], addends));
+}
