@@ -27,7 +27,7 @@ pub struct Arena {
     buffer: Buffer,
     bytes: Vec<u8>,
     used: u64,
-    seed: u64,
+    rng: fastrand::Rng,
 }
 
 pub fn index(value: u64) -> usize {
@@ -52,12 +52,11 @@ impl Arena {
     pub fn new() -> Self {
         let device = devices().unwrap().first().expect("these tests need a Vulkan device");
         let buffer = device.allocate(SIZE as u64, Memory::Device, false).unwrap();
-        Self { buffer, bytes: vec![GUARD; SIZE], used: 0, seed: 1 }
+        Self { buffer, bytes: vec![GUARD; SIZE], used: 0, rng: fastrand::Rng::with_seed(1) }
     }
 
     pub fn below(&mut self, limit: u64) -> u64 {
-        self.seed = self.seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.seed >> 33) % limit
+        self.rng.u64(..limit)
     }
 
     /// Multiples of 1/128 between -1 and 1, which every float type holds exactly.

@@ -2,7 +2,7 @@
 
 use crate::harness::Placement::{Reusing, Scheduled, Separate};
 use crate::harness::ggml::{self, NULL, figure};
-use crate::harness::{Backend, Child, Graph, Rng, Session, Type, assert_close, floats, setting};
+use crate::harness::{Backend, Child, Graph, Session, Type, assert_close, floats, setting};
 use crate::{model, threads};
 
 /// What a child prints if no result was refused.
@@ -32,7 +32,7 @@ fn run_tokens() -> Option<usize> {
 
     let mut right = 0;
     for token in 0..3 {
-        let input = Graph::encode(Type::F32, &Rng::new(token).floats(BYTES / 4, 1.0));
+        let input = Graph::encode(Type::F32, &Graph::new(token).floats(BYTES / 4, 1.0));
         reference.leaf(0).write(0, &input);
         let wanted = reference.run().pop().unwrap();
         session.leaf(0).write(0, &input);

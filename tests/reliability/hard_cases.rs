@@ -2,7 +2,7 @@
 
 use crate::harness::Placement::{Reusing, Scheduled};
 use crate::harness::ggml::{self, NULL};
-use crate::harness::{Backend, Child, Graph, Rng, Session, Tensor, Type, assert_close, assert_like_cpu, setting};
+use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_close, assert_like_cpu, setting};
 use crate::model;
 
 const ROUNDING: f32 = 1e-5;
@@ -23,10 +23,10 @@ pub fn with_and_without_matrices(body: impl FnOnce()) {
 pub fn check_small_writes(tensor: Tensor, start: usize, len: usize) {
     let mut wanted = vec![0xAA; len];
     ggml::backend_tensor_memset(tensor, 0xAA, start, len);
-    let mut rng = Rng::new(start);
+    let mut rng = fastrand::Rng::with_seed(start as u64);
     for offset in (0..17).chain((17..len).step_by(257)).chain(len - 4..len) {
         for count in 1..=4.min(len - offset) {
-            let bytes: Vec<u8> = (0..count).map(|_| crate::harness::int(rng.below(256))).collect();
+            let bytes: Vec<u8> = (0..count).map(|_| rng.u8(..)).collect();
             tensor.write(start + offset, &bytes);
             wanted[offset..][..count].copy_from_slice(&bytes);
             assert!(offset >= 17 || tensor.read(start, 32) == wanted[..32]);

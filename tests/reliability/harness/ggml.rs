@@ -212,7 +212,6 @@ ops! {
     scale(a: Tensor, factor: f32);
     scale_inplace(a: Tensor, factor: f32);
     tanh(a: Tensor);
-    tanh_inplace(a: Tensor);
     silu(a: Tensor);
     sigmoid(a: Tensor);
     swiglu_split(gate: Tensor, up: Tensor);

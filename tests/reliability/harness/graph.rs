@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 
+use fastrand::Rng;
+
 use super::ggml::{self, ContextOptions, Handle};
-use super::{Rng, Tensor, Type, int};
+use super::{Tensor, Type, int};
 
 const CONTEXT_BYTES: usize = 1 << 20;
 
@@ -26,12 +28,12 @@ impl Graph {
         let [leaf_context, context] =
             [(); 2].map(|()| ggml::init(ContextOptions { size: CONTEXT_BYTES, memory: 0, no_alloc: true }));
         let (data, checked) = Default::default();
-        let rng = Rng::new(seed).into();
+        let rng = Rng::with_seed(seed as u64).into();
         Self { leaf_context, context, raw: ggml::new_graph(context), data, checked, rng }
     }
 
     pub fn below(&self, limit: usize) -> usize {
-        self.rng.borrow_mut().below(limit)
+        self.rng.borrow_mut().usize(..limit)
     }
 
     pub fn one_in(&self, count: usize) -> bool {
@@ -44,12 +46,15 @@ impl Graph {
 
     /// Values between `-size` and `size`.
     pub fn floats(&self, count: usize, size: f32) -> Vec<f32> {
-        self.rng.borrow_mut().floats(count, size)
+        let mut rng = self.rng.borrow_mut();
+        (0..count).map(|_| (2.0 * rng.f32() - 1.0) * size).collect()
     }
 
     /// `count` different numbers below `limit`.
     pub fn distinct(&self, count: usize, limit: usize) -> Vec<usize> {
-        self.rng.borrow_mut().distinct(count, limit)
+        let mut all: Vec<_> = (0..limit).collect();
+        self.rng.borrow_mut().shuffle(&mut all);
+        all[..count].to_vec()
     }
 
     /// A leaf of junk.

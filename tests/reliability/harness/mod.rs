@@ -1,6 +1,6 @@
 //! What the tests share: ggml's functions, graphs built with them, and processes of their own to run in.
 
-#[allow(unsafe_code, dead_code)]
+#[allow(unsafe_code)]
 #[macro_use]
 pub mod ggml;
 
@@ -8,15 +8,12 @@ pub mod ggml;
 pub mod chains;
 mod graph;
 mod process;
-mod rng;
 mod session;
-#[allow(dead_code)]
 mod types;
 
 pub use ggml::Tensor;
 pub use graph::Graph;
 pub use process::{Child, setting};
-pub use rng::Rng;
 pub use session::{Backend, Placement, Session, assert_close, assert_like_cpu, floats};
 pub use types::Type;
 

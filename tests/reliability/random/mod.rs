@@ -1,87 +1,171 @@
-//! Seeded random graphs against the CPU backend. `GEIST_VK_TEST_GRAPHS` sets how many in all, and
-//! `GEIST_VK_TEST_SEED` the first seed. With a count of 1, every mode runs that one seed.
+//! Seeded random graphs, in which everything that a host may read is judged against what the ops mean. The CPU backend
+//! is judged too, which keeps those meanings honest; but only on ordinary values, because it overflows on others.
+//!
+//! `GEIST_VK_TEST_GRAPHS` sets how many graphs in all, and `GEIST_VK_TEST_SEED` the first seed. With a count of 1,
+//! every mode runs that one seed.
 
+mod array;
+mod attention;
+mod draws;
 mod generator;
+mod interval;
+mod judge;
+mod meaning;
+mod patterns;
+mod products;
+mod readable;
 
-use std::cell::Cell;
+use std::cell::RefCell;
 
-use generator::{Edits, generate};
+use draws::Draws;
+use generator::generate;
+use judge::{Judged, Tally, judge};
+use readable::Sightings;
 
-use crate::harness::{Backend, Child, Graph, Placement, Rng, Session, Type, assert_close, setting};
+use crate::harness::Placement::{self, Reusing, Scheduled, Separate};
+use crate::harness::ggml::Watcher;
+use crate::harness::{Backend, Child, Graph, Session, Tensor, setting};
 
 const MODES: usize = 5;
-const RUNS: usize = 3;
+/// Building kernels takes nearly all the time, so each graph runs with many numbers. Two runs in a row have the same
+/// sizes and parameters, so that the second is a replay; the first two have ordinary ones.
+const RUNS: usize = 12;
 
-/// Changes the data of some leaves, and a parameter where the host has not promised to leave those alone.
-fn edit(edits: &Edits, placement: Placement, seed: usize) {
-    let mut rng = Rng::new(seed);
-    for &leaf in &edits.leaves {
-        let len: usize = leaf.ne().iter().product();
-        // States start afresh, or rounding errors would pile up from run to run.
-        leaf.write(0, &Graph::encode(Type::F32, &rng.floats(len, 1.0)));
+fn draws(seed: usize, run: usize) -> Draws {
+    let nth = (seed * RUNS + run) as u64;
+    Draws::new((run >= 2).then_some(nth / 2), !nth)
+}
+
+/// A graph on a backend.
+struct Trial<'a> {
+    session: Session<'a>,
+    seed: usize,
+    placement: Placement,
+    /// In the order in which they were built. The scheduler lets the backend change it.
+    nodes: Vec<Tensor>,
+}
+
+impl<'a> Trial<'a> {
+    fn new(backend: &'a Backend, placement: Placement, seed: usize) -> Self {
+        let mut nodes = Vec::new();
+        let session = Session::new(backend, placement, seed, |g| {
+            generate(g, &draws(seed, 0));
+            nodes = g.nodes();
+        });
+        Self { session, seed, placement, nodes }
     }
-    for &matrix in &edits.matrices {
-        let [len, rows, ..] = matrix.ne();
-        let row = Graph::encode(matrix.ty(), &rng.floats(len, (len as f32).sqrt().recip()));
-        matrix.write(rng.below(rows) * row.len(), &row);
+
+    /// Takes the data and the parameters of the same graph with other numbers.
+    fn refill(&self, run: usize) {
+        let twin = Graph::new(self.seed);
+        generate(&twin, &draws(self.seed, run));
+        for ((leaf, bytes), (_, new)) in self.session.graph.data.borrow_mut().iter_mut().zip(twin.data.take()) {
+            leaf.write(0, &new);
+            *bytes = new;
+        }
+        for (node, twin) in self.nodes.iter().zip(twin.nodes()) {
+            node.set_param(0, twin.param(0));
+        }
     }
-    if placement != Placement::Scheduled && !edits.scales.is_empty() && rng.one_in(2) {
-        rng.pick(&edits.scales).set_param(0, rng.pick(&[0.25, 0.375]));
+
+    /// An eval callback stops at every product, as llama-imatrix does, or at a few nodes of any kind. It reads all
+    /// that is there, which includes that node's sources.
+    fn run_watched(&self, sightings: &mut Sightings) {
+        let (dice, asked) = (Graph::new(self.seed), RefCell::new(Vec::new()));
+        let stops_at_products = dice.one_in(2);
+        self.session.run_watched(Watcher {
+            wants: &|node| {
+                asked.borrow_mut().push(node);
+                if stops_at_products { node.op().starts_with("MUL_MAT") } else { dice.one_in(8) }
+            },
+            look: &mut |_| sightings.look(&asked.borrow(), &[]),
+        });
+    }
+
+    fn check(&self, run: usize, judged: Judged, tally: &mut Tally) {
+        self.refill(run);
+        let (graph, mut sightings) = (&self.session.graph, Sightings::default());
+        let is_watched = self.placement == Scheduled && run / 2 % 2 == 1;
+        if is_watched {
+            self.run_watched(&mut sightings);
+        } else {
+            self.session.run();
+        }
+        sightings.look(&graph.nodes(), &graph.data.borrow());
+        if let Err(fault) = judge(&self.nodes, &graph.data.borrow(), &sightings, judged, tally) {
+            let Self { seed, placement, .. } = self;
+            panic!(
+                "{fault}\nseed {seed}, run {run}, {judged:?}, {placement:?}, watched: {is_watched}\n{}",
+                self.listing()
+            );
+        }
+    }
+
+    fn listing(&self) -> String {
+        let name = |tensor: Tensor| match self.nodes.iter().position(|&node| node == tensor) {
+            Some(nth) => format!("#{nth}"),
+            None => format!("{:?}{:?}", tensor.ty(), tensor.ne()),
+        };
+        let line = |&node: &Tensor| {
+            let sources = (0..4).map(|slot| node.source(slot)).filter(|&source| source != Tensor::NONE);
+            let precision = (node.op().starts_with("MUL_MAT") && products::asks_for_f32(node)).then(|| "in f32".into());
+            let sources = sources.map(name).chain(precision).collect::<Vec<_>>().join(", ");
+            format!(
+                "{} = {}({sources}) {:?}{:?} at {}\n",
+                name(node),
+                node.op(),
+                node.ty(),
+                node.ne(),
+                node.location().1
+            )
+        };
+        self.nodes.iter().map(line).collect()
     }
 }
 
-fn check_graph(cpu: &Backend, vulkan: &Backend, seed: usize) {
-    let placement = Rng::new(!seed).pick(&[Placement::Separate, Placement::Reusing, Placement::Scheduled]);
-    let open = |backend, placement| {
-        let edits = Cell::new(Edits::default());
-        (Session::new(backend, placement, seed, |g| edits.set(generate(g))), edits.take())
-    };
-    let ((reference, reference_edits), (tested, edits)) = (open(cpu, Placement::Separate), open(vulkan, placement));
-    for run in 0..RUNS {
-        let context = || format!("seed {seed}, run {run}, {placement:?}\n{}", tested.graph.listing());
-        assert_eq!(tested.start(), 0, "{}", context());
-        let wanted = reference.run();
-        tested.wait();
-        assert_close(&tested.results(), &wanted, edits.tolerance, context);
-        edit(&reference_edits, placement, seed * RUNS + run);
-        edit(&edits, placement, seed * RUNS + run);
-    }
+fn check_graph(cpu: &Backend, vulkan: &Backend, seed: usize, tally: &mut Tally) {
+    Trial::new(cpu, Reusing, seed).check(0, Judged::Cpu, &mut Tally::default());
+    let trial = Trial::new(vulkan, [Scheduled, Reusing, Scheduled, Separate][seed % 4], seed);
+    (0..RUNS).for_each(|run| trial.check(run, Judged::Device, tally));
     // The buffers are freed under queued work, and the next graph gets their memory.
-    assert_eq!(tested.start(), 0);
+    assert_eq!(trial.session.start(), 0);
 }
 
 fn check_mode(mode: usize, disabled: &str) {
     let child = Child::of(|| {
         let (first, count) = (setting("SEED", 0), setting("GRAPHS", 40));
-        let (cpu, vulkan) = (Backend::cpu(), Backend::vulkan());
+        let (cpu, vulkan, mut tally) = (Backend::cpu(), Backend::vulkan(), Tally::default());
         for index in (mode % count..count).step_by(MODES) {
-            check_graph(&cpu, &vulkan, first + index);
+            check_graph(&cpu, &vulkan, first + index, &mut tally);
         }
+        println!("{tally:?}");
+        assert!(count == 1 || tally.sharp > tally.compared / 4 * 3, "too many intervals are wide");
     });
-    child.strict().validated().with("GEIST_VK_DISABLE", disabled).run();
+    // The CPU backend has a fusion of its own, which leaves a norm unstored.
+    child.strict().validated().with("GEIST_VK_DISABLE", disabled).with("GGML_CPU_DISABLE_FUSION", 1).run();
 }
 
 #[test]
-fn graphs_match_the_cpu() {
+fn graphs_are_right() {
     check_mode(0, "");
 }
 
 #[test]
-fn graphs_match_the_cpu_without_fusion() {
+fn graphs_are_right_without_fusion() {
     check_mode(1, "fusion");
 }
 
 #[test]
-fn graphs_match_the_cpu_without_replay() {
+fn graphs_are_right_without_replay() {
     check_mode(2, "replay");
 }
 
 #[test]
-fn graphs_match_the_cpu_without_either() {
+fn graphs_are_right_without_either() {
     check_mode(3, "fusion,replay");
 }
 
 #[test]
-fn graphs_match_the_cpu_on_plain_kernels() {
+fn graphs_are_right_on_plain_kernels() {
     check_mode(4, "tuned");
 }
