@@ -167,7 +167,7 @@ unsafe extern "C" fn get_tensor(handle: Handle, tensor: &RawTensor, data: *mut u
     let pinned = gpu.guard(|| Ok(gpu.device.find_pinned(data.addr(), len as u64)));
     let (Ok(Some((to, to_offset))), 1..) = (pinned, len) else {
         // SAFETY: the host passes room for `len` bytes.
-        return unsafe { reads::read_now(gpu, tensor, data, offset, len) };
+        return unsafe { buffer::read_now(gpu, tensor, data, offset, len) };
     };
     let started = gpu.must("reading a tensor", || {
         let (from, offset) = buffer::byte_of(gpu, tensor, offset)?;

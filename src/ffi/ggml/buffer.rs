@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 
 use super::abi::Layout::{A, B, C};
 use super::abi::{BufferVtable, Layout, Object, RawTensor, Word, slot, word_of};
-use super::device::Gpu;
-use super::{host, reads, registry};
+use super::device::{Gpu, gpus};
+use super::{host, reads};
 use crate::backend::fallback::{self, Site};
 use crate::backend::{Buffer, Memory};
 use crate::error::{Error, Result};
@@ -117,13 +117,30 @@ pub fn is_placeholder(tensor: &RawTensor) -> bool {
     tensor.buffer.is_some_and(|buffer| {
         // SAFETY: the tensor's buffer is alive; its type, context and size follow its vtable.
         let (ty, size) = unsafe { (buffer.get(slots), buffer.get(slots + 2)) };
-        size == 0 && registry::gpus().iter().any(|gpu| gpu.buffer_type.address() == ty)
+        size == 0 && gpus().iter().any(|gpu| gpu.buffer_type.address() == ty)
     })
 }
 
 /// The buffer and offset of the byte that is `offset` into a tensor.
 pub fn byte_of<'a>(gpu: &Gpu, tensor: &'a RawTensor, offset: usize) -> Result<(&'a Buffer, u64)> {
     locate_on(gpu, tensor).map(|(buffer, start)| (buffer, start.saturating_add(offset as u64)))
+}
+
+/// # Safety
+/// `data` has room for `len` bytes.
+pub unsafe fn read_now(gpu: &Gpu, tensor: &RawTensor, data: *mut u8, offset: usize, len: usize) {
+    if len == 0 {
+        return;
+    }
+    let read = gpu.must("reading a tensor", || {
+        let (buffer, offset) = byte_of(gpu, tensor, offset)?;
+        // SAFETY: the caller's promise.
+        buffer.read(offset, unsafe { std::slice::from_raw_parts_mut(data, len) })
+    });
+    if let Err(cause) = read {
+        // SAFETY: the caller's promise.
+        unsafe { reads::poison(data, len, &cause) };
+    }
 }
 
 /// Copies between devices, through the host's memory.
@@ -207,7 +224,7 @@ unsafe extern "C" fn set_tensor(handle: Handle, tensor: &RawTensor, data: *const
 
 unsafe extern "C" fn get_tensor(handle: Handle, tensor: &RawTensor, data: *mut u8, offset: usize, len: usize) {
     // SAFETY: the host passes room for `len` bytes.
-    unsafe { reads::read_now(handle.context().gpu, tensor, data, offset, len) };
+    unsafe { read_now(handle.context().gpu, tensor, data, offset, len) };
 }
 
 extern "C" fn copy_tensor(handle: Handle, source: &RawTensor, target: &RawTensor) -> bool {

@@ -1,26 +1,22 @@
-//! A device as the host sees it.
+//! A device, and what happens to the calls on it that fail.
 
-use std::ffi::{CString, c_char, c_int};
-use std::ptr;
-use std::sync::Arc;
+use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use super::abi::{
-    DEVICE_GPU, DEVICE_INTEGRATED_GPU, DEVICE_SLOTS, DeviceProperties, Object, RawTensor, Word, slot, word_of,
-};
-use super::host::{self, Host, c_string};
-use super::names::Action;
-use super::registry::{self, RawRegistry};
-use super::{backend, buffer, declines, event, pinned, record};
+use super::abi::{DEVICE_SLOTS, Object};
+use super::{host, record};
 use crate::backend::Device;
-use crate::caps::DeviceKind;
 use crate::config;
 use crate::error::{Error, Result};
 use crate::ffi::guard::guard_or;
-use crate::op::Op;
 
-/// Below this many tokens, uploading a weight costs more than the CPU takes to use it.
-const OFFLOAD_MIN_BATCH: u64 = 32;
+/// Those that the host is offered, once it has been accepted.
+pub static GPUS: OnceLock<Vec<&'static Gpu>> = OnceLock::new();
+
+pub fn gpus() -> &'static [&'static Gpu] {
+    GPUS.get().map_or(&[], Vec::as_slice)
+}
 
 pub struct Gpu {
     pub device: Arc<Device>,
@@ -29,49 +25,11 @@ pub struct Gpu {
     pub pinned_type: Object,
     pub name: CString,
     pub description: CString,
-    id: Option<CString>,
-    loss_reported: AtomicBool,
+    pub id: Option<CString>,
+    pub loss_reported: AtomicBool,
 }
 
 impl Gpu {
-    pub fn new(host: &Host, registry: &'static RawRegistry, device: &Arc<Device>, earlier: &[&Self]) -> &'static Self {
-        let home = Box::leak(Box::<Self>::new_uninit());
-        let context = word_of(home.as_ptr());
-        let fields: [Word; DEVICE_SLOTS + 2] = [
-            slot!(name),
-            slot!(description),
-            slot!(memory),
-            slot!(kind),
-            slot!(properties),
-            slot!(new_backend),
-            slot!(buffer_type),
-            slot!(pinned_type),
-            0, // buffer_from_host_ptr
-            slot!(supports_op),
-            slot!(supports_buffer_type),
-            slot!(offloads),
-            slot!(event::new),
-            slot!(event::free),
-            slot!(event::synchronize),
-            word_of(registry),
-            context,
-        ];
-        let object = Object::new(fields.into());
-        // llama.cpp drops a device whose id it has seen, which would undo listing one GPU twice.
-        let id = device.identity().pci_address.as_deref().map(c_string);
-        home.write(Self {
-            device: Arc::clone(device),
-            object,
-            buffer_type: buffer::new_type(host.layout, object, context),
-            pinned_type: pinned::new_type(host.layout, object, context),
-            name: c_string(&format!("{}{}", registry::NAME.to_string_lossy(), earlier.len())),
-            // Ollama matches GPUs across backends by their descriptions, without what is in parentheses.
-            description: c_string(&format!("{} (geist-vk {})", device.identity().name, env!("CARGO_PKG_VERSION"))),
-            id: id.filter(|id| earlier.iter().all(|gpu| gpu.id.as_ref() != Some(id))),
-            loss_reported: AtomicBool::new(false),
-        })
-    }
-
     /// # Safety
     /// `device` is one of our devices.
     pub unsafe fn of(device: Object) -> &'static Self {
@@ -128,10 +86,6 @@ impl Gpu {
         let (free, total) = self.attempt(|| Ok(self.device.memory())).unwrap_or_default();
         (usize::try_from(free).unwrap_or(usize::MAX), usize::try_from(total).unwrap_or(usize::MAX))
     }
-
-    fn kind(&self) -> c_int {
-        if self.device.identity().kind == DeviceKind::Integrated { DEVICE_INTEGRATED_GPU } else { DEVICE_GPU }
-    }
 }
 
 /// One of our devices, as the first argument of a function in its own vtable.
@@ -144,80 +98,4 @@ impl Handle {
         // SAFETY: only the host makes handles, by calling a device's function with that device.
         unsafe { Gpu::of(self.0) }
     }
-}
-
-extern "C" fn name(device: Handle) -> *const c_char {
-    device.gpu().name.as_ptr()
-}
-
-extern "C" fn description(device: Handle) -> *const c_char {
-    device.gpu().description.as_ptr()
-}
-
-unsafe extern "C" fn memory(device: Handle, free: *mut usize, total: *mut usize) {
-    let bytes = device.gpu().memory();
-    // SAFETY: the host passes room for both.
-    unsafe {
-        free.write(bytes.0);
-        total.write(bytes.1);
-    }
-}
-
-extern "C" fn kind(device: Handle) -> c_int {
-    device.gpu().kind()
-}
-
-extern "C" fn properties(device: Handle, properties: &mut DeviceProperties) {
-    let gpu = device.gpu();
-    let (memory_free, memory_total) = gpu.memory();
-    *properties = DeviceProperties {
-        name: gpu.name.as_ptr(),
-        description: gpu.description.as_ptr(),
-        memory_free,
-        memory_total,
-        kind: gpu.kind(),
-        device_id: gpu.id.as_ref().map_or(ptr::null(), |id| id.as_ptr()),
-        asynchronous: !config::get().no_async,
-        host_buffer: true,
-        buffer_from_host_pointer: false,
-        events: true,
-        mmap: true,
-    };
-}
-
-extern "C" fn new_backend(device: Handle, _options: *const c_char) -> Option<Object> {
-    backend::new(device.gpu())
-}
-
-extern "C" fn buffer_type(device: Handle) -> Object {
-    device.gpu().buffer_type
-}
-
-extern "C" fn pinned_type(device: Handle) -> Object {
-    device.gpu().pinned_type
-}
-
-extern "C" fn supports_op(device: Handle, node: &RawTensor) -> bool {
-    let gpu = device.gpu();
-    // A failed device says yes: a no would move work in silence, or abort the host. `graph_compute` gives the error.
-    gpu.guard(|| declines::accepts(gpu, node)).unwrap_or(true)
-}
-
-extern "C" fn supports_buffer_type(device: Handle, buffer_type: Option<Object>) -> bool {
-    buffer_type == Some(device.gpu().buffer_type)
-}
-
-/// Whether a node whose weights are in host memory is worth their upload.
-extern "C" fn offloads(device: Handle, node: &RawTensor) -> bool {
-    let worth_it = || {
-        let [_, rows, planes, batches] = node.ne.map(i64::unsigned_abs);
-        let batch = match host::get().names.action(node) {
-            Action::Compute(Op::GetRows) => return Ok(false),
-            Action::Compute(Op::MulMat) => rows,
-            Action::Compute(Op::MulMatId | Op::Rope | Op::RopeBack) => planes,
-            _ => rows.saturating_mul(planes).saturating_mul(batches),
-        };
-        Ok(batch >= config::get().offload_min_batch.unwrap_or(OFFLOAD_MIN_BATCH))
-    };
-    device.gpu().guard(worth_it).unwrap_or(false)
 }

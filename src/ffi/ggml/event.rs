@@ -38,7 +38,7 @@ pub struct Event {
 
 impl Event {
     fn mark(&self) -> Option<&Mutex<Option<Mark>>> {
-        let ours = super::registry::gpus().iter().any(|gpu| gpu.object == self.device);
+        let ours = device::gpus().iter().any(|gpu| gpu.object == self.device);
         // SAFETY: `new` made every event of our devices, and its context lives as long as it does.
         ours.then(|| unsafe { &*self.context })
     }

@@ -43,7 +43,7 @@ export_with_caller! {
 }
 
 fn gpus() -> &'static [&'static Gpu] {
-    registry::open(ptr::null()).map_or(&[], |registry| &registry.gpus)
+    registry::open(ptr::null()).map_or(&[], |registry| registry.gpus)
 }
 
 fn gpu(index: impl TryInto<usize> + Copy + std::fmt::Display) -> Option<&'static Gpu> {

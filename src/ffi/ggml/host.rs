@@ -1,56 +1,18 @@
 //! The ggml that loaded us: its functions, and what measuring it showed.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::c_void;
 use std::num::NonZeroU64;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use log::Level;
 
-use super::abi::{BufferVtable, FLAG_COMPUTE, Layout, Object, RawGraph, RawTensor, Word};
+use super::abi::{FLAG_COMPUTE, Layout, RawGraph, RawTensor};
 use super::loader::Library;
 use super::names::Names;
 use super::probe::{self, Measured};
+use super::symbols::{Functions, c_string, text};
 use crate::error::{Error, Result};
 use crate::{config, logging};
-
-/// Defines a structure of the host's functions, each named as in ggml, and a `find` that looks them up.
-macro_rules! functions {
-    ($table:ident { $($name:ident: $signature:ty,)+ }) => {
-        pub struct $table {
-            $(pub $name: $signature,)+
-        }
-
-        impl $table {
-            pub fn find(library: &$crate::ffi::ggml::loader::Library) -> $crate::error::Result<Self> {
-                Ok(Self {$(
-                    $name: {
-                        let name = std::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes());
-                        let symbol = name.ok().and_then(|name| library.symbol(name)).ok_or_else(|| {
-                            $crate::error::Error::Unsupported(concat!("it has no ", stringify!($name)).into())
-                        })?;
-                        // SAFETY: the function has had this signature in every version of ggml.
-                        unsafe { std::mem::transmute::<std::ptr::NonNull<std::ffi::c_void>, $signature>(symbol) }
-                    },
-                )+})
-            }
-        }
-    };
-}
-pub(super) use functions;
-
-functions!(Functions {
-    ggml_version: unsafe extern "C" fn() -> *const c_char,
-    ggml_log_internal: unsafe extern "C" fn(c_int, *const c_char, ...),
-    ggml_abort: unsafe extern "C" fn(*const c_char, c_int, *const c_char, ...),
-    ggml_nbytes: unsafe extern "C" fn(&RawTensor) -> usize,
-    ggml_backend_buffer_init: unsafe extern "C" fn(Word, BufferVtable, Word, usize) -> Option<Object>,
-    ggml_backend_buffer_is_host: unsafe extern "C" fn(Object) -> bool,
-    ggml_backend_buft_alloc_buffer: unsafe extern "C" fn(Object, usize) -> Option<Object>,
-    ggml_backend_cpu_buffer_type: unsafe extern "C" fn() -> Object,
-    ggml_backend_cpu_buffer_from_ptr: unsafe extern "C" fn(*mut u8, usize) -> Option<Object>,
-    ggml_backend_event_synchronize: unsafe extern "C" fn(*const c_void),
-    ggml_backend_synchronize: unsafe extern "C" fn(Object),
-});
 
 pub struct Host {
     pub call: Functions,
@@ -82,16 +44,7 @@ pub fn attach(caller: *const c_void) -> Result<&'static Host> {
         Some(host) => host,
         None => {
             let host = Host::examine(library)?;
-            HOST.get_or_init(|| {
-                logging::set_sink(Some(Arc::new(|level, text| match HOST.get() {
-                    // A host's log may hide a problem found while loading, or lose it in an early exit.
-                    Some(host) if level > log::Level::Warn || !super::registry::gpus().is_empty() => {
-                        host.log(level, text)
-                    }
-                    _ => logging::print(text),
-                })));
-                host
-            })
+            HOST.get_or_init(|| host)
         }
     };
     require!(host.library.ggml() == ggml, "this process has a second copy of ggml, and only the first is served");
@@ -104,24 +57,11 @@ fn only_ggml() -> Result<Library> {
     found.pop().ok_or_else(|| Error::Unsupported("no shared ggml library is loaded in this process".into()))
 }
 
-/// The text of a C string that the host keeps for ever.
-///
-/// # Safety
-/// The pointer is null or such a string.
-pub unsafe fn text(pointer: *const c_char) -> &'static str {
-    // SAFETY: the caller's promise.
-    if pointer.is_null() { "" } else { unsafe { CStr::from_ptr(pointer) }.to_str().unwrap_or("") }
-}
-
 /// Only for what the user has asked to be fatal. No destructor runs, as one may wait for the device or for this thread.
 pub fn end_process(cause: &str) -> ! {
     logging::print(cause);
     // SAFETY: it may be called at any time.
     unsafe { libc::_exit(1) }
-}
-
-pub fn c_string(text: &str) -> CString {
-    CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
 /// The numbers of a version such as `0.9.5-dirty`.
@@ -179,7 +119,7 @@ impl Host {
         unsafe { (self.call.ggml_nbytes)(tensor) }
     }
 
-    fn log(&self, level: Level, text: &str) {
+    pub fn log(&self, level: Level, text: &str) {
         let level = match level {
             Level::Trace | Level::Debug => 1,
             Level::Info => 2,

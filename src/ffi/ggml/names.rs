@@ -7,8 +7,8 @@ use std::ffi::c_char;
 use std::sync::OnceLock;
 
 use super::abi::RawTensor;
-use super::host::{functions, text};
 use super::loader::Library;
+use super::symbols::{functions, text};
 use crate::error::{Error, Result};
 use crate::op::Op;
 use crate::quant::Type;

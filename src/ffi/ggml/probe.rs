@@ -11,8 +11,8 @@ use super::abi::{
     BufferVtable, DEVICE_SLOTS, DeviceProperties, FLAG_COMPUTE, FLAG_OUTPUT, Layout, Object, RawGraph, RawTensor, Word,
     slot,
 };
-use super::host::{Functions, functions};
 use super::loader::Library;
+use super::symbols::{Functions, functions};
 use crate::error::{Error, Result};
 
 #[repr(C)]

@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 
-use super::abi::RawTensor;
-use super::device::Gpu;
-use super::{buffer, host};
+use super::host;
 use crate::backend::Buffer;
 use crate::config;
 use crate::error::{Error, Result};
@@ -23,23 +21,6 @@ pub unsafe fn poison(data: *mut u8, len: usize, cause: &Error) {
     }
     if config::get().strict {
         host::get().abort(cause);
-    }
-}
-
-/// # Safety
-/// `data` has room for `len` bytes.
-pub unsafe fn read_now(gpu: &Gpu, tensor: &RawTensor, data: *mut u8, offset: usize, len: usize) {
-    if len == 0 {
-        return;
-    }
-    let read = gpu.must("reading a tensor", || {
-        let (buffer, offset) = buffer::byte_of(gpu, tensor, offset)?;
-        // SAFETY: the caller's promise.
-        buffer.read(offset, unsafe { std::slice::from_raw_parts_mut(data, len) })
-    });
-    if let Err(cause) = read {
-        // SAFETY: the caller's promise.
-        unsafe { poison(data, len, &cause) };
     }
 }
 

@@ -1,16 +1,16 @@
 //! The registry: the root of everything that the host holds.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::abi::{Object, Word, slot};
-use super::device::Gpu;
+use super::abi::{Object, Word, slot, word_of};
+use super::device::{GPUS, Gpu, gpus};
 use super::host::{self, Host};
-use super::record;
+use super::{device_vtable, record, symbols};
 use crate::ffi::guard::{guard, guard_at_exit};
-use crate::{backend, config, os};
+use crate::{backend, config, logging, os};
 
 /// Hosts and their users know the backend by this name, and its devices by this name and a number.
 pub const NAME: &CStr = c"Vulkan";
@@ -24,7 +24,7 @@ pub struct RawRegistry {
 
 pub struct Registry {
     pub raw: &'static RawRegistry,
-    pub gpus: Vec<&'static Gpu>,
+    pub gpus: &'static [&'static Gpu],
 }
 
 static REGISTRY: OnceLock<Registry> = OnceLock::new();
@@ -52,12 +52,12 @@ fn end_if_strict(cause: &str) {
     }
 }
 
-pub fn gpus() -> &'static [&'static Gpu] {
-    REGISTRY.get().map_or(&[], |registry| &registry.gpus)
-}
-
 impl Registry {
-    fn new(host: &Host) -> Self {
+    fn new(host: &'static Host) -> Self {
+        logging::set_sink(Some(Arc::new(|level, text| {
+            // A host's log may hide a problem found while loading, or lose it in an early exit.
+            if level > log::Level::Warn || !gpus().is_empty() { host.log(level, text) } else { logging::print(text) }
+        })));
         let raw = Box::leak(Box::new(RawRegistry {
             api_version: host.layout.api_version(),
             vtable: [slot!(name), slot!(device_count), slot!(device), slot!(extension)],
@@ -72,14 +72,20 @@ impl Registry {
         });
         let mut gpus = Vec::new();
         for device in devices {
-            let gpu = Gpu::new(host, raw, device, &gpus);
+            let gpu = device_vtable::new(
+                host,
+                word_of(raw),
+                &format!("{}{}", NAME.to_string_lossy(), gpus.len()),
+                device,
+                &gpus,
+            );
             let identity = device.identity();
             log::info!("{} is {} ({})", gpu.name.to_string_lossy(), identity.name, identity.driver);
             gpus.push(gpu);
         }
         log::debug!("version {} in ggml {}, layout {:?}", env!("CARGO_PKG_VERSION"), host.version, host.layout);
         os::at_exit(report);
-        Self { raw, gpus }
+        Self { raw, gpus: GPUS.get_or_init(|| gpus) }
     }
 }
 
@@ -101,7 +107,7 @@ extern "C" fn device(_: &RawRegistry, index: usize) -> Option<Object> {
 
 unsafe extern "C" fn extension(_: &RawRegistry, name: *const c_char) -> Word {
     // SAFETY: the host passes a C string, and its text is not kept.
-    if unsafe { host::text(name) } == "ggml_backend_get_features" { slot!(features) } else { 0 }
+    if unsafe { symbols::text(name) } == "ggml_backend_get_features" { slot!(features) } else { 0 }
 }
 
 /// Pairs of a name and a value, up to a null name. llama.cpp and whisper.cpp print them in their system information.

@@ -6,9 +6,9 @@ use std::ffi::{c_char, c_void};
 
 use super::abi::{DeviceProperties, Object, word_of};
 use super::device::Gpu;
-use super::host::{functions, text};
 use super::loader::Library;
 use super::registry::{NAME, Registry};
+use super::symbols::{functions, text};
 use crate::error::Result;
 
 functions!(Listing {
@@ -80,7 +80,7 @@ pub fn displace_others(caller: *const c_void, ours: &Registry) -> Result<()> {
         for index in (0..(call.ggml_backend_reg_count)()).rev() {
             let backend = (call.ggml_backend_reg_get)(index);
             if backend.address() != word_of(ours.raw) {
-                call.displace(backend, &ours.gpus);
+                call.displace(backend, ours.gpus);
             }
         }
     }
