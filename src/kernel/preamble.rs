@@ -72,6 +72,8 @@ impl Kernel {
         for &op in Op::ALL {
             writeln!(text, "#define OP_{op} {}", op as u32)?;
         }
+        // The block's name reaches the SPIR-V, where it tells debuggers and the tests which kernel this is.
+        writeln!(text, "#define Push {}_kernel", self.shader.replace('/', "_"))?;
         writeln!(text, "#include \"base/prelude.glsl\"")?;
 
         let (mut at, mut fixed_words) = (0, self.fixed_words.iter());

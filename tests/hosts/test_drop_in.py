@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import socket
+import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -75,6 +76,14 @@ def test_a_trained_model_in_a_plain_build(command, plain, model):
     line = [folder / "llama-completion", "-m", model, "-p", "Paris is the capital of", "-n", "1", *BRIEFLY]
     out, log = command.outputs("run", "--", *line, **STRICT, **its_own)
     assert out.strip() == "France" and graphs_run(log) > 0
+
+
+def test_llama_cpp_python(on_geist_vk, plain, llama_package, small_model, tmp_path):
+    """The plain build's libraries are what pip would build for it."""
+    folder, its_own = plain
+    code = "import sys, llama_cpp; print(llama_cpp.Llama(sys.argv[1], n_gpu_layers=-1)(sys.argv[2], temperature=0))"
+    switches = {"PYTHONPATH": llama_package, "LLAMA_CPP_LIB_PATH": folder} | its_own
+    assert ANSWER in on_geist_vk(tmp_path, sys.executable, "-B", "-c", code, small_model, PROMPT, **switches)[0]
 
 
 def test_a_hooked_llama_still_links_runs_and_lists_one_gpu(command, program, plain, library, llama_package, tmp_path):

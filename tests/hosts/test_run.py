@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from command import NO_DRIVER, STRICT, assert_lists_only_us, graphs_run, listed_devices
+from command import NO_DRIVER, STRICT, assert_lists_only_us, graphs_run, listed_devices, shared_object
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +18,14 @@ def test_graphs_are_counted_over_all_processes(command, program, scale):
     assert program.outputs(scale, "1")[0] == "no GPU\n"
     out, log = command.outputs("run", "--", "sh", "-c", '"$0" 2 && "$0" 3', scale, **STRICT)
     assert out == "0 42\n" * 5 and graphs_run(log) == 5
+
+
+def test_a_host_that_asks_its_vulkan_backend_directly(command, program, build, tmp_path):
+    upstream = shared_object(tmp_path / "libggml-vulkan.so", "void *ggml_backend_vk_init(void) { return 0; }")
+    host = build("scale.c", tmp_path / "scale", "-DASKS_VULKAN", upstream, f"-Wl,-rpath,{tmp_path}", "-lggml")
+    assert program(host, "1") == "no GPU\n"
+    out, log = command.outputs("run", "--", host, "1", **STRICT)
+    assert out == "0 42\n" and graphs_run(log) == 1
 
 
 def test_fallbacks_are_counted(command, scale):

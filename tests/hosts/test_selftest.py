@@ -2,12 +2,28 @@
 
 import re
 
+import pytest
+
 from command import NO_DRIVER, ROOT
 
 
 def results(report):
     """The kernels of each check that passed."""
     return {name: kernels.split() for name, kernels in re.findall(r"^  ok +(.+) \[(.+)\]$", report, re.MULTILINE)}
+
+
+@pytest.fixture(scope="module")
+def report(command):
+    return command.outputs("selftest")[0]
+
+
+@pytest.mark.released
+def test_every_family_and_weight_type_has_a_check(report):
+    assert f"{len(results(report))} passed and 0 failed" in report
+    families = {kernel.split("/")[0] for kernels in results(report).values() for kernel in kernels}
+    assert families == {shader.parent.name for shader in (ROOT / "shaders").glob("*/*.comp")}
+    weights = re.findall(r"^\| (\w+) \| \d+ \| \d+ \| \d+ \| yes \|", (ROOT / "docs/ops.md").read_text(), re.MULTILINE)
+    assert set(re.findall(r"weights of (\w+)", report.lower())) == {name.lower() for name in weights}
 
 
 def test_a_check_can_be_named(command, long_form):
@@ -24,3 +40,11 @@ def test_a_slightly_wrong_decoder_fails(command, tmp_path):
     (tmp_path / values).write_text((ROOT / "shaders" / values).read_text().replace(" 13,", " 14,"))
     report = command("selftest", "iq4_nl", status=1, GEIST_VK_SHADER_DIR=tmp_path)
     assert "FAILED  weights of iq4_nl" in report and "0 passed and 1 failed" in report
+
+
+@pytest.mark.released
+def test_any_spoilt_kernel_fails_it(command, layer, report):
+    first_checks = {kernel: name for name, kernels in reversed(results(report).items()) for kernel in kernels}
+    for kernel, name in first_checks.items():
+        assert f"FAILED  {name} " in command("selftest", name, status=1, **layer(f"skip={kernel}")), kernel
+    assert "1 passed and 0 failed" in command("selftest", "gradients", **layer("skip=rope/rope"))

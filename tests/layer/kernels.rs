@@ -7,6 +7,11 @@ use crate::state::{self, setting};
 
 const TUNED: &[u8] = b"GL_KHR_memory_scope_semantics";
 
+/// The name in the SPIR-V of the one kernel that `skip` chooses, which is then marked in place of the tuned ones.
+fn named_kernel() -> Option<String> {
+    setting("skip").filter(|which| which.contains('/')).map(|shader| format!("{}_kernel\0", shader.replace('/', "_")))
+}
+
 fn mark(handle: usize, tuned: bool) {
     let known = &mut state::lock().tuned;
     _ = if tuned { known.insert(handle) } else { known.remove(&handle) };
@@ -21,11 +26,12 @@ pub unsafe fn create_module(arguments @ [_, info, _, module, ..]: Arguments) -> 
     unsafe {
         let info = &*(info as *const vk::ShaderModuleCreateInfo);
         let code = std::slice::from_raw_parts(info.p_code.cast::<u8>(), info.code_size);
-        let tuned = code.windows(TUNED.len()).any(|text| text == TUNED);
+        let holds = |wanted: &[u8]| code.windows(wanted.len()).any(|text| text == wanted);
+        let tuned = holds(TUNED);
         *state::lock().figure("tuned modules") += usize::from(tuned);
         let result = forward("vkCreateShaderModule", arguments);
         if result == vk::Result::SUCCESS {
-            mark(*(module as *const usize), tuned);
+            mark(*(module as *const usize), named_kernel().map_or(tuned, |name| holds(name.as_bytes())));
         }
         result
     }

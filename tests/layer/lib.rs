@@ -11,7 +11,7 @@
 //! | `cancel=N` | the Nth submission runs all but its last command buffer |
 //! | `barriers=none` | no barrier is recorded |
 //! | `refuse=tuned`, `refuse=all` | those pipelines cannot be created |
-//! | `skip=tuned`, `skip=all` | those kernels write nothing |
+//! | `skip=tuned`, `skip=all`, `skip=FOLDER/SHADER` | those kernels write nothing |
 //! | `floor=1` | the least limits of Vulkan 1.2, and no optional feature |
 //! | `groups=N`, `allocation=BYTES`, `driver=ID` | replaces that property |
 //! | `video=BYTES` | a discrete GPU with this heap, a small mappable one, and `system=BYTES`; `budget=BYTES` is reported |

@@ -7,12 +7,18 @@
 
 #include "ggml-alloc.h"
 #include "ggml-backend.h"
+#include "ggml-vulkan.h"
 
 int main(int argc, char **argv) {
 #ifdef CPU_BACKEND
     ggml_backend_load(CPU_BACKEND);
 #endif
+#ifdef ASKS_VULKAN
+    ggml_backend_t first = ggml_backend_vk_init(0);
+    ggml_backend_dev_t device = first ? ggml_backend_get_device(first) : NULL;
+#else
     ggml_backend_dev_t device = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_GPU);
+#endif
     if (!device) device = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_IGPU);
     if (!device) return puts("no GPU") < 0;
 
