@@ -98,6 +98,9 @@ uint find_faint_rows() {
 
 // A bit for each of this thread's rows that is stored by now.
 uint redo_rows(uint first_row, uint row_count, uint part) {
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) found_misfit = found_misfit || is_steep(score_factors[r]);
+    if (found_misfit) has_misfits = true;
+    barrier();
     uint faint = find_faint_rows(), stored = 0;
     if (!subgroupAny(has_misfits || faint != 0) || first_row >= row_count) return 0;
     [[dont_unroll]] for (uint r = 0; r < MY_ROWS; r++) {

@@ -262,9 +262,6 @@ void main() {
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) outputs[step] = Sums(0.0);
 
     stage_early(tile);
-    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        if (is_steep(score_factors[r])) has_misfits = true;
-    }
     [[dont_unroll]] while (tile.index < end_tile) tile = attend(tile, first_row < row_count);
     store_rows(first_row, row_count, part);
 }

@@ -13,7 +13,8 @@ shared uvec4 key_tile[TILE * K_PITCH];
 shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
 #endif
 
-// Whether some row may have to be done again: see attention/exact.glsl.
+// Whether this thread, and whether any, has met a reason to do some row again: see attention/exact.glsl.
+bool found_misfit = false;
 shared bool has_misfits;
 
 Addr all_keys, all_values, my_views, my_list;
@@ -114,33 +115,47 @@ bool are_finite(uvec4 halves) {
     return (packFloat2x16(zeros) & 0x7fff7fffu) == 0;
 }
 
-// Zeros in place of an octet that is not read, or not finite: a weight of zero would not cancel that.
-// What is f16 in the cache and seen by every row needs no look, as its rows should all get it.
-uvec4 screened(uvec4 halves, bool is_wanted, uint type, Tile tile) {
-    if ((type != TYPE_F16 || tile.biased) && is_wanted && !are_finite(halves)) {
-        has_misfits = true;
-        is_wanted = false;
-    }
-    return mix(uvec4(0), halves, bvec4(is_wanted));
+// Zeros in place of an octet that is not finite: a weight of zero would not cancel that.
+void screen(inout uvec4 halves) {
+    bool fits = are_finite(halves);
+    found_misfit = found_misfit || !fits;
+    halves = mix(uvec4(0), halves, bvec4(fits));
 }
 
+// What is f16 in the cache and seen by every row needs no look, as those rows should all get it.
+bool needs_screening(uint type, Tile tile) { return type != TYPE_F16 || tile.biased; }
+
 void stage_keys(Tile tile) {
+    // A masked key's score is replaced anyway, so keys that are f16 need zeros only in their padding.
+    const bool IS_PLAIN = SHARED_TILE == 0 && K_TYPE == TYPE_F16;
+    uvec4 halves[K_PASSES];
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
-        uvec4 halves = k_octet_halves(key_bytes[pass], n % K_OCTETS);
-        // A masked key's score is replaced anyway, so keys that are f16 need zeros only in their padding.
-        if (SHARED_TILE != 0 || K_TYPE != TYPE_F16) halves = screened(halves, is_read(tile, n, K_OCTETS, DK), K_TYPE, tile);
-        else if (8 * (n % K_OCTETS) >= DK) halves = uvec4(0);
-        if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves;
+        bool is_wanted = IS_PLAIN ? 8 * (n % K_OCTETS) < DK : is_read(tile, n, K_OCTETS, DK);
+        halves[pass] = mix(uvec4(0), k_octet_halves(key_bytes[pass], n % K_OCTETS), bvec4(is_wanted));
+    }
+    if (!IS_PLAIN && needs_screening(K_TYPE, tile)) {
+        [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) screen(halves[pass]);
+    }
+    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves[pass];
     }
 }
 
 void stage_values(Tile tile) {
 #if !SHARED_TILE
+    uvec4 halves[V_PASSES];
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
-        uvec4 halves = screened(v_octet_halves(value_bytes[pass], n % V_OCTETS), is_read(tile, n, V_OCTETS, DV), V_TYPE, tile);
-        if (n < TILE * V_OCTETS) value_tile[n / V_OCTETS * V_PITCH + n % V_OCTETS] = halves;
+        halves[pass] = mix(uvec4(0), v_octet_halves(value_bytes[pass], n % V_OCTETS), bvec4(is_read(tile, n, V_OCTETS, DV)));
+    }
+    if (needs_screening(V_TYPE, tile)) {
+        [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) screen(halves[pass]);
+    }
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        if (n < TILE * V_OCTETS) value_tile[n / V_OCTETS * V_PITCH + n % V_OCTETS] = halves[pass];
     }
 #endif
 }

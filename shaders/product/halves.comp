@@ -11,37 +11,45 @@
 #include "product/operands.glsl"
 
 const uint TEAM_SUBGROUPS = max(1u, TEAM / SUBGROUP);
-// A row's largest `exponent_bits`, its `remark`, and the bits of the sum of its squares.
+// A row's largest `exponent_bits`, the bits of the sum of its squares, and without CONVERT its least `floor_bits`.
 shared uvec3 partials[WORKGROUP / SUBGROUP];
-
-// With CONVERT, zero for a row that is to become NaN. Without, the least `floor_bits`.
-uint peak = 0, remark = ~0u;
+uint peak = 0, least = ~0u;
 float squares = 0.0;
+
+#if CONVERT
+const bool SHOWS_SPECIALS = !w_IS_FLOAT;
+#else
+const bool SHOWS_SPECIALS = false;
+#endif
+// With SHOWS_SPECIALS the peak lacks this part of `exponent_bits`, so that an infinity or a NaN does not wrap to zero.
+const uint WRAP = SHOWS_SPECIALS ? 2u << MANTISSA_BITS : 0;
 
 void reduce() {
     FOR_EACH_GAP(1, TEAM / TEAM_SUBGROUPS) {
         peak = max(peak, subgroupShuffleXor(peak, gap));
-        remark = min(remark, subgroupShuffleXor(remark, gap));
+        if (CONVERT == 0) least = min(least, subgroupShuffleXor(least, gap));
         if (NORM != 0) squares += subgroupShuffleXor(squares, gap);
     }
     if (TEAM_SUBGROUPS == 1) return;
-    if (gl_SubgroupInvocationID == 0) partials[thread / SUBGROUP] = uvec3(peak, remark, floatBitsToUint(squares));
+    if (gl_SubgroupInvocationID == 0) partials[thread / SUBGROUP] = uvec3(peak, floatBitsToUint(squares), least);
     barrier();
     squares = 0.0;
     [[unroll]] for (uint i = 0; i < TEAM_SUBGROUPS; i++) {
         uvec3 partial = partials[thread / TEAM * TEAM_SUBGROUPS + i];
         peak = max(peak, partial.x);
-        remark = min(remark, partial.y);
-        squares += uintBitsToFloat(partial.z);
+        squares += uintBitsToFloat(partial.y);
+        least = min(least, partial.z);
     }
 }
+
+bool is_spoilt() { return SHOWS_SPECIALS && peak >= 2 * floatBitsToUint(INFINITY); }
 
 #if CONVERT
 #include "product/slices.glsl"
 
 void put(uint nth, uint position, vec4 quad) {
     Addr p = advance(advance(halves, position / BAND, band_bytes), 2 * (nth * BAND + position % BAND));
-    if (position < padded_len) store_u32x2(p, remark != 0 ? quad_halves(quad) : uvec2(0));
+    if (position < padded_len) store_u32x2(p, is_spoilt() ? uvec2(0) : quad_halves(quad));
 }
 #else
 uint padded_len = x.ne.x;
@@ -53,13 +61,8 @@ vec4 take(Addr row, uint position) {
     vec4 raw = load_quad(x, row, k, WIDE != 0);
     vec4 scaled = raw * norm_quad(k);
     squares += norm_part(raw);
-    peak = max(peak, exponent_bits(scaled));
-#if CONVERT
-    // Quartered, so that finite values cannot overflow.
-    if (!w_IS_FLOAT && !is_finite(dot(scaled, vec4(0.25)))) remark = 0;
-#else
-    remark = min(remark, floor_bits(scaled));
-#endif
+    [[unroll]] for (uint i = 0; i < 4; i++) peak = max(peak, exponent_bits(scaled[i]) - WRAP);
+    if (CONVERT == 0) least = min(least, floor_bits(scaled));
     return scaled;
 }
 
@@ -75,12 +78,11 @@ void main() {
     reduce();
     if (nth >= rows) return;
 
-    float scale = scale_for(peak) * norm_factor(squares);
-    if (CONVERT != 0 && remark == 0) scale = NAN;
-    if (CONVERT == 0 && loses_values(peak, remark)) scale = -scale;
+    float scale = is_spoilt() ? NAN : scale_for(peak + WRAP) * norm_factor(squares);
+    if (CONVERT == 0 && loses_values(peak, least)) scale = -scale;
     if (first == 0) store_f32(advance(scales, nth, 4), scale);
 #if CONVERT
-    float inverse = inverse_of(scale_for(peak));
+    float inverse = inverse_of(scale_for(peak + WRAP));
     [[unroll]] for (uint i = 0; i < KEPT; i++) put(nth, first + i * STEP, kept[i] * inverse);
     for (uint k = first + KEPT * STEP; k < padded_len; k += STEP) put(nth, k, take(row, k) * inverse);
 #endif
