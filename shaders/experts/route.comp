@@ -1,7 +1,7 @@
 // Chooses a token's experts and weighs them. A subgroup takes a token and keeps HELD neighbouring experts a thread in
 // registers, so there is one trip to memory and no barrier.
 //
-// The best `ranked` experts get their ranks. Of equal scores the first is the better, as in the sort.
+// The best RANKED experts get their ranks. Of equal scores the first is the better, as in the sort.
 #include "base/activation.glsl"
 #include "base/integer_reduce.glsl"
 #include "sampling/keys.glsl"
@@ -36,7 +36,7 @@ void soft_max(bool counts[HELD], float scale) {
 }
 
 #if COUNTS_RANKS
-// A rank is the number of better experts. The best `ranked` of them are all in the best `ranked` lanes, so only those count.
+// A rank is the number of better experts. The best RANKED of them are all in the best RANKED lanes, so only those count.
 void rank(uint keys[HELD]) {
     uint best = keys[0], better_lanes = 0;
     [[unroll]] for (uint i = 0; i < HELD; i++) {
@@ -47,7 +47,11 @@ void rank(uint keys[HELD]) {
     [[unroll]] for (uint lane = 0; lane < SUBGROUP; lane++) {
         better_lanes += uint(subgroupShuffle(best, lane) < best + uint(lane < gl_SubgroupInvocationID));
     }
-    for (uint turn = 0; turn < min(ranked, SUBGROUP); turn++) {
+    // Unrolled where they are few, so that the turns overlap.
+#if RANKED <= 16
+    [[unroll]]
+#endif
+    for (uint turn = 0; turn < min(RANKED, SUBGROUP); turn++) {
         uint lane = subgroupBallotFindLSB(subgroupBallot(better_lanes == turn));
         uint wins_ties = uint(lane < gl_SubgroupInvocationID);
         [[unroll]] for (uint other = 0; other < HELD; other++) {
@@ -55,13 +59,13 @@ void rank(uint keys[HELD]) {
             [[unroll]] for (uint i = 0; i < HELD; i++) ranks[i] += uint(key < keys[i] + wins_ties);
         }
     }
-    [[unroll]] for (uint i = 0; i < HELD; i++) ranks[i] = ranks[i] < ranked ? ranks[i] : UNRANKED;
+    [[unroll]] for (uint i = 0; i < HELD; i++) ranks[i] = ranks[i] < RANKED ? ranks[i] : UNRANKED;
 }
 #else
 // Each round picks the best score that is left.
 void rank(uint keys[HELD]) {
     [[unroll]] for (uint i = 0; i < HELD; i++) ranks[i] = UNRANKED;
-    for (uint round = 0; round < ranked; round++) {
+    for (uint round = 0; round < RANKED; round++) {
         uint mine = keys[0];
         [[unroll]] for (uint i = 1; i < HELD; i++) mine = min(mine, keys[i]);
         bool wins = subgroupBallotFindLSB(subgroupBallot(mine == subgroup_min(mine))) == gl_SubgroupInvocationID;

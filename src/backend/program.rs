@@ -168,14 +168,14 @@ impl Program {
         head: Option<Head>,
         pipelines: &[Pipeline],
         workspace: &Workspace,
-        profiled: bool,
+        [profiled, may_repeat]: [bool; 2],
     ) -> Result<Self> {
         let addresses = Addresses::new(device, plan, workspace)?;
         let (spilled, spill_addresses) = spill(device, &addresses)?;
 
         let max_groups = narrow::to_u32("the grid limit", device.caps().max_groups)?;
         let stamps = if profiled { plan.phases.len() as u64 + 1 } else { 0 };
-        let mut recorder = Recorder::new(device.opened()?.context, stamps)?;
+        let mut recorder = Recorder::new(device.opened()?.context, stamps, may_repeat)?;
         let (mut pipelines, mut spill_addresses) = (pipelines.iter(), spill_addresses.into_iter());
         let (mut push, mut head_segments) = (Vec::new(), 0);
         let mut cuts = device.pace.cuts();

@@ -45,6 +45,15 @@ impl Default for Options {
     }
 }
 
+/// How a program will be used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Runs {
+    Once,
+    Repeated,
+    /// Through [`Stream::replay_attested`].
+    Attested,
+}
+
 pub struct Stream {
     device: Arc<Device>,
     options: Options,
@@ -182,7 +191,8 @@ impl Stream {
         let outcome = if new_in_parts && !has_returned {
             self.run_in_parts(&mut nodes)
         } else {
-            let program = self.prepare(&mut nodes.clone(), is_eager && uid.is_some())?;
+            let program = self
+                .prepare(&mut nodes.clone(), if is_eager && uid.is_some() { Runs::Attested } else { Runs::Repeated })?;
             self.run_and_keep(Cached { nodes, uid, witness: None, program })
         };
         let replays = self.device.caps().without(self.options.disabled).has(Feature::Replay);
@@ -201,7 +211,7 @@ impl Stream {
 
     fn run_in_parts(&mut self, nodes: &mut [Node]) -> Result<()> {
         parts::split(nodes).try_for_each(|part| {
-            let program = self.prepare(part, false)?;
+            let program = self.prepare(part, Runs::Once)?;
             self.run(&program, Stretch::Whole)
         })
     }
@@ -224,13 +234,20 @@ impl Stream {
         Ok(())
     }
 
-    fn prepare(&mut self, nodes: &mut [Node], wants_head: bool) -> Result<Program> {
+    fn prepare(&mut self, nodes: &mut [Node], runs: Runs) -> Result<Program> {
         let start = Instant::now();
         let (plan, pipelines) = self.plan(nodes)?;
-        let (head, planning) = (wants_head.then(|| Head::of(nodes, &plan)).flatten(), start.elapsed());
+        let (head, planning) = ((runs == Runs::Attested).then(|| Head::of(nodes, &plan)).flatten(), start.elapsed());
         let mut workspace = self.plans.lock().workspace.clone();
         workspace.fit(&self.device, &plan, self.options.strict)?;
-        let program = Program::record(&self.device, &plan, head, &pipelines, &workspace, self.profile.is_some())?;
+        let program = Program::record(
+            &self.device,
+            &plan,
+            head,
+            &pipelines,
+            &workspace,
+            [self.profile.is_some(), runs != Runs::Once],
+        )?;
         self.plans.lock().workspace = workspace;
         log::debug!(
             "planned {} dispatches in {} phases, with {head:?}, in {planning:.0?}, and recorded them in {:.0?}",

@@ -10,6 +10,7 @@ use ash::vk;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::marks::{MAX_FLIGHTS, Marks};
+use super::recording::Segment;
 use super::transfer::Batch;
 use super::{Allocation, Context, Recording};
 use crate::caps::DeviceKind;
@@ -93,7 +94,7 @@ impl Queue {
     ) -> Result<Ticket> {
         let mut state = self.state.lock();
         let mut ticket = state.submitted;
-        for &segment in &recording.segments[segments] {
+        for segment in &recording.segments[segments] {
             ticket = self.submit(&mut state, Some((segment, Arc::clone(recording), buffers.clone())))?;
         }
         self.last_run.store(ticket.0, Ordering::Relaxed);
@@ -113,8 +114,17 @@ impl Queue {
     pub(super) fn submit(
         &self,
         state: &mut MutexGuard<State>,
-        work: Option<(vk::CommandBuffer, Arc<Recording>, Vec<Arc<Allocation>>)>,
+        work: Option<(&Segment, Arc<Recording>, Vec<Arc<Allocation>>)>,
     ) -> Result<Ticket> {
+        // A segment that is queued again before it has run is held up once, and then does without its own mark.
+        if let Some(own) = work.as_ref().and_then(|work| work.0.mark.as_ref())
+            && let Some(pending) = own.pending()
+            && self.finished.load(Ordering::Acquire) < pending
+            && self.poll() < pending
+        {
+            MutexGuard::unlocked(state, || self.await_counter(pending, Duration::ZERO))?;
+            own.retire();
+        }
         // A caller that never waits is held up here, so that what is in flight stays bounded.
         while (work.is_some() || state.open.is_some())
             && self.context.latch.check().is_ok()
@@ -131,7 +141,6 @@ impl Queue {
         let ticket = Ticket(state.submitted.0 + 1);
         let commands = (self.finish(batch.as_ref(), work.as_ref().map(|work| work.0), ticket))
             .map_err(|cause| self.context.latch.trip(cause))?;
-        self.marks.clear(ticket.0);
         let (values, semaphores) = ([ticket.0], [self.timeline]);
         let mut signal = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
         let info =
@@ -150,9 +159,10 @@ impl Queue {
     fn finish(
         &self,
         batch: Option<&Batch>,
-        kernels: Option<vk::CommandBuffer>,
+        kernels: Option<&Segment>,
         ticket: Ticket,
     ) -> Result<Vec<vk::CommandBuffer>> {
+        let has_own_mark = self.marks.clear(ticket.0, kernels.and_then(|segment| segment.mark.as_ref()))?;
         let mut all = Vec::with_capacity(3);
         if let Some(transfers) = batch.map(Batch::commands) {
             if kernels.is_none() {
@@ -162,7 +172,8 @@ impl Queue {
             all.push(transfers);
         }
         if let Some(kernels) = kernels {
-            all.extend([kernels, self.marks.commands(ticket.0)?]);
+            all.push(kernels.commands);
+            all.extend((!has_own_mark).then(|| self.marks.commands(ticket.0)).transpose()?);
         }
         Ok(all)
     }

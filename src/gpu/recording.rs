@@ -2,6 +2,7 @@
 
 use ash::vk;
 
+use super::marks::OwnMark;
 use super::{Context, Pipeline};
 use crate::error::Result;
 use crate::narrow;
@@ -95,10 +96,15 @@ impl Drop for Pool {
     }
 }
 
+/// A submission of its own, so that none runs into a driver's watchdog.
+pub(super) struct Segment {
+    pub commands: vk::CommandBuffer,
+    pub mark: Option<OwnMark>,
+}
+
 pub struct Recording {
     pool: Pool,
-    /// Each is a submission of its own, so that none runs into a driver's watchdog.
-    pub(super) segments: Vec<vk::CommandBuffer>,
+    pub(super) segments: Vec<Segment>,
     queries: vk::QueryPool,
     stamps: u32,
     dispatches: usize,
@@ -129,7 +135,7 @@ fn ticks_between(start: u64, end: u64, bits: u32) -> u64 {
 impl Drop for Recording {
     fn drop(&mut self) {
         if self.dispatches <= MAX_SPARE_DISPATCHES {
-            self.pool.recycle(&self.segments);
+            self.pool.recycle(&self.segments.iter().map(|segment| segment.commands).collect::<Vec<_>>());
         }
         // SAFETY: queued work holds the recording, so none uses the queries; a null handle is ignored.
         unsafe { self.pool.context.device.destroy_query_pool(self.queries, None) };
@@ -142,11 +148,12 @@ pub struct Recorder {
     commands: vk::CommandBuffer,
     bound: vk::Pipeline,
     stamp_capacity: u32,
+    may_repeat: bool,
 }
 
 impl Recorder {
     /// Starts a recording with room for `stamps` timestamps, where the device has them.
-    pub fn new(context: &'static Context, stamps: u64) -> Result<Self> {
+    pub fn new(context: &'static Context, stamps: u64, may_repeat: bool) -> Result<Self> {
         let stamp_capacity =
             if context.adapter.tick.is_some() { narrow::to_u32("the timestamp count", stamps)? } else { 0 };
         let recording = Recording {
@@ -156,8 +163,14 @@ impl Recorder {
             stamps: 0,
             dispatches: 0,
         };
-        let mut recorder =
-            Self { context, recording, commands: Default::default(), bound: Default::default(), stamp_capacity };
+        let mut recorder = Self {
+            context,
+            recording,
+            commands: Default::default(),
+            bound: Default::default(),
+            stamp_capacity,
+            may_repeat,
+        };
         recorder.begin_segment()?;
         if stamp_capacity > 0 {
             let info =
@@ -174,7 +187,7 @@ impl Recorder {
 
     fn begin_segment(&mut self) -> Result<()> {
         self.commands = self.recording.pool.command_buffer()?;
-        self.recording.segments.push(self.commands);
+        self.recording.segments.push(Segment { commands: self.commands, mark: None });
         self.bound = vk::Pipeline::null();
         self.context.begin(self.commands, vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
         self.context.barrier(self.commands, Stage::ANY, Stage::COMPUTE);
@@ -184,6 +197,9 @@ impl Recorder {
     /// The barrier holds back the submission's mark, and serves the transfers that come next too.
     fn end_segment(&mut self) -> Result<()> {
         self.context.barrier(self.commands, Stage::ANY, Stage::TRANSFER);
+        if let Some(segment) = self.recording.segments.last_mut().filter(|_| self.may_repeat) {
+            segment.mark = OwnMark::record(self.context, self.commands)?;
+        }
         self.context.end(self.commands)
     }
 

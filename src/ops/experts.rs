@@ -101,7 +101,7 @@ impl Route {
             .read("logits", &logits)
             .write("ids", &self.ids)
             .write("weights", &self.weights)
-            .uint("ranked", self.ids.ne[0])
+            .define("RANKED", self.ids.ne[0])
             .float("gating_scale", self.gating_scale)
             .optional("HAS_OTHER", other, |launch, other| launch.read("other", &other))
             .optional("LATE_SOFT_MAX", self.late_soft_max, |launch, scale| launch.float("late_scale", scale))

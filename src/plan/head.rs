@@ -10,9 +10,9 @@ use crate::tensor::{Region, Span, Tensor};
 /// A smaller graph is checked in less time than a second submission costs.
 const MIN_NODES: usize = 400;
 /// The device takes longer for this share of a graph than the host does to check the rest.
-const SHARE: usize = 12;
+const SHARE: usize = 9;
 /// Bounds the search.
-const MAX_NODES: usize = 256;
+const MAX_NODES: usize = 512;
 
 /// The first `phases` of a plan store nothing but results of the first `nodes`, and overwrite nothing that those read
 /// from outside. So after them, any graph that starts with the same nodes can still be run from its start.
@@ -68,7 +68,7 @@ mod tests {
         let memory = Tensor::packed(Type::F32, [64, 2000, 1, 1], Region::Buffer(BufferId(1)));
         let at = |slot: u64| memory.sliced(1, slot..slot + 1);
         let source = |nth: u64| at(nth.checked_sub(1).map_or(0, &slot));
-        let mut nodes: Vec<_> = (0..1200).map(|nth| Node::new(Op::Cumsum, &[source(nth)], at(slot(nth)))).collect();
+        let mut nodes: Vec<_> = (0..900).map(|nth| Node::new(Op::Cumsum, &[source(nth)], at(slot(nth)))).collect();
         dataflow::link(&mut nodes);
         let plan = Plan::in_place(&mut nodes, &Caps::large()).unwrap();
         Head::of(&nodes, &plan)

@@ -120,8 +120,15 @@ pub fn product(node: Tensor, weights: &Array, x: &Array, ids: Option<Array>, jud
 }
 
 /// Of keys or values.
-fn cache_rounding(cache: Tensor) -> Rounding {
-    if cache.ty().is_quantised() { Rounding::BLOCKS_AS_HALVES } else { Rounding::HALVES }
+fn cache_rounding(cache: Tensor, numbers: &Array) -> Rounding {
+    // Unless all are tiny, they are not scaled on their way to f16: see docs/numerics.md.
+    const UNSCALED_FROM: f64 = 1.0 / (1 << 15) as f64;
+    let is_unscaled = || numbers.rows().flatten().any(|number| number.size() >= UNSCALED_FROM);
+    match cache.ty() {
+        Type::F32 | Type::BF16 if is_unscaled() => Rounding { absolute: 1.0 / (1 << 25) as f64, ..Rounding::HALVES },
+        ty if ty.is_quantised() => Rounding::BLOCKS_AS_HALVES,
+        _ => Rounding::HALVES,
+    }
 }
 
 /// FLASH_ATTN_EXT of one batch. Nothing about a masked key enters a row's intervals.
@@ -130,7 +137,7 @@ pub fn attention(node: Tensor, [q, k, v, mask]: [&Array; 4], judged: Judged) -> 
         Judged::Device => Rounding::HALVES,
         Judged::Cpu => Rounding::against(node.source(1).ty(), judged),
     };
-    let (keys, values) = (cache_rounding(node.source(1)).of_rows(k), cache_rounding(node.source(2)).of_rows(v));
+    let (keys, values) = (cache_rounding(node.source(1), k).of_rows(k), cache_rounding(node.source(2), v).of_rows(v));
     let ([len, count, ..], scale) = (v.ne, Interval::from(node.param(0)));
     let result_row = |[head, token, _]: [usize; 3]| -> Vec<Interval> {
         let (first, mask) = (head / (q.ne[2] / k.ne[2]) * count, mask.row([token, 0, 0]));
