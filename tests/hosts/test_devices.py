@@ -2,12 +2,13 @@
 
 import re
 import socket
-import subprocess
 import time
 from dataclasses import replace
 
 import pytest
 
+import parrot
+from command import STRICT, graphs_run
 from quality import ANSWER, BRIEF
 
 # Splits change which ops are fused, and so the last bits.
@@ -32,14 +33,14 @@ def test_a_model_split_over_two_devices(cpu, library, env, model, on_one_device)
 
 
 @pytest.fixture
-def rpc_endpoint(device, tmp_path):
+def rpc_endpoint(command, llama_bin, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     log = tmp_path / "server.log"
-    command = ["stdbuf", "-oL", "./ggml-rpc-server", "--device", "Vulkan0", "--host", "127.0.0.1", "--port", str(port)]
+    line = [llama_bin / "ggml-rpc-server", "--device", "Vulkan0", "--host", "127.0.0.1", "--port", str(port)]
     with log.open("w") as out:
-        server = subprocess.Popen(command, cwd=device.folder, env=device.env, stdout=out, stderr=out)
+        server = command.popen("run", "--", *line, options={"stdout": out, "stderr": out}, **STRICT)
     try:
         deadline = time.monotonic() + 120
         while not listens(port):
@@ -48,8 +49,9 @@ def rpc_endpoint(device, tmp_path):
         yield f"127.0.0.1:{port}"
         assert server.poll() is None, log.read_text()
     finally:
-        server.kill()
+        server.terminate()
         server.wait()
+    assert graphs_run(log.read_text()) > 0
 
 
 def listens(port):
@@ -59,6 +61,11 @@ def listens(port):
 
 def test_a_model_served_through_rpc(cpu, rpc_endpoint, model, on_one_device):
     assert_matches(cpu.using("RPC0", "--rpc", rpc_endpoint), model, on_one_device)
+
+
+def test_the_documented_client_uses_the_server(program, llama_bin, rpc_endpoint, small_model):
+    line = [llama_bin / "llama-completion", "-m", small_model, "-ngl", "99", "--rpc", rpc_endpoint]
+    assert parrot.ANSWER in program(*line, "-p", parrot.PROMPT, "-n", "4", "--temp", "0", "-no-cnv")
 
 
 @pytest.fixture(params=["loader", "driver"])
