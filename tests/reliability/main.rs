@@ -1,6 +1,9 @@
 //! Drives the built library through a real ggml, and compares it with ggml's CPU backend. docs/reliability.md says how
 //! to run this. Tests that need a large GPU are ignored by default.
 
+// The harness uses signals, resource limits and /proc.
+#![cfg(target_os = "linux")]
+
 mod attention;
 mod caches;
 mod exhaustion;

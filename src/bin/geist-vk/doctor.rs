@@ -81,8 +81,8 @@ impl Report<'_> {
             Err(error) => return self.problem(error),
         };
         self.line("ok", format!("Vulkan loader {}.{}", survey.loader_version.0, survey.loader_version.1))?;
-        if !survey.layers.is_empty() {
-            self.line("note", format!("installed layers: {}", survey.layers.join(", ")))?;
+        if let Some(notice) = survey.layer_notice() {
+            self.line("note", notice)?;
         }
         let devices = backend::devices();
         for adapter in &survey.adapters {
