@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Prints the licence notices of everything that is linked into the library and the command."""
 
+import argparse
 import json
 import re
 import subprocess
@@ -25,11 +26,10 @@ def output(*command: str) -> str:
     return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
-def linked_packages() -> list[Package]:
+def linked_packages(target: str) -> list[Package]:
     """The dependencies whose code is in the binaries: not build tools, macros or other platforms' crates."""
-    host = output("rustc", "--version", "--verbose").split("host: ")[1].split()[0]
-    metadata = json.loads(output("cargo", "metadata", "--locked", "--format-version=1", f"--filter-platform={host}"))
-    tree = output("cargo", "tree", "--locked", "--edges=normal,no-proc-macro", "--prefix=none")
+    metadata = json.loads(output("cargo", "metadata", "--locked", "--format-version=1", f"--filter-platform={target}"))
+    tree = output("cargo", "tree", "--locked", "--edges=normal,no-proc-macro", "--prefix=none", f"--target={target}")
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     packages = [each for each in metadata["packages"] if (each["name"], f"v{each['version']}") in linked]
     return sorted((each for each in packages if each["source"]), key=lambda each: each["name"])
@@ -50,11 +50,22 @@ def notices(package: Package) -> Iterator[tuple[str, str]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--target", default=output("rustc", "--print=host-tuple"), help="Rust's name for the system")
+    parser.add_argument("--static-gcc", action="store_true", help="GCC's C++ library is linked in")
+    parser.add_argument("--mingw", type=Path, metavar="NOTICES", help="mingw-w64's runtime is linked in")
+    options = parser.parse_args()
+
     print("geist-vk contains the software below. Where a crate ships no licence file, the text of its licence is")
     print("among the others.\n")
     print(f"The Rust standard library ({output('rustc', '--version')}): MIT OR Apache-2.0; The Rust Project Developers")
     holders: dict[str, list[str]] = {}
-    for package in linked_packages():
+    if options.static_gcc:
+        print("GCC's runtime libraries: GPL-3.0-or-later WITH GCC-exception-3.1; Free Software Foundation")
+    if options.mingw:
+        print("mingw-w64's runtime and winpthreads: see below; https://www.mingw-w64.org")
+        holders[options.mingw.read_text().strip()] = ["mingw-w64"]
+    for package in linked_packages(options.target):
         if not package["license"]:
             sys.exit(f"{package['name']} states no licence")
         authors = ", ".join(author.split(" <")[0] for author in package["authors"])

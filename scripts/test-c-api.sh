@@ -45,7 +45,7 @@ step_package() {
 step_archive() {
   local prefix=$work/unpacked name flags
   need_command pkg-config pkg-config
-  quietly "$ROOT/scripts/release.sh" "$work/dist"
+  quietly "$ROOT/scripts/release.sh" --for native "$work/dist"
   mkdir "$prefix"
   tar -xzf "$work"/dist/*.tar.gz -C "$prefix" --strip-components=1
   for name in 'ash ' 'Advanced Micro Devices' 'Khronos Group' 'Apache License'; do
