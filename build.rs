@@ -37,6 +37,29 @@ fn link_soname(out_dir: &Path) {
     }
 }
 
+/// Where cargo has not read `.cargo/config.toml`, builds glslang again without its asserts, and links that one first.
+fn remove_glslang_asserts(folder: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    let target = env::var("TARGET")?;
+    let variable = if target == env::var("HOST")? { "HOST_CXXFLAGS" } else { "TARGET_CXXFLAGS" };
+    println!("cargo::rerun-if-env-changed={variable}");
+    let flags = env::var(variable).unwrap_or_default();
+    if flags.contains("-DNDEBUG") {
+        return Ok(());
+    }
+    let mut cargo = std::process::Command::new(env::var("CARGO")?);
+    cargo.args(["build", "--release", "--locked", "--package", "glslang-sys", "--target", &target, "--target-dir"]);
+    if !cargo.arg(folder).env(variable, flags + " -DNDEBUG").status()?.success() {
+        return Err(format!("glslang did not build: run cargo in geist-vk's folder, or set {variable}=-DNDEBUG").into());
+    }
+    let builds = fs::read_dir(folder.join(target).join("release/build"))?;
+    let archives = builds.flatten().map(|build| build.path().join("out/libglslang.a"));
+    let newest = archives.filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path))).max();
+    fs::copy(newest.ok_or("glslang's build left no archive")?.1, folder.join("libglslang_ndebug.a"))?;
+    println!("cargo::rustc-link-search=native={}", folder.display());
+    println!("cargo::rustc-link-lib=static:+whole-archive,+verbatim=libglslang_ndebug.a");
+    Ok(())
+}
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("shaders");
     let mut files = Vec::new();
@@ -51,6 +74,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     table.push(']');
     fs::write(Path::new(&env::var("OUT_DIR")?).join("shaders.rs"), table)?;
     println!("cargo::rerun-if-changed=shaders");
+    remove_glslang_asserts(&Path::new(&env::var("OUT_DIR")?).join("glslang"))?;
 
     if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
         // Hosts open, score and close each candidate, and driver threads outlive an unload.

@@ -47,5 +47,9 @@ def test_it_imports_nothing_from_ggml_or_vulkan(library):
     assert [name for name in symbols(library, "--undefined-only") if re.match(r"ggml|vk[A-Z]", name)] == []
 
 
+def test_no_assert_can_end_the_host(library):
+    assert [name for name in symbols(library, "--undefined-only") if "assert" in name] == []
+
+
 def test_it_exports_exactly_the_documented_symbols(library):
     assert symbols(library, "--defined-only") == GGML_EXPORTS | declared_functions()
