@@ -196,6 +196,6 @@ void main() {
 #endif
     learn_layout();
     uint lost_rows = find_lost_rows(first_row, plane);
-    store_tile(first_row, plane, lost_rows);
     redo_rows(lost_rows, first_row);
+    store_tile(first_row, plane, lost_rows);
 }
