@@ -2,7 +2,8 @@
 # Runs the tests on your GPU, or on lavapipe where there is none. It installs what they need.
 #
 # usage: scripts/test.sh [--released] [--long] [GROUP...] [-- PYTEST_OPTION...]
-#   GROUP       rust (cargo test), c (the C API and its package), hosts (llama.cpp); all three by default
+#   GROUP       rust (cargo test), c (the C API and its package), hosts (llama.cpp); these three by default.
+#               Or recent: on lavapipe 26, from conda-forge, what Debian 12's lavapipe cannot run
 #   --released  also test hosts from conda-forge, npm, PyPI and crates.io, which needs micromamba
 #   --long      the long form of the model tests
 set -euo pipefail
@@ -14,7 +15,7 @@ set -euo pipefail
 groups=() pytest_options=() released=
 while [ $# -gt 0 ]; do
   case $1 in
-    rust | c | hosts) groups+=("$1") ;;
+    rust | c | hosts | recent) groups+=("$1") ;;
     --released) released=1 ;;
     --long) pytest_options+=(--long) ;;
     --) pytest_options+=("${@:2}") && break ;;
@@ -25,19 +26,36 @@ while [ $# -gt 0 ]; do
 done
 [ ${#groups[@]} -gt 0 ] || groups=(rust c hosts)
 
+SPARSE_TESTS=(a_tensor_may_span_several_allocations a_buffer_that_runs_out_of_memory_halfway)
+MATRIX_TESTS=(range:: attention:: fusion::products fusion::gates fusion::float_weights)
+
+run_cargo_tests() { GEIST_VK_LLAMA_BIN=$LLAMA_BIN cargo test --release --locked --no-fail-fast -- "$@"; }
+
+run_pytest() {
+  need_python test
+  python -m pytest --library="$LIBRARY" --llama-bin="$LLAMA_BIN" --llama-package="$LLAMA_PACKAGE" \
+    --models="$MODELS" "$@"
+}
+
 test_rust() {
   local skipped=()
   if [[ $DEVICE == "llvmpipe (LLVM 15."* ]]; then
-    say "Debian 12's lavapipe has no sparse binding: two tests of it are left out, and .ci/run has them"
-    skipped=(--skip a_tensor_may_span_several_allocations --skip a_buffer_that_runs_out_of_memory_halfway)
+    say "This driver has no sparse binding and no cooperative matrices: 'scripts/test.sh recent' tests those"
+    skipped=("${SPARSE_TESTS[@]/#/--skip=}")
   fi
-  GEIST_VK_LLAMA_BIN=$LLAMA_BIN cargo test --release --locked --no-fail-fast -- "${skipped[@]}"
+  run_cargo_tests "${skipped[@]}"
 }
+
+test_recent() (
+  use_recent_lavapipe
+  need_device
+  run_cargo_tests "${SPARSE_TESTS[@]}" "${MATRIX_TESTS[@]}"
+  run_pytest tests/hosts/test_ops.py -k '[-products] or [-attention] or [-rows]'
+)
 
 test_c() { scripts/test-c-api.sh; }
 
 test_hosts() {
-  need_python test
   need_model q8_0 q4_k_m
   cargo build --release --locked --example test_layer
   if [ -n "$released" ]; then
@@ -46,8 +64,7 @@ test_hosts() {
   else
     say "The tests of released hosts are left out: --released adds them"
   fi
-  python -m pytest --library="$LIBRARY" --llama-bin="$LLAMA_BIN" --llama-package="$LLAMA_PACKAGE" \
-    --models="$MODELS" "${pytest_options[@]}"
+  run_pytest "${pytest_options[@]}"
 }
 
 cd "$ROOT"

@@ -23,7 +23,8 @@ ggml hosts; only SLEEP needs more, a shader clock. For one node, `geist_vk_suppo
 
 Each op computes what the op of that name does in ggml 1.0.0, and is `GEIST_VK_OP_<name>` in C. The columns give the
 fields of a `geist_vk_node`. Sources in brackets may be NULL. Parameters are listed by word, and are integers unless
-marked (f). Hints may be left zero. Where the result is not inferred, pass a placeholder or a tensor as `result`.
+marked (f). Hints and precisions may be left zero; a product's precision of 10 [asks for f32](numerics.md).
+Where the result is not inferred, pass a placeholder or a tensor as `result`.
 SET_ROWS needs the table that it writes to as `result`, and an optimiser step needs its weights.
 
 | Op | Number | Sources | Parameters | Result inferred |
