@@ -202,12 +202,17 @@ impl Case {
         self.given(Type::F16, [head, keys, 1, 1], move |at| if is_spoilt(at / head) { f32::NAN } else { noise(at) })
     }
 
-    /// ROPE of one token's head at position 1.
-    pub fn rotated(&mut self, x: &Value) -> Value {
+    /// ROPE of one token's query and key at position 1.
+    pub fn rotated(&mut self, heads: [Value; 2]) -> [Value; 2] {
+        let position = self.given(Type::I32, [1; DIMS], |_| 1.0);
+        heads.map(|head| self.rope(&head, &position))
+    }
+
+    fn rope(&mut self, x: &Value, position: &Value) -> Value {
         const BASE: f32 = 100.0;
-        let (position, len) = (self.given(Type::I32, [1; DIMS], |_| 1.0), x.shape()[0]);
+        let len = x.shape()[0];
         let params = [[0, u32::try_from(len).unwrap_or(0), 0, 0, 0], [BASE, 1.0, 0.0, 1.0, 1.0].map(f32::to_bits)];
-        self.node((Op::Rope, params.as_flattened()), [x, &position], x.shape(), move |[x, _]| {
+        self.node((Op::Rope, params.as_flattened()), [x, position], x.shape(), move |[x, _]| {
             let turned = |(nth, &[x, y]): (usize, &[f32; 2])| {
                 let (sin, cos) = BASE.powf(-2.0 * nth as f32 / len as f32).sin_cos();
                 [x * cos - y * sin, x * sin + y * cos]

@@ -63,7 +63,7 @@ fn checks(caps: &Caps) -> Vec<Check> {
         }),
         check("a new token's attention", &|case| {
             let [q, k, v] = [(); 3].map(|()| case.input(Type::F32, [HEAD, 1]));
-            let [q, k] = [q, k].map(|head| case.rotated(&head));
+            let [q, k] = case.rotated([q, k]);
             let [k, v] = [k, v].map(|row| {
                 let cache = case.cache([HEAD, HEAD]);
                 case.appended(&cache, &row)

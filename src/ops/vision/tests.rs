@@ -141,12 +141,16 @@ fn patches_may_pass_four_gibibytes() {
 
 #[test]
 fn a_deep_convolution_of_few_pixels_is_split() {
-    let shaders = |node: &Node| -> Vec<_> {
-        plan(node, &Caps::large()).unwrap().iter().map(|dispatch| dispatch.kernel.shader).collect()
+    let shaders = |ty: Type, mut node: Node| -> Vec<_> {
+        let weights = &mut node.sources[0].as_mut().unwrap().tensor;
+        *weights = Tensor::packed(ty, weights.ne, Region::Nowhere);
+        plan(&node, &Caps::large()).unwrap().iter().map(|dispatch| dispatch.kernel.shader).collect()
     };
-    assert_eq!(shaders(&conv([8, 8, 1280, 1], 1280)), ["vision/conv_coopmat", "vision/conv_sum"]);
-    assert_eq!(shaders(&conv([512, 512, 128, 1], 128)), ["vision/conv_coopmat"]);
-    assert_eq!(shaders(&conv([512, 512, 3, 1], 128)), ["vision/conv"]);
+    assert_eq!(shaders(Type::F16, conv([8, 8, 1280, 1], 1280)), ["vision/conv_coopmat", "vision/conv_sum"]);
+    assert_eq!(shaders(Type::F16, conv([512, 512, 128, 1], 128)), ["vision/conv_coopmat"]);
+    assert_eq!(shaders(Type::F16, conv([512, 512, 3, 1], 128)), ["vision/conv"]);
+    // Weights of f32 may not be rounded.
+    assert_eq!(shaders(Type::F32, conv([8, 8, 1280, 1], 1280)), ["vision/conv", "vision/conv_sum"]);
 }
 
 #[test]
