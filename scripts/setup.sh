@@ -76,7 +76,10 @@ stamp() {
 # --- System packages ---
 
 apt_install() {
-  [ $# -gt 0 ] || return 0
+  [ $# = 0 ] || locked apt install_debian_packages "$@"
+}
+
+install_debian_packages() {
   have apt-get || die "install your system's equivalents of these Debian packages, then run this again: $*"
   local as_root=() advice="as root, run 'apt-get update && apt-get install $*', then run this again"
   if [ "$(id -u)" != 0 ]; then

@@ -28,6 +28,9 @@ const GRACE: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+/// Kernels to submit, with the recording and the buffers that must outlive them.
+type Work<'a> = (&'a Segment, Arc<Recording>, Vec<Arc<Allocation>>);
+
 /// A submission, with what must outlive it.
 struct Flight {
     ticket: Ticket,
@@ -111,11 +114,7 @@ impl Queue {
         self.submit(&mut self.state.lock(), None)
     }
 
-    pub(super) fn submit(
-        &self,
-        state: &mut MutexGuard<State>,
-        work: Option<(&Segment, Arc<Recording>, Vec<Arc<Allocation>>)>,
-    ) -> Result<Ticket> {
+    pub(super) fn submit(&self, state: &mut MutexGuard<State>, work: Option<Work>) -> Result<Ticket> {
         // A segment that is queued again before it has run is held up once, and then does without its own mark.
         if let Some(own) = work.as_ref().and_then(|work| work.0.mark.as_ref())
             && let Some(pending) = own.pending()
