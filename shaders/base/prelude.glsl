@@ -79,6 +79,13 @@ uint global_thread = group * WORKGROUP + thread;
 // Zero, which no compiler can know. On NVIDIA the built-in variables that could serve take far longer to read.
 uint hidden_zero = uint(push.first_group == ~0u);
 
+// What a value becomes in a tensor of this float type. NVIDIA's compiler drops a conversion to f16 and back, unless
+// something stands between the two.
+float rounded_as(uint type, float value) {
+    if (type == TYPE_F16) return from_f16(to_f16(value) ^ hidden_zero);
+    return type == TYPE_BF16 ? from_bf16(to_bf16(value)) : value;
+}
+
 uint div_ceil(uint count, uint size) {
     return count / size + uint(count % size != 0);
 }

@@ -99,7 +99,7 @@ Scales choose_scales() {
 }
 
 uvec4 codes_of(vec4 values, Scales scales) {
-    vec2 factors = vec2(from_f16(to_f16(scales.factors.x)), from_f16(to_f16(scales.factors.y)));
+    vec2 factors = vec2(rounded_as(TYPE_F16, scales.factors.x), rounded_as(TYPE_F16, scales.factors.y));
     precise vec2 stored = factors * vec2(scales.codes);
     precise vec4 raised = values + stored.y;
     return stored.x == 0.0 ? uvec4(0) : uvec4(clamp(roundEven(quotient(raised, stored.x)), 0.0, TOP_CODE));

@@ -107,7 +107,7 @@ uvec4 codes_of(vec4 values, Scales scales) {
     vec4 meant;
     return iq4_codes(values * inverse_or_zero(scales.factors.x * multiple), meant);
 #else
-    float scale = from_f16(to_f16(scales.factors.x)) * multiple;
+    float scale = rounded_as(TYPE_F16, scales.factors.x) * multiple;
     return uvec4((scale == 0.0 ? vec4(0) : nearest_levels(quotient(values, scale))) + LEVEL_REACH);
 #endif
 }
