@@ -179,7 +179,7 @@ use_recent_lavapipe() {
   export LD_LIBRARY_PATH=$prefix/loader${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
-# glslc, for the upstream backend. It is apart from the Vulkan packages, which hold SPIRV-Tools back to an older release.
+# spirv-val, and glslc for the upstream backend. They are apart from the Vulkan packages, which hold SPIRV-Tools back to an older release.
 need_shader_tools() {
   conda_env shader-tools shaderc 'spirv-tools>=2026.4'
   export PATH=$CACHE/conda/shader-tools/bin:$PATH

@@ -3,7 +3,8 @@
 #
 # usage: scripts/test.sh [--released] [--long] [GROUP...] [-- PYTEST_OPTION...]
 #   GROUP       rust (cargo test), c (the C API and its package), hosts (llama.cpp); these three by default.
-#               Or recent: on lavapipe 26, from conda-forge, what Debian 12's lavapipe cannot run
+#               Or recent: on lavapipe 26, from conda-forge, what Debian 12's lavapipe cannot run.
+#               Or kernels: compiles and validates what ten kinds of GPU would run, and prints a digest for each
 #   --released  also test hosts from conda-forge, npm, PyPI and crates.io, which needs micromamba
 #   --long      the long form of the model tests
 set -euo pipefail
@@ -15,7 +16,7 @@ set -euo pipefail
 groups=() pytest_options=() released=
 while [ $# -gt 0 ]; do
   case $1 in
-    rust | c | hosts | recent) groups+=("$1") ;;
+    rust | c | hosts | recent | kernels) groups+=("$1") ;;
     --released) released=1 ;;
     --long) pytest_options+=(--long) ;;
     --) pytest_options+=("${@:2}") && break ;;
@@ -51,6 +52,11 @@ test_recent() (
   need_device
   run_cargo_tests "${SPARSE_TESTS[@]}" "${MATRIX_TESTS[@]}"
   run_pytest tests/hosts/test_ops.py -k '[-products] or [-attention] or [-rows]'
+)
+
+test_kernels() (
+  need_shader_tools
+  cargo test --release --locked --test core kernels:: -- --ignored --nocapture
 )
 
 test_c() { scripts/test-c-api.sh; }

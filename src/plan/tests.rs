@@ -1,4 +1,4 @@
-//! Properties of the schedule and of the placement, on seeded dispatches. `tests/fusion` has whole graphs.
+//! Properties of the schedule and of the placement, on seeded dispatches. `tests/core` has whole graphs.
 
 use rustc_hash::FxHashMap;
 

@@ -2,7 +2,7 @@
 
 use crate::hard_cases::with_and_without_matrices;
 use crate::harness::Placement::{Reusing, Separate};
-use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_close, assert_like_cpu, ggml, setting};
+use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_all_close, assert_like_cpu, ggml, setting};
 use crate::threads::together;
 
 #[test]
@@ -121,12 +121,14 @@ fn prompts_from_many_threads_repeat_exactly_and_match_the_cpu() {
                 let found = session.run();
                 for run in 1..=setting("REPEATS", 2) {
                     assert_eq!(other.start(), 0);
-                    assert_close(&session.run(), &found, 0.0, || format!("seed {seed}, run {run} against the first"));
+                    assert_all_close(&session.run(), &found, 0.0, || {
+                        format!("seed {seed}, run {run} against the first")
+                    });
                 }
                 let is_intact = session.graph.data.borrow().iter().all(|(leaf, bytes)| leaf.bytes() == *bytes);
                 assert!(is_intact, "seed {seed}: an input came back changed");
                 let wanted = Session::new(&cpu, Separate, seed, ragged_prompt).run();
-                assert_close(&found, &wanted, 1e-4, || format!("seed {seed} against the CPU"));
+                assert_all_close(&found, &wanted, 1e-4, || format!("seed {seed} against the CPU"));
             }
         });
     });

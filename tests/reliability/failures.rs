@@ -2,7 +2,7 @@
 
 use crate::harness::Placement::{Reusing, Scheduled, Separate};
 use crate::harness::ggml::{self, NULL, figure};
-use crate::harness::{Backend, Child, Graph, Session, Type, assert_close, floats, setting};
+use crate::harness::{Backend, Child, Graph, Session, Type, assert_all_close, floats, setting};
 use crate::{model, threads};
 
 /// What a child prints if no result was refused.
@@ -48,7 +48,7 @@ fn run_tokens() -> Option<usize> {
         }
         let reads = [ggml::host_bytes(logits, BYTES), output.bytes()];
         for bytes in reads.iter().filter(|bytes| !is_poison(bytes)) {
-            assert_close(&[floats(Type::F32, bytes)], std::slice::from_ref(&wanted), model::TOLERANCE, String::new);
+            assert_all_close(&[floats(Type::F32, bytes)], std::slice::from_ref(&wanted), model::TOLERANCE, String::new);
         }
         if reads.iter().any(|bytes| is_poison(bytes)) {
             assert_eq!(session.start(), FAILED, "a failed read must fail the next graph");

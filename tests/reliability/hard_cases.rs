@@ -2,7 +2,7 @@
 
 use crate::harness::Placement::{Reusing, Scheduled};
 use crate::harness::ggml::{self, NULL};
-use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_close, assert_like_cpu, setting};
+use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_all_close, assert_like_cpu, setting};
 use crate::model;
 
 const ROUNDING: f32 = 1e-5;
@@ -227,7 +227,7 @@ fn weights_read_back_and_change_as_on_the_cpu() {
                 (results, before, weights.bytes())
             });
             assert!(found.1 == wanted.1 && found.2 == wanted.2 && found.1 != found.2);
-            assert_close(&found.0, &wanted.0, ONE_PRODUCT, String::new);
+            assert_all_close(&found.0, &wanted.0, ONE_PRODUCT, String::new);
         }
     });
 }

@@ -3,7 +3,7 @@
 use crate::hard_cases::check_small_writes;
 use crate::harness::Placement::{Reusing, Separate};
 use crate::harness::ggml::{self, figure};
-use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_close, assert_like_cpu};
+use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_all_close, assert_like_cpu};
 
 /// Sums rows of 4096 elements that each hold twice their row's own number, which is below 1024.
 fn check_rows(ty: Type, rows: usize) {
@@ -15,7 +15,7 @@ fn check_rows(ty: Type, rows: usize) {
             if ty == Type::F32 { g.scale_inplace(all, 2.0) } else { g.cast(g.add_inplace(all, all), Type::F32) };
         g.check(g.sum_rows(doubled));
     });
-    assert_close(&session.run(), &[numbers.iter().map(|number| number * 8192.0).collect()], 0.0, String::new);
+    assert_all_close(&session.run(), &[numbers.iter().map(|number| number * 8192.0).collect()], 0.0, String::new);
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn check_submissions(side: usize, count: usize) {
         let weights = matrix((side as f32).recip());
         g.check(g.mean((0..count).fold(matrix(3.0), |x, _| g.mul_mat(weights, x))));
     });
-    assert_close(&session.run(), &[vec![3.0; side]], 1e-3, String::new);
+    assert_all_close(&session.run(), &[vec![3.0; side]], 1e-3, String::new);
     let (longest, all) = (figure("longest submission"), figure("all submissions"));
     println!("{} submissions took {all} us, and the longest {longest} us", figure("vkQueueSubmit"));
     assert!(longest <= WATCHDOG_MS * 1000);

@@ -2,7 +2,7 @@
 
 use crate::harness::Placement::{Reusing, Scheduled, Separate};
 use crate::harness::ggml::Watcher;
-use crate::harness::{Backend, Child, Session, Tensor, Type, assert_close};
+use crate::harness::{Backend, Child, Session, Tensor, Type, assert_all_close};
 
 const WIDTH: usize = 64;
 const EPSILON: f32 = 1e-5;
@@ -37,7 +37,7 @@ fn an_eval_callback_reads_the_normalised_input_of_a_product() {
                 look: &mut |product| seen.push(read(product.source(1))),
             });
             let wanted = normalised(session.leaf(0), session.leaf(1));
-            assert_close(&seen, &[wanted], 1e-6, || format!("{ty:?} weights, {tokens} tokens"));
+            assert_all_close(&seen, &[wanted], 1e-6, || format!("{ty:?} weights, {tokens} tokens"));
         }
     });
     child.strict().run();
@@ -50,7 +50,7 @@ fn a_result_with_its_own_memory_is_stored_though_its_reader_could_fuse() {
         let session = Session::new(&backend, Separate, 0, |g| {
             g.check(g.sigmoid(g.scale(g.constant(Type::F32, &[WIDTH], 1.0), 2.0)));
         });
-        assert_close(&session.run(), &[vec![0.880_797; WIDTH]], 1e-6, String::new);
+        assert_all_close(&session.run(), &[vec![0.880_797; WIDTH]], 1e-6, String::new);
         assert_eq!(read(session.graph.nodes()[0]), [2.0; WIDTH]);
     });
     child.strict().run();
@@ -68,7 +68,7 @@ fn embeddings_are_stored_though_scaled_logits_follow() {
             });
             session.run();
             let wanted = normalised(session.leaf(0), session.leaf(1));
-            assert_close(&[read(session.graph.nodes()[1])], &[wanted], 1e-6, || format!("{tokens} tokens"));
+            assert_all_close(&[read(session.graph.nodes()[1])], &[wanted], 1e-6, || format!("{tokens} tokens"));
         }
     });
     child.strict().run();

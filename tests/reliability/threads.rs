@@ -7,7 +7,7 @@ use std::thread;
 use crate::harness::Placement::{Reusing, Scheduled};
 use crate::harness::chains::status_bytes;
 use crate::harness::ggml::{self, figure};
-use crate::harness::{Backend, Child, Graph, Session, Type, assert_close, setting};
+use crate::harness::{Backend, Child, Graph, Session, Type, assert_all_close, setting};
 use crate::model;
 
 /// Calls `job` with each number below `count`, on every core.
@@ -43,7 +43,7 @@ fn threads_that_race_to_first_use_each_get_their_own_results() {
                     );
                 });
                 let wanted = [vec![64.0 * value; 32 * columns]];
-                assert_close(&session.run(), &wanted, 1e-4, || format!("thread {thread}, round {round}"));
+                assert_all_close(&session.run(), &wanted, 1e-4, || format!("thread {thread}, round {round}"));
             }
         });
     });

@@ -6,6 +6,8 @@ pub mod ggml;
 
 #[allow(unsafe_code)]
 pub mod chains;
+#[path = "../../core/harness/close.rs"]
+mod close;
 mod graph;
 mod process;
 mod session;
@@ -14,7 +16,7 @@ mod types;
 pub use ggml::Tensor;
 pub use graph::Graph;
 pub use process::{Child, setting};
-pub use session::{Backend, Placement, Session, assert_close, assert_like_cpu, floats};
+pub use session::{Backend, Placement, Session, assert_all_close, assert_like_cpu, floats};
 pub use types::Type;
 
 /// A size or an index, in the integer type that its user wants.

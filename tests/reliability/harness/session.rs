@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::close::{Tolerance, assert_close};
 use super::ggml::{self, Handle, NULL, Watcher};
 use super::{Graph, Tensor, Type};
 
@@ -187,14 +188,11 @@ pub fn floats(ty: Type, bytes: &[u8]) -> Vec<f32> {
 
 /// Every element must be within `tolerance` times the largest wanted value of its tensor, or times 1 if that is more.
 #[track_caller]
-pub fn assert_close(found: &[Vec<f32>], wanted: &[Vec<f32>], tolerance: f32, context: impl Fn() -> String) {
+pub fn assert_all_close(found: &[Vec<f32>], wanted: &[Vec<f32>], tolerance: f32, context: impl Fn() -> String) {
     assert!(!wanted.is_empty() && found.len() == wanted.len());
     for (tensor, (found, wanted)) in found.iter().zip(wanted).enumerate() {
-        assert!(found.len() == wanted.len() && wanted.iter().all(|value| value.is_finite()), "{}", context());
-        let limit = tolerance * wanted.iter().fold(1f32, |largest, value| largest.max(value.abs()));
-        for (index, (found, wanted)) in found.iter().zip(wanted).enumerate() {
-            assert!((found - wanted).abs() <= limit, "*{tensor}[{index}] is {found}, not {wanted}: {}", context());
-        }
+        let tolerance = Tolerance { least_amax: 1.0, ..tolerance.into() };
+        assert_close(found, wanted, tolerance, &format!("*{tensor} of {}", context()));
     }
 }
 
@@ -206,6 +204,6 @@ pub fn assert_like_cpu(placement: Placement, tolerance: f32, build: impl Fn(&Gra
     let session = Session::new(&vulkan, placement, 1, &build);
     assert!(session.graph.nodes().iter().all(|&node| ggml::backend_supports_op(vulkan.0, node)));
     let found = session.run();
-    assert_close(&found, &wanted, tolerance, || session.graph.listing());
+    assert_all_close(&found, &wanted, tolerance, || session.graph.listing());
     found
 }

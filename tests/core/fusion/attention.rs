@@ -4,11 +4,9 @@ use geist_vk::feature::Feature;
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type;
 
-use super::device::{FLOOR, NARROWED, ROUNDING, assert_agrees, assert_fuses, caps};
-use super::graph::Graph;
-use super::plans::large;
-
-const NEOX: u32 = 2;
+use crate::harness::models::NEOX;
+use crate::harness::profiles::hopper;
+use crate::harness::{FLOOR, Graph, NARROWED, ROUNDING, assert_agrees, assert_fuses, caps, outline};
 
 /// Four heads of queries on two of keys. Keeps the result, and both caches.
 fn token(head: u64, keys: u64, norms_heads: bool, mode: u32) -> Graph {
@@ -44,7 +42,7 @@ fn a_factor_on_the_queries_joins_the_attention_unless_it_also_shifts_them() {
         let scale = if is_in_place { Graph::in_place } else { Graph::map };
         let results = graph.attend_with(heads, true, NEOX, 9, |graph, q| scale(graph, Scale, &[-0.3, shift], &[q]));
         results.into_iter().for_each(|result| graph.keep(result));
-        assert_eq!(graph.outline(&large()) == "decode", shift == 0.0);
+        assert_eq!(graph.outline(&hopper()) == "decode", shift == 0.0);
         assert_agrees(&graph, &[], NARROWED);
     }
 }
@@ -69,8 +67,8 @@ fn a_cache_that_is_read_before_the_attention_is_written_in_its_place() {
     let copy = graph.node(Cont, &[], &[keys], Type::F16, &keys.tensor.ne);
     [result, copy].into_iter().for_each(|value| graph.keep(value));
     let mut nodes = graph.lay_out(geist_vk::tensor::BufferId(1)).nodes;
-    assert!(super::graph::outline(&nodes, &large()).starts_with("decode | "));
+    assert!(outline(&nodes, &hopper()).starts_with("decode | "));
     let last = nodes.len() - 1;
     nodes.swap(last - 1, last);
-    assert!(super::graph::outline(&nodes, &large()).contains("rope"));
+    assert!(outline(&nodes, &hopper()).contains("rope"));
 }

@@ -3,9 +3,8 @@
 use geist_vk::op::Op::{self, *};
 use geist_vk::quant::Type;
 
-use super::device::{FLOOR, ROUNDING, assert_fuses};
-use super::graph::{Graph, Value, view};
-use super::models::EPSILON;
+use crate::harness::models::EPSILON;
+use crate::harness::{FLOOR, Graph, ROUNDING, Value, assert_fuses, view};
 
 /// A node, and the shape of its second operand if it has one.
 type Step<'a> = (Op, &'a [u64]);

@@ -7,17 +7,15 @@ use geist_vk::plan::Plan;
 use geist_vk::quant::Type;
 use geist_vk::tensor::{BufferId, Region, Span};
 
-use super::device::{FLOOR, assert_agrees, caps};
-use super::graph::{Graph, Value, index, view};
-use super::plans::large;
+use crate::harness::profiles::hopper;
+use crate::harness::{FLOOR, Graph, Value, assert_agrees, caps, index, view};
 
 const SIDE: u64 = 8;
 /// With how many sources each has.
 const OPS: [(Op, usize); 7] = [(Add, 2), (Add, 2), (Tanh, 1), (Relu, 1), (Cont, 1), (MulMat, 2), (MulMat, 2)];
 
 fn random_graph(seed: u64, nodes: usize) -> Graph {
-    let mut graph = Graph::default();
-    graph.seed = seed;
+    let mut graph = Graph::seeded(seed);
     // Two of the first values overlap.
     let both = graph.input(&[SIDE, SIDE + 1]);
     let mut values = vec![graph.input(&[SIDE, SIDE])];
@@ -62,7 +60,7 @@ fn random_graphs_give_the_same_results_fused() {
 
 #[test]
 fn no_dispatch_touches_what_another_of_its_phase_writes() {
-    for (seed, caps) in (0..300).zip([large(), Caps::floor()].into_iter().cycle()) {
+    for (seed, caps) in (0..300).zip([hopper(), Caps::floor()].into_iter().cycle()) {
         let mut graph = random_graph(seed, 30);
         let x = graph.input(&[256, 1 + seed % 40]);
         let result = (0..2).fold(x, |x, _| graph.experts(Type::Q4_K, 16, 256, x));

@@ -4,7 +4,7 @@ use geist_vk::op::Op;
 use geist_vk::quant::Type::{F32, I32};
 use geist_vk::tensor::Tensor;
 
-use crate::arena::{Arena, LAYOUTS, Layout, Shape, as_floats, assert_close, index};
+use crate::harness::{Arena, LAYOUTS, Layout, Shape, as_floats, assert_close, index};
 
 const TOLERANCE: f32 = 1e-5;
 

@@ -6,7 +6,7 @@ use geist_vk::quant::Type::{self, *};
 use geist_vk::tensor::Tensor;
 use half::{bf16, f16};
 
-use crate::arena::{Arena, LAYOUTS, Layout, as_floats, index};
+use crate::harness::{Arena, LAYOUTS, Layout, as_floats, index};
 
 fn random_bytes(arena: &mut Arena, count: u64) -> Vec<u8> {
     (0..count).map(|_| u8::try_from(arena.below(256)).unwrap()).collect()

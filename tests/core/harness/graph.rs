@@ -9,16 +9,10 @@ use geist_vk::plan::{Plan, dataflow};
 use geist_vk::quant::Type;
 use geist_vk::tensor::{BufferId, DIMS, REGION_ALIGNMENT, Region, Tensor};
 
+use super::{index, shape};
+
 /// Until the graph is laid out, its region is `Scratch` with the number of its block.
 pub type Value = Source;
-
-pub fn index(value: u64) -> usize {
-    usize::try_from(value).unwrap()
-}
-
-pub fn shape(lens: &[u64]) -> [u64; DIMS] {
-    std::array::from_fn(|dim| lens.get(dim).copied().unwrap_or(1))
-}
 
 pub fn view(value: Value, change: impl FnOnce(Tensor) -> Tensor) -> Value {
     Value { tensor: change(value.tensor), ..value }
@@ -43,14 +37,28 @@ struct Block {
     kept: bool,
 }
 
-#[derive(Default)]
 pub struct Graph {
     nodes: Vec<Node>,
     blocks: Vec<Block>,
     pub seed: u64,
+    rng: fastrand::Rng,
 }
 
-pub struct Layout {
+impl Default for Graph {
+    fn default() -> Self {
+        Self::seeded(0)
+    }
+}
+
+/// A graph that keeps the result of `build`.
+pub fn built(build: impl FnOnce(&mut Graph) -> Value) -> Graph {
+    let mut graph = Graph::default();
+    let result = build(&mut graph);
+    graph.keep(result);
+    graph
+}
+
+pub struct LaidOut {
     pub nodes: Vec<Node>,
     pub bytes: u64,
     /// Where each input lies, with its pattern.
@@ -59,9 +67,12 @@ pub struct Layout {
 }
 
 impl Graph {
+    pub fn seeded(seed: u64) -> Self {
+        Self { nodes: Vec::new(), blocks: Vec::new(), seed, rng: fastrand::Rng::with_seed(seed) }
+    }
+
     pub fn below(&mut self, limit: u64) -> u64 {
-        self.seed = self.seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (self.seed >> 33) % limit
+        self.rng.u64(..limit)
     }
 
     fn block(&mut self, ty: Type, ne: [u64; DIMS], pattern: Vec<u8>) -> Tensor {
@@ -190,7 +201,7 @@ impl Graph {
         (offsets.into_iter().map(Option::unwrap).collect(), total)
     }
 
-    pub fn lay_out(&self, buffer: BufferId) -> Layout {
+    pub fn lay_out(&self, buffer: BufferId) -> LaidOut {
         let (offsets, bytes) = self.allocate();
         let place = |tensor: &mut Tensor| {
             (tensor.offset, tensor.region) = (tensor.offset + offsets[block_of(tensor)], Region::Buffer(buffer));
@@ -215,7 +226,7 @@ impl Graph {
 
         let inputs = self.blocks.iter().zip(&offsets).filter(|(block, _)| !block.pattern.is_empty());
         let inputs = inputs.map(|(block, &start)| (start..start + block.bytes, block.pattern.clone())).collect();
-        Layout { nodes, bytes, inputs, outputs }
+        LaidOut { nodes, bytes, inputs, outputs }
     }
 
     pub fn outline(&self, caps: &Caps) -> String {

@@ -4,9 +4,8 @@ use geist_vk::feature::Feature;
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type;
 
-use super::device::{FLOOR, ROUNDING, assert_agrees, assert_fuses, caps};
-use super::graph::{Graph, Value, view};
-use super::models::{Guard, QWEN_ROUTER, Router};
+use crate::harness::models::{Guard, QWEN_ROUTER, Router};
+use crate::harness::{FLOOR, Graph, ROUNDING, Value, assert_agrees, assert_fuses, caps, view};
 
 const ROUTERS: [Router; 7] = [
     QWEN_ROUTER,

@@ -8,9 +8,8 @@ use geist_vk::plan::parts;
 use geist_vk::quant::Type::{F16, Q4_K};
 use geist_vk::tensor::BufferId;
 
-use super::device::{run, run_with};
-use super::graph::{Graph, Value, outline};
-use super::plans::large;
+use crate::harness::profiles::hopper;
+use crate::harness::{Graph, Value, outline, run, run_with};
 
 #[track_caller]
 fn assert_parts_fuse_alike(tokens: u64, layer: impl Fn(&mut Graph, Value) -> Value) {
@@ -18,9 +17,9 @@ fn assert_parts_fuse_alike(tokens: u64, layer: impl Fn(&mut Graph, Value) -> Val
     let result = (0..12).fold(graph.input(&[2048, tokens]), |x, _| layer(&mut graph, x));
     graph.keep(result);
     let nodes = graph.lay_out(BufferId(1)).nodes;
-    let plans: Vec<_> = parts::split(&mut nodes.clone()).map(|part| outline(part, &large())).collect();
+    let plans: Vec<_> = parts::split(&mut nodes.clone()).map(|part| outline(part, &hopper())).collect();
     assert!(plans.len() >= 3, "{plans:?}");
-    assert_eq!(plans.join(" | "), outline(&nodes, &large()));
+    assert_eq!(plans.join(" | "), outline(&nodes, &hopper()));
 }
 
 #[test]

@@ -1,16 +1,17 @@
 //! One buffer, mirrored on the host, that a test lays its tensors out in.
 
-use geist_vk::backend::{Buffer, Memory, Options, devices};
+use geist_vk::backend::{Buffer, Memory};
+use geist_vk::feature::Feature;
 use geist_vk::graph::Node;
 use geist_vk::op::Op;
 use geist_vk::quant::Type;
-use geist_vk::tensor::{DIMS, Region, Tensor};
+use geist_vk::tensor::{Region, Tensor};
+
+use super::{Shape, device, execute, index, starts};
 
 const SIZE: usize = 16 << 20;
 /// Fills the gaps: a large number in every float type, so that reading one shows.
 const GUARD: u8 = 0x7b;
-
-pub type Shape = [u64; DIMS];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
@@ -24,23 +25,11 @@ pub enum Layout {
 pub const LAYOUTS: [Layout; 3] = [Layout::Packed, Layout::Rows, Layout::Elements];
 
 pub struct Arena {
+    pub disabled: &'static [Feature],
     buffer: Buffer,
     bytes: Vec<u8>,
     used: u64,
     rng: fastrand::Rng,
-}
-
-pub fn index(value: u64) -> usize {
-    usize::try_from(value).unwrap()
-}
-
-/// Where each element or block starts, in order.
-fn starts(tensor: &Tensor) -> Vec<u64> {
-    let mut steps = tensor.ne;
-    steps[0] /= tensor.ty.block_len();
-    (0..DIMS).fold(vec![tensor.offset], |inner, dim| {
-        (0..steps[dim]).flat_map(|step| inner.iter().map(move |start| start + step * tensor.nb[dim])).collect()
-    })
 }
 
 fn places(tensor: &Tensor) -> impl Iterator<Item = usize> + use<> {
@@ -50,9 +39,8 @@ fn places(tensor: &Tensor) -> impl Iterator<Item = usize> + use<> {
 
 impl Arena {
     pub fn new() -> Self {
-        let device = devices().unwrap().first().expect("these tests need a Vulkan device");
-        let buffer = device.allocate(SIZE as u64, Memory::Device, false).unwrap();
-        Self { buffer, bytes: vec![GUARD; SIZE], used: 0, rng: fastrand::Rng::with_seed(1) }
+        let buffer = device().allocate(SIZE as u64, Memory::Device, false).unwrap();
+        Self { disabled: &[], buffer, bytes: vec![GUARD; SIZE], used: 0, rng: fastrand::Rng::with_seed(1) }
     }
 
     pub fn below(&mut self, limit: u64) -> u64 {
@@ -115,9 +103,7 @@ impl Arena {
         node.params[..params.len()].copy_from_slice(params);
         let mut before = self.bytes[..index(self.used) + 256].to_vec();
         self.buffer.write(0, &before).unwrap();
-        let mut stream = self.buffer.device().stream(Options::default()).unwrap();
-        stream.compute(vec![node.clone()], None).unwrap();
-        stream.synchronize().unwrap();
+        execute(self.disabled.iter().copied().collect(), |stream| stream.compute(vec![node.clone()], None).unwrap());
         self.buffer.read(0, &mut self.bytes[..before.len()]).unwrap();
         places(&dst).for_each(|place| before[place] = self.bytes[place]);
         assert!(before == self.bytes[..before.len()], "{node} wrote outside its result");
@@ -133,13 +119,4 @@ impl Arena {
 
 pub fn as_floats(bytes: &[u8]) -> Vec<f32> {
     bytes.chunks(4).map(|word| f32::from_le_bytes(word.try_into().unwrap())).collect()
-}
-
-#[track_caller]
-pub fn assert_close(found: &[f32], expected: &[f32], tolerance: f32, what: &str) {
-    assert_eq!(found.len(), expected.len(), "{what}");
-    let size = expected.iter().fold(0.0, |size: f32, value| size.max(value.abs()));
-    for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
-        assert!((found - expected).abs() <= tolerance * size, "{what}: element {at} is {found}, not {expected}");
-    }
 }

@@ -4,8 +4,10 @@ use geist_vk::feature::Feature::{self, Coopmat, IntDot, KnownLayout};
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type::{self, *};
 
-use super::device::{FLOOR, NARROWED, ROUNDING, assert_agrees, assert_close, assert_fuses, caps, results};
-use super::graph::{Graph, Value, index, reshaped, view};
+use crate::harness::{
+    FLOOR, Graph, NARROWED, ROUNDING, Value, assert_agrees, assert_close, assert_fuses, caps, index, reshaped, results,
+    view,
+};
 
 /// Small, because a software driver takes seconds to compile a kernel with large tiles.
 const ROWS: u64 = 13;

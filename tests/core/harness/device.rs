@@ -1,4 +1,4 @@
-//! Runs a graph on the device with and without fusion.
+//! Runs nodes on the device; and a graph with and without fusion.
 
 use std::sync::Arc;
 
@@ -7,9 +7,9 @@ use geist_vk::caps::Caps;
 use geist_vk::feature::{Feature, Features};
 use geist_vk::graph::Node;
 use geist_vk::quant::Type;
-use geist_vk::tensor::{BufferId, Tensor};
+use geist_vk::tensor::{BufferId, DIMS, Tensor};
 
-use super::graph::{Graph, index};
+use super::{Graph, assert_close, index};
 
 /// For kernels that differ only in the order of their f32 roundings. Tolerances are shares of a result's peak.
 pub const ROUNDING: f32 = 1e-5;
@@ -18,7 +18,7 @@ pub const NARROWED: f32 = 3e-3;
 
 pub const FLOOR: &[Feature] = &[Feature::Int64, Feature::SmallStorage, Feature::Subgroups];
 
-fn device() -> &'static Arc<Device> {
+pub fn device() -> &'static Arc<Device> {
     backend::devices().unwrap().first().expect("these tests need a Vulkan device")
 }
 
@@ -26,20 +26,32 @@ pub fn caps(disabled: &[Feature]) -> Caps {
     device().caps().without(disabled.iter().copied().collect())
 }
 
+/// Runs what `queue` gives to a strict stream, to its end.
+pub fn execute(disabled: Features, queue: impl FnOnce(&mut Stream)) {
+    let mut stream = device().stream(Options { strict: true, disabled }).unwrap();
+    queue(&mut stream);
+    stream.synchronize().unwrap();
+}
+
+/// Where each element or block starts, in order.
+pub fn starts(tensor: &Tensor) -> Vec<u64> {
+    let mut steps = tensor.ne;
+    steps[0] /= tensor.ty.block_len();
+    (0..DIMS).fold(vec![tensor.offset], |inner, dim| {
+        (0..steps[dim]).flat_map(|step| inner.iter().map(move |start| start + step * tensor.nb[dim])).collect()
+    })
+}
+
 fn values(tensor: &Tensor, memory: &[u8]) -> Vec<f32> {
-    let value = |mut nth: u64| {
-        let mut at = tensor.offset;
-        for (len, stride) in tensor.ne.into_iter().zip(tensor.nb) {
-            (at, nth) = (at + nth % len * stride, nth / len);
-        }
-        let bytes = &memory[index(at)..];
+    let value = |start: u64| {
+        let bytes = &memory[index(start)..];
         match tensor.ty {
             Type::F16 => half::f16::from_le_bytes(*bytes.first_chunk().unwrap()).to_f32(),
             Type::I32 => i32::from_le_bytes(*bytes.first_chunk().unwrap()) as f32,
             _ => f32::from_le_bytes(*bytes.first_chunk().unwrap()),
         }
     };
-    (0..tensor.elements()).map(value).collect()
+    starts(tensor).into_iter().map(value).collect()
 }
 
 /// The results that the graph keeps. Checks that no input changes, other than where a node says so.
@@ -63,9 +75,7 @@ pub fn run_with(graph: &Graph, disabled: Features, queue: impl FnOnce(&mut Strea
         input.iter_mut().zip(pattern.iter().cycle()).for_each(|(byte, &given)| *byte = given);
     }
     buffer.write(0, &before).unwrap();
-    let mut stream = device().stream(Options { strict: true, disabled }).unwrap();
-    queue(&mut stream, layout.nodes);
-    stream.synchronize().unwrap();
+    execute(disabled, |stream| queue(stream, layout.nodes));
     let mut after = vec![0; before.len()];
     buffer.read(0, &mut after).unwrap();
     for (bytes, _) in &layout.inputs {
@@ -74,16 +84,6 @@ pub fn run_with(graph: &Graph, disabled: Features, queue: impl FnOnce(&mut Strea
         assert!(is_output || before[bytes.clone()] == after[bytes], "an input changed");
     }
     layout.outputs.iter().map(|output| values(output, &after)).collect()
-}
-
-#[track_caller]
-pub fn assert_close(found: &[f32], expected: &[f32], tolerance: f32, what: &str) {
-    assert_eq!(found.len(), expected.len(), "{what}");
-    let peak = expected.iter().fold(0.0, |peak: f32, value| peak.max(value.abs()));
-    assert!(peak.is_finite(), "{what}: the expected values overflow");
-    for (at, (found, expected)) in found.iter().zip(expected).enumerate() {
-        assert!((found - expected).abs() <= tolerance * peak, "{what}: element {at} is {found}, not {expected}");
-    }
 }
 
 #[track_caller]

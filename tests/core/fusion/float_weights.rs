@@ -3,8 +3,7 @@
 use geist_vk::feature::Feature::{Gemm, KnownLayout};
 use geist_vk::quant::Type::{BF16, F16, F32};
 
-use super::device::{FLOOR, ROUNDING, assert_close, assert_fuses, caps, results};
-use super::graph::{Graph, index};
+use crate::harness::{FLOOR, Graph, ROUNDING, assert_close, assert_fuses, caps, index, results};
 
 #[test]
 fn the_mat_vec_holds_a_normalised_input_for_many_rows() {

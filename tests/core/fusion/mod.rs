@@ -3,12 +3,9 @@
 
 mod attention;
 mod chains;
-mod device;
 mod experts;
 mod float_weights;
 mod gates;
-mod graph;
-mod models;
 mod parts;
 mod plans;
 mod products;

@@ -1,39 +1,19 @@
 //! Element-wise, row, sampling and training kernels on a device, for what ggml's own op tests leave out: odd views,
 //! ties, bad indexes, extreme values and very long rows. Each graph runs with all features and on the floor.
 
-mod fusion;
-
-use std::sync::Arc;
-
-use geist_vk::backend::{self, Buffer, Device, Memory, Options};
-use geist_vk::feature::{Feature, Features};
+use geist_vk::backend::Memory;
+use geist_vk::feature::Features;
 use geist_vk::graph::Node;
 use geist_vk::op::Op::{self, *};
 use geist_vk::quant::Type;
 use geist_vk::tensor::{Region, Tensor};
 
-const UNTOUCHED: u32 = 0x7fc0_dead;
-
-fn device() -> &'static Arc<Device> {
-    &backend::devices().expect("the tests need a Vulkan device")[0]
-}
-
-fn size(value: u64) -> usize {
-    usize::try_from(value).unwrap()
-}
-
-fn shape(lens: &[u64]) -> [u64; 4] {
-    std::array::from_fn(|dim| lens.get(dim).copied().unwrap_or(1))
-}
+use crate::harness::{Arena, FLOOR, Layout, Tolerance, as_floats, assert_close, device, execute, index, shape};
 
 /// Seeded values from -4 to 4, in `levels` steps.
 fn noise(count: u64, levels: u16) -> Vec<f32> {
-    let mut state = count;
-    let mut next = || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        f32::from(u16::try_from(state >> 48).unwrap() % levels) / f32::from(levels) * 8.0 - 4.0
-    };
-    (0..count).map(|_| next()).collect()
+    let mut rng = fastrand::Rng::with_seed(count);
+    (0..count).map(|_| f32::from(rng.u16(..levels)) / f32::from(levels) * 8.0 - 4.0).collect()
 }
 
 #[derive(Clone)]
@@ -51,85 +31,29 @@ fn ints(lens: &[u64], values: &[i32]) -> Array {
     Array { ty: Type::I32, ne: shape(lens), words: values.iter().map(|value| value.cast_unsigned()).collect() }
 }
 
-/// An array in a buffer of its own, with a marker in every word that is not an element.
-struct Placed {
-    buffer: Buffer,
-    tensor: Tensor,
-}
-
-impl Placed {
-    /// A scattered array starts one word in, and has gaps along every dimension.
-    fn new(array: &Array, scattered: bool) -> Self {
-        let mut tensor = Tensor::packed(array.ty, array.ne, Region::Nowhere);
-        if scattered {
-            (tensor.offset, tensor.nb[0]) = (4, 8);
-            (1..4).for_each(|dim| tensor.nb[dim] = tensor.nb[dim - 1] * tensor.ne[dim - 1] + 4);
-        }
-        let mut words = vec![UNTOUCHED; size(tensor.span().bytes.end / 4) + 8];
-        Self::places(tensor).zip(&array.words).for_each(|(place, &word)| words[place] = word);
-        let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
-        let buffer = device().allocate(bytes.len() as u64, Memory::Device, false).unwrap();
-        buffer.write(0, &bytes).unwrap();
-        tensor.region = Region::Buffer(buffer.id());
-        Self { buffer, tensor }
-    }
-
-    fn places(tensor: Tensor) -> impl Iterator<Item = usize> {
-        (0..tensor.elements()).map(move |mut index| {
-            let mut offset = tensor.offset;
-            for dim in 0..4 {
-                offset += index % tensor.ne[dim] * tensor.nb[dim];
-                index /= tensor.ne[dim];
-            }
-            size(offset / 4)
-        })
-    }
-
-    fn read(&self) -> Vec<u32> {
-        let mut bytes = vec![0; size(self.buffer.size())];
-        self.buffer.read(0, &mut bytes).unwrap();
-        let mut words: Vec<u32> = bytes.as_chunks().0.iter().map(|&word| u32::from_ne_bytes(word)).collect();
-        let elements = Self::places(self.tensor).map(|place| std::mem::replace(&mut words[place], UNTOUCHED)).collect();
-        assert!(words.iter().all(|&word| word == UNTOUCHED), "a word outside {} was written", self.tensor);
-        elements
-    }
-}
-
-fn compute(node: Node, floor: bool) {
-    let lacking = [Feature::Int64, Feature::SmallStorage, Feature::Subgroups];
-    let disabled = if floor { lacking.into_iter().collect() } else { Features::default() };
-    let mut stream = device().stream(Options { strict: true, disabled }).unwrap();
-    stream.compute(vec![node], None).unwrap();
-    stream.synchronize().unwrap();
-}
-
 /// Runs the op on packed arrays, and then on scattered ones on the floor: there in place, if the result is like the
 /// first source.
 fn results(op: Op, params: &[u32], sources: &[&Array], ty: Type, lens: &[u64]) -> [Vec<u32>; 2] {
-    [false, true].map(|hard| {
-        let placed: Vec<_> = sources.iter().map(|array| Placed::new(array, hard)).collect();
-        let fresh = Placed::new(&Array { ty, ne: shape(lens), words: Vec::new() }, hard);
-        let alike = |first: &&Placed| hard && (first.tensor.ty, first.tensor.ne) == (ty, shape(lens));
-        let dst = placed.first().filter(alike).unwrap_or(&fresh);
-        let mut node = Node::new(op, &placed.iter().map(|source| source.tensor).collect::<Vec<_>>(), dst.tensor);
-        node.params[..params.len()].copy_from_slice(params);
-        compute(node, hard);
-        dst.read()
+    [(Layout::Packed, &[][..]), (Layout::Elements, FLOOR)].map(|(layout, disabled)| {
+        let mut arena = Arena::new();
+        arena.disabled = disabled;
+        let bytes = |array: &Array| Vec::from_iter(array.words.iter().flat_map(|word| word.to_le_bytes()));
+        let placed: Vec<_> =
+            sources.iter().map(|array| arena.filled(array.ty, array.ne, layout, &bytes(array))).collect();
+        let alike = |first: &Tensor| layout != Layout::Packed && (first.ty, first.ne) == (ty, shape(lens));
+        let dst = placed.first().copied().filter(alike).unwrap_or_else(|| arena.tensor(ty, shape(lens), layout));
+        as_floats(&arena.run(op, params, &placed, dst)).into_iter().map(f32::to_bits).collect()
     })
 }
 
-fn assert_close(op: Op, got: &[u32], want: &[f64], slack: f64) {
-    assert_eq!(got.len(), want.len());
-    for (index, (got, &want)) in got.iter().map(|&word| f64::from(f32::from_bits(word))).zip(want).enumerate() {
-        let close = want.is_finite() && (got - want).abs() <= 2e-5 * want.abs() + slack;
-        assert!(close || got == want || got.is_nan() && want.is_nan(), "{op}[{index}] is {got}, not {want}");
-    }
+/// `slack` is the absolute error allowed on top of the relative one.
+fn rounding(slack: f64) -> Tolerance {
+    Tolerance { relative: 2e-5, absolute: slack, ..Tolerance::default() }
 }
 
-/// `slack` is the absolute error allowed on top of the relative one.
 fn check(op: Op, params: &[u32], sources: &[&Array], lens: &[u64], want: &[f64], slack: f64) {
     for got in results(op, params, sources, Type::F32, lens) {
-        assert_close(op, &got, want, slack);
+        assert_close(&Vec::from_iter(got.into_iter().map(f32::from_bits)), want, rounding(slack), op.name());
     }
 }
 
@@ -175,7 +99,7 @@ fn row_kernels_handle_every_length_of_row() {
     for (len, rows) in [(3, 70), (100, 5), (1028, 3), (20_000, 2), (150_001, 2)] {
         let values = noise(len * rows, u16::MAX);
         let src = floats(&[len, rows], &values);
-        let by_row = |of: fn(&[f64]) -> Vec<f64>| wide(&values).chunks(size(len)).flat_map(of).collect::<Vec<_>>();
+        let by_row = |of: fn(&[f64]) -> Vec<f64>| wide(&values).chunks(index(len)).flat_map(of).collect::<Vec<_>>();
         let soft_max = by_row(|row| {
             let sum: f64 = row.iter().map(|x| x.exp()).sum();
             row.iter().map(|x| x.exp() / sum).collect()
@@ -226,20 +150,20 @@ fn ties_go_to_the_earlier_column_except_in_argmax() {
             order.sort_by(|&a, &b| row[b as usize].partial_cmp(&row[a as usize]).unwrap());
             order
         };
-        let orders: Vec<_> = values.chunks(size(len)).map(sorted).collect();
+        let orders: Vec<_> = values.chunks(index(len)).map(sorted).collect();
         for got in results(Argsort, &[1], &[&src], Type::I32, &[len, 2]) {
             assert!(got == orders.concat(), "{len} columns");
         }
         for mut got in results(TopK, &[], &[&src], Type::I32, &[k, 2]) {
-            for (got, order) in got.chunks_mut(size(k)).zip(&orders) {
-                let mut want = order[..size(k)].to_vec();
+            for (got, order) in got.chunks_mut(index(k)).zip(&orders) {
+                let mut want = order[..index(k)].to_vec();
                 got.sort_unstable();
                 want.sort_unstable();
                 assert!(*got == want, "{k} of {len} columns");
             }
         }
         let last = |row: &[f32]| (0..).zip(row).max_by(|a, b| a.1.partial_cmp(b.1).unwrap()).unwrap().0;
-        let want: Vec<u32> = values.chunks(size(len)).map(last).collect();
+        let want: Vec<u32> = values.chunks(index(len)).map(last).collect();
         assert_eq!(results(Argmax, &[], &[&src], Type::I32, &[2]), [want.clone(), want]);
     }
 }
@@ -273,19 +197,20 @@ fn the_ops_of_older_hosts_work() {
 fn many_copies_are_summed_in_batches() {
     let values = noise(6 * 50 * 49 * 2, 64);
     let mut want = [0.0; 4];
-    (0..).zip(wide(&values)).for_each(|(index, x): (usize, _)| want[index % 2 + index / (6 * 50 * 49) * 2] += x);
+    (0..).zip(wide(&values)).for_each(|(at, x): (usize, _)| want[at % 2 + at / (6 * 50 * 49) * 2] += x);
     check(RepeatBack, &[], &[&floats(&[6, 50, 49, 2], &values)], &[2, 1, 1, 2], &want, 0.0);
 }
 
 #[test]
 fn a_gated_unit_may_write_over_its_source() {
     let values = noise(2048 * 8, 1000);
-    let src = Placed::new(&floats(&[2048, 8], &values), false);
+    let mut arena = Arena::new();
+    let src = arena.floats([2048, 8, 1, 1], Layout::Packed, &values);
     // Each row of the result lands on a later row of the source.
-    compute(Node::new(Reglu, &[src.tensor], src.tensor.sliced(1, 4..8).reshaped([1024, 8, 1, 1])), false);
+    let found = as_floats(&arena.run(Reglu, &[], &[src], src.sliced(1, 4..8).reshaped([1024, 8, 1, 1])));
     let gated = |row: &[f64]| (0..1024).map(|i| row[i].max(0.0) * row[1024 + i]).collect::<Vec<_>>();
     let want: Vec<_> = wide(&values).chunks(2048).flat_map(gated).collect();
-    assert_close(Reglu, &src.read()[8192..], &want, 0.0);
+    assert_close(&found, &want, rounding(0.0), "REGLU");
 }
 
 #[test]
@@ -297,10 +222,10 @@ fn a_row_with_more_segments_than_a_team_has_threads_is_normalised() {
     buffer.fill(0, row.bytes(), 0).unwrap();
     let ends = [(0, 3f32), (row.bytes() - 4, 4.0)];
     ends.iter().for_each(|&(offset, value)| buffer.write(offset, &value.to_ne_bytes()).unwrap());
-    compute(Node::new(L2Norm, &[row], row), false);
+    execute(Features::default(), |stream| stream.compute(vec![Node::new(L2Norm, &[row], row)], None).unwrap());
     for (offset, value) in ends {
         let mut word = [0; 4];
         buffer.read(offset, &mut word).unwrap();
-        assert_close(L2Norm, &[u32::from_ne_bytes(word)], &[f64::from(value) / 5.0], 0.0);
+        assert_close(&[f32::from_ne_bytes(word)], &[value / 5.0], rounding(0.0), "L2_NORM");
     }
 }

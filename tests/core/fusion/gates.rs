@@ -4,10 +4,9 @@ use geist_vk::feature::Feature::{self, Coopmat, Fusion};
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type::{self, *};
 
-use super::device::{FLOOR, ROUNDING, assert_agrees, assert_fuses, run};
-use super::graph::{Graph, Value, view};
-use super::plans::large;
 use super::products::wide_kernels;
+use crate::harness::profiles::hopper;
+use crate::harness::{FLOOR, Graph, ROUNDING, Value, assert_agrees, assert_fuses, run, view};
 
 const ROWS: u64 = 13;
 const LEN: u64 = 64;
@@ -80,7 +79,7 @@ fn a_glu_of_anything_but_the_halves_stays_apart() {
         let both = graph.linear(Q8_0, 2 * ROWS, x, None);
         let sources = sources(&mut graph, both);
         glu(&mut graph, false, &sources);
-        assert_eq!(graph.outline(&large()), "matvec | glu");
+        assert_eq!(graph.outline(&hopper()), "matvec | glu");
     }
 }
 
@@ -119,7 +118,7 @@ fn biases_that_other_ids_choose_stay_apart() {
     let product = graph.linear(F16, ROWS, x, Some(experts));
     let biased = graph.biased(product, others);
     graph.keep(biased);
-    assert_eq!(graph.outline(&large()), "matvec | add_id");
+    assert_eq!(graph.outline(&hopper()), "matvec | add_id");
     assert_agrees(&graph, &[], ROUNDING);
 }
 
@@ -130,7 +129,7 @@ fn an_unknown_expert_is_nan_with_its_bias_too() {
     let product = graph.linear(F16, ROWS, x, Some(experts));
     let biased = graph.biased(product, experts);
     graph.keep(biased);
-    assert_eq!(graph.outline(&large()), "matvec");
+    assert_eq!(graph.outline(&hopper()), "matvec");
     for disabled in [None, Some(Fusion)] {
         let results = run(&graph, disabled.into_iter().collect()).concat();
         assert!((0..).zip(results).all(|(at, value)| value.is_nan() == (at >= ROWS)));

@@ -1,47 +1,24 @@
 //! What the planner fuses, and what it must leave apart. Needs no device.
 
-use geist_vk::caps::{Caps, FloatModes};
-use geist_vk::feature::Feature;
 use geist_vk::graph::Node;
 use geist_vk::op::Op::*;
 use geist_vk::plan::dataflow;
 use geist_vk::quant::Type::{self, F32, Q4_K};
 use geist_vk::tensor::{BufferId, Region};
 
-use super::graph::{Graph, Value, outline, reshaped, view};
-use super::models::{EPSILON, QWEN_ROUTER};
-
-/// A large discrete GPU.
-pub fn large() -> Caps {
-    Caps {
-        features: Feature::all().collect(),
-        float_modes: FloatModes::ALL,
-        subgroup: 32,
-        matrix_side: 16,
-        cores: 132,
-        max_workgroup: 1024,
-        max_shared_bytes: 48 << 10,
-        max_push_bytes: 256,
-        ..Caps::floor()
-    }
-}
-
-pub fn built(build: impl FnOnce(&mut Graph) -> Value) -> Graph {
-    let mut graph = Graph::default();
-    let result = build(&mut graph);
-    graph.keep(result);
-    graph
-}
+use crate::harness::models::{EPSILON, QWEN_ROUTER};
+use crate::harness::profiles::hopper;
+use crate::harness::{Graph, Value, built, outline, reshaped, view};
 
 fn planned(build: impl FnOnce(&mut Graph) -> Value) -> String {
-    built(build).outline(&large())
+    built(build).outline(&hopper())
 }
 
 /// With the last node's result moved to `shift` bytes after the start of the first node's source number `slot`.
 fn planned_onto_source(slot: usize, shift: u64, build: impl FnOnce(&mut Graph) -> Value) -> String {
     let mut nodes: Vec<Node> = built(build).lay_out(BufferId(1)).nodes;
     nodes.last_mut().unwrap().dst.offset = nodes[0].src(slot).unwrap().offset + shift;
-    outline(&nodes, &large())
+    outline(&nodes, &hopper())
 }
 
 /// Three layers, so that later ones reuse the memory of earlier ones.
@@ -113,9 +90,9 @@ fn a_result_that_nothing_overwrites_is_stored() {
         graph.linear(Type::F16, 64, normal, None)
     });
     let mut nodes = graph.lay_out(BufferId(1)).nodes;
-    assert_eq!(outline(&nodes, &large()), "halves | gemm");
+    assert_eq!(outline(&nodes, &hopper()), "halves | gemm");
     dataflow::link(&mut nodes);
-    assert_eq!(outline(&nodes, &large()), "norm halves | gemm");
+    assert_eq!(outline(&nodes, &hopper()), "norm halves | gemm");
 }
 
 #[test]
@@ -127,10 +104,10 @@ fn a_group_that_its_kernel_cannot_do_runs_as_its_nodes() {
     })
     .lay_out(BufferId(1))
     .nodes;
-    assert_eq!(outline(&nodes, &large()), "unary");
+    assert_eq!(outline(&nodes, &hopper()), "unary");
     let source = &mut nodes[0].sources[0].as_mut().unwrap().tensor;
     (source.region, source.nb[1]) = (Region::Buffer(BufferId(2)), 1 << 32);
-    assert_eq!(outline(&nodes, &large()), "copy copy | unary");
+    assert_eq!(outline(&nodes, &hopper()), "copy copy | unary");
 }
 
 #[test]
@@ -239,8 +216,8 @@ fn the_router_does_not_store_early_over_what_is_still_read() {
     })
     .lay_out(BufferId(1))
     .nodes;
-    assert_eq!(outline(&nodes, &large()), "route copy");
+    assert_eq!(outline(&nodes, &hopper()), "route copy");
     nodes.last_mut().unwrap().dst.offset = nodes[2].src(0).unwrap().offset;
-    let plan = outline(&nodes, &large());
+    let plan = outline(&nodes, &hopper());
     assert!(plan.starts_with("route") && plan.ends_with("| binary"), "{plan}");
 }

@@ -5,9 +5,8 @@ use geist_vk::feature::Features;
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type::{self, *};
 
-use super::device::{NARROWED, ROUNDING, assert_agrees, assert_fuses, run};
-use super::graph::{Graph, Value, view};
-use super::plans::{built, large};
+use crate::harness::profiles::hopper;
+use crate::harness::{Graph, NARROWED, ROUNDING, Value, assert_agrees, assert_fuses, built, run, view};
 
 const ROWS: u64 = 37;
 
@@ -103,7 +102,7 @@ fn what_a_mat_vec_cannot_do_stays_apart() {
             also(graph, normal);
             graph.linear(F16, ROWS, normal, None)
         });
-        graph.outline(&large())
+        graph.outline(&hopper())
     };
     assert_eq!(of_norm(&[64], |_, _| {}), "matvec");
     for lens in [&[64, 2][..], &[64, 1, 2], &[1 << 14]] {
@@ -116,7 +115,7 @@ fn what_a_mat_vec_cannot_do_stays_apart() {
             let sources = [graph.input(&[64, 1, 4]), graph.input(&[64]), graph.input(&[4])];
             mixed(graph, &[1.0, max_bias], &sources[..2 + usize::from(has_sinks)])
         });
-        graph.outline(&large())
+        graph.outline(&hopper())
     };
     assert_eq!(of_soft_max(0.0, false), "matvec");
     assert_eq!([of_soft_max(8.0, false), of_soft_max(0.0, true)], ["soft_max | matvec"; 2]);
@@ -130,6 +129,6 @@ fn a_layer_norm_stays_where_its_input_changes_before_the_product() {
         graph.in_place(Tanh, &[], &[x]);
         graph.linear(F16, ROWS, normal, None)
     });
-    assert!(graph.outline(&large()).starts_with("standardise"));
+    assert!(graph.outline(&hopper()).starts_with("standardise"));
     assert_agrees(&graph, &[], ROUNDING);
 }

@@ -3,9 +3,11 @@
 use geist_vk::op::Op::{self, *};
 use geist_vk::quant::Type;
 
-use super::graph::{Graph, Value, reshaped, view};
+use super::{Graph, Value, reshaped, view};
 
 pub const EPSILON: f32 = 1e-5;
+/// The mode of ROPE that pairs the two halves of a head.
+pub const NEOX: u32 = 2;
 const DESCENDING: u32 = 1;
 /// The smallest normal f16, which llama.cpp keeps the sum of the weights above.
 const SMALLEST_SUM: f32 = 1.0 / 16384.0;
@@ -58,6 +60,12 @@ impl Graph {
     pub fn linear(&mut self, ty: Type, rows: u64, x: Value, experts: Option<(u64, Value)>) -> Value {
         let weights = self.typed(ty, &[x.tensor.ne[0], rows, experts.map_or(1, |(count, _)| count)]);
         self.product(weights, x, experts.map(|(_, ids)| ids))
+    }
+
+    /// A product with new weights, and a new bias.
+    pub fn affine(&mut self, ty: Type, rows: u64, x: Value) -> Value {
+        let (product, bias) = (self.linear(ty, rows, x, None), self.input(&[rows]));
+        self.map(Add, &[], &[product, bias])
     }
 
     /// Adds a new bias for each of `experts` to the results of those that `ids` chose.
@@ -132,12 +140,8 @@ impl Graph {
     /// One token's attention to `keys` cached ones and a feed-forward block, as whisper.cpp without flash attention.
     pub fn speech_layer(&mut self, ty: Type, keys: u64, x: Value) -> Value {
         const HEAD: u64 = 64;
-        let affine = |graph: &mut Self, rows: u64, x: Value| {
-            let (product, bias) = (graph.linear(ty, rows, x, None), graph.input(&[rows]));
-            graph.map(Add, &[], &[product, bias])
-        };
         let (width, normal) = (x.tensor.ne[0], self.layer_norm(x));
-        let (q, k) = (affine(self, width, normal), self.linear(ty, width, normal, None));
+        let (q, k) = (self.affine(ty, width, normal), self.linear(ty, width, normal, None));
         let [q, k] = [q, k].map(|heads| self.map(Scale, &[0.35], &[heads]));
         let (heads, cache) = (width / HEAD, self.typed(Type::F16, &[width, keys]));
         self.onto(Cpy, &[], &[k], cache.tensor.sliced(1, keys - 1..keys));
@@ -145,12 +149,12 @@ impl Graph {
         let scores = self.product(k, reshaped(q, &[HEAD, 1, heads]), None);
         let (shares, v) = (self.map(SoftMax, &[1.0], &[scores]), self.typed(Type::F16, &[keys, HEAD, heads]));
         let mixed = self.product(v, shares, None);
-        let projected = affine(self, width, reshaped(mixed, &[width]));
+        let projected = self.affine(ty, width, reshaped(mixed, &[width]));
         let x = self.map(Add, &[], &[projected, x]);
         let normal = self.layer_norm(x);
-        let hidden = affine(self, 4 * width, normal);
+        let hidden = self.affine(ty, 4 * width, normal);
         let hidden = self.map(Gelu, &[], &[hidden]);
-        let down = affine(self, width, hidden);
+        let down = self.affine(ty, width, hidden);
         self.map(Add, &[], &[down, x])
     }
 
