@@ -60,8 +60,8 @@ pub struct Caps {
     /// The subgroup width, if [`Feature::Subgroups`] is there.
     pub subgroup: u64,
     /// The side of the square f16 matrices that sum in f32, if [`Feature::Coopmat`] is there.
-    pub matrix_side: u64,
-    /// The driver spells out each matrix product, and takes minutes to build a kernel that has many.
+    pub mma_dim: u64,
+    /// The driver spells out each matmul, and takes minutes to build a kernel that has many.
     pub emulates_matrices: bool,
     /// Multiprocessors or compute units; an estimate where the driver does not say.
     pub cores: u64,
@@ -89,7 +89,7 @@ impl Caps {
             features: [Feature::Fusion, Feature::Replay].into_iter().collect(),
             float_modes: FloatModes::default(),
             subgroup: 1,
-            matrix_side: 0,
+            mma_dim: 0,
             emulates_matrices: false,
             cores: 1,
             max_workgroup: 128,
@@ -106,7 +106,7 @@ impl Caps {
             features: Feature::all().collect(),
             float_modes: FloatModes::ALL,
             subgroup: 32,
-            matrix_side: 16,
+            mma_dim: 16,
             emulates_matrices: false,
             cores: 132,
             max_workgroup: 1024,

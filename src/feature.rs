@@ -16,9 +16,9 @@ pub enum Feature {
     Coopmat,
     /// Cooperative matrices whose elements lie in the threads as `base/matrix.glsl` describes.
     KnownLayout,
-    /// The tuned products with few columns.
+    /// The tuned matmuls with few columns.
     MatVec,
-    /// The tuned products with many columns.
+    /// The tuned matmuls with many columns.
     Gemm,
     /// The tuned attention kernels.
     Attention,

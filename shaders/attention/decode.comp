@@ -1,29 +1,30 @@
 // Attention for one token at a time, and the plain kernel for any number.
 //
-// A workgroup takes HEADS heads that share their keys, and one part of those keys. A team of LANES threads takes a key,
-// each thread eight elements at a time, and has KEYS keys in flight. What masked keys and values hold has no effect.
+// A workgroup takes HEADS heads that share their keys, and one split of those keys. A lane group of LANES threads takes
+// a key, each thread eight elements at a time, and has KEYS keys in flight. What masked keys and values hold has no
+// effect.
 #include "attention/scores.glsl"
 
-const uint TEAMS = WORKGROUP / LANES;
-// Teams that can join their rows by shuffles do so first.
+const uint LANE_GROUPS = WORKGROUP / LANES;
+// Lane groups that can join their rows by shuffles do so first.
 #if SUBGROUP
 const uint SLOT_THREADS = SUBGROUP;
 #else
 const uint SLOT_THREADS = LANES;
 #endif
 const uint SLOTS = WORKGROUP / SLOT_THREADS, SPAN = DV;
-#include "attention/combine.glsl"
-#define TEAM LANES
-#include "base/team.glsl"
-#if NEW_TOKEN
-#include "attention/new_token.glsl"
+#include "attention/join.glsl"
+#define LANE_GROUP LANES
+#include "base/lane_group.glsl"
+#if ROPE_APPEND
+#include "attention/rope_append.glsl"
 #endif
 
 const uint K_OCTETS = (DK / 8 + LANES - 1) / LANES, V_OCTETS = (DV / 8 + LANES - 1) / LANES;
 
 uint lane = thread % LANES;
 mat2x4 queries[HEADS][K_OCTETS], outputs[HEADS][V_OCTETS];
-float peaks[HEADS], sums[HEADS];
+float max_scores[HEADS], sums[HEADS];
 Addr my_mask;
 // The keys in flight.
 float masks[KEYS];
@@ -53,9 +54,9 @@ Key look_up(uint key, uint end, uint batch) {
     return found;
 }
 
-void rescale(uint h, float peak) {
-    float shrink = exp2(peaks[h] - peak);
-    peaks[h] = peak;
+void rescale(uint h, float max_score) {
+    float shrink = exp2(max_scores[h] - max_score);
+    max_scores[h] = max_score;
     sums[h] *= shrink;
     [[unroll]] for (uint o = 0; o < V_OCTETS; o++) outputs[h][o] *= shrink;
 }
@@ -73,16 +74,16 @@ void attend(uint first_head) {
             }
         }
         [[unroll]] for (uint h = 0; h < HEADS; h++) {
-            float score = capped(team_sum(scores[i][h]) * score_factor(1.0)) + mask_factor(first_head + h) * masks[i];
+            float score = capped(lane_group_sum(scores[i][h]) * score_factor(1.0)) + mask_factor(first_head + h) * masks[i];
             scores[i][h] = !is_masked(masks[i]) ? score : -INFINITY;
         }
     }
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        float peak = peaks[h];
-        [[unroll]] for (uint i = 0; i < KEYS; i++) peak = max(peak, scores[i][h]);
-        rescale(h, peak);
+        float max_score = max_scores[h];
+        [[unroll]] for (uint i = 0; i < KEYS; i++) max_score = max(max_score, scores[i][h]);
+        rescale(h, max_score);
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
-            scores[i][h] = exp2(scores[i][h] - peak);
+            scores[i][h] = exp2(scores[i][h] - max_score);
             sums[h] += scores[i][h];
         }
     }
@@ -99,14 +100,16 @@ void fill_slot() {
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
 #if SUBGROUP
         FOR_EACH_GAP(LANES, SUBGROUP) {
-            rescale(h, max(peaks[h], subgroupShuffleXor(peaks[h], gap)));
+            rescale(h, max(max_scores[h], subgroupShuffleXor(max_scores[h], gap)));
             sums[h] += subgroupShuffleXor(sums[h], gap);
-            [[unroll]] for (uint n = 0; n < 2 * V_OCTETS; n++) outputs[h][n / 2][n % 2] += subgroupShuffleXor(outputs[h][n / 2][n % 2], gap);
+            [[unroll]] for (uint n = 0; n < 2 * V_OCTETS; n++) {
+                outputs[h][n / 2][n % 2] += subgroupShuffleXor(outputs[h][n / 2][n % 2], gap);
+            }
         }
 #endif
         uint slot = thread / SLOT_THREADS;
         if (thread % SLOT_THREADS >= LANES) continue;
-        if (lane == 0) slot_totals[slot][h] = vec2(peaks[h], sums[h]);
+        if (lane == 0) slot_totals[slot][h] = vec2(max_scores[h], sums[h]);
         [[unroll]] for (uint n = 0; n < 2 * V_OCTETS; n++) {
             if (holds(n / 2, DV)) slot_values[slot][h][2 * (n / 2 * LANES + lane) + n % 2] = outputs[h][n / 2][n % 2];
         }
@@ -115,55 +118,55 @@ void fill_slot() {
 
 void main() {
     // Workgroups that read the same keys are neighbours, so that all but the first find them in the cache.
-    uint part = group;
+    uint kv_split = group;
     uvec3 row;
-    row.x = peel(part, dst.ne.y / HEADS) * HEADS;
-    row.y = peel(part, dst.ne.z);
-    row.z = SPLITS != 0 ? peel(part, dst.ne.w) : part;
-    if (SPLITS == 0) part = 0;
-    uint start = part * part_keys, end = min(start + part_keys, key_count), team = thread / LANES;
+    row.x = divmod(kv_split, dst.ne.y / HEADS) * HEADS;
+    row.y = divmod(kv_split, dst.ne.z);
+    row.z = SPLIT_KV != 0 ? divmod(kv_split, dst.ne.w) : kv_split;
+    if (SPLIT_KV == 0) kv_split = 0;
+    uint start = kv_split * split_keys, end = min(start + split_keys, key_count), lane_group = thread / LANES;
 #if MASK
     my_mask = row_of(mask, uvec3(row.y, mask_plane(row.x, row.z)));
 #endif
 
     Key next[KEYS];
-    [[unroll]] for (uint i = 0; i < KEYS; i++) next[i] = look_up(start + i * TEAMS + team, end, row.z);
-#if NEW_TOKEN
+    [[unroll]] for (uint i = 0; i < KEYS; i++) next[i] = look_up(start + i * LANE_GROUPS + lane_group, end, row.z);
+#if ROPE_APPEND
     make_new_rows(row.x);
 #endif
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
         Addr query = row_of(q, uvec3(row.y, row.x + h, row.z));
         [[unroll]] for (uint n = 0; n < 2 * K_OCTETS; n++) {
             uint first = 8 * my_octet(n / 2, DK) + 4 * (n % 2);
-#if NEW_TOKEN
+#if ROPE_APPEND
             queries[h][n / 2][n % 2] = new_quad(h, first);
 #else
             queries[h][n / 2][n % 2] = load_query(query, first);
 #endif
         }
         [[unroll]] for (uint o = 0; o < V_OCTETS; o++) outputs[h][o] = mat2x4(vec4(0), vec4(0));
-        peaks[h] = NO_PEAK;
+        max_scores[h] = NO_MAX;
         sums[h] = 0.0;
     }
     k_prepare();
     v_prepare();
 
     Addr all_keys = head_of(k, row.x, row.z), all_values = head_of(v, row.x, row.z);
-    [[dont_unroll]] for (uint first = start; first < end; first += TEAMS * KEYS) {
+    [[dont_unroll]] for (uint first = start; first < end; first += LANE_GROUPS * KEYS) {
         uint rows[KEYS];
         bool any_visible = false;
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
-            masks[i] = first + i * TEAMS + team < end ? next[i].mask : -INFINITY;
+            masks[i] = first + i * LANE_GROUPS + lane_group < end ? next[i].mask : -INFINITY;
             // In place of a masked key comes the first one, which is in the cache.
             rows[i] = !is_masked(masks[i]) ? next[i].row : 0;
             any_visible = any_visible || !is_masked(masks[i]);
-            next[i] = look_up(first + (KEYS + i) * TEAMS + team, end, row.z);
+            next[i] = look_up(first + (KEYS + i) * LANE_GROUPS + lane_group, end, row.z);
         }
 #if SUBGROUP
         if (!subgroupAny(any_visible)) continue;
 #endif
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
-#if NEW_TOKEN
+#if ROPE_APPEND
             uvec2 read = old_rows(rows[i]);
 #else
             uvec2 read = uvec2(rows[i]);
@@ -172,9 +175,9 @@ void main() {
             [[unroll]] for (uint o = 0; o < K_OCTETS; o++) key_bytes[i][o] = k_fetch_octet(key, my_octet(o, DK));
             [[unroll]] for (uint o = 0; o < V_OCTETS; o++) value_bytes[i][o] = v_fetch_octet(value, my_octet(o, DV));
         }
-#if NEW_TOKEN
+#if ROPE_APPEND
         [[unroll]] for (uint o = 0; o < K_OCTETS; o++) {
-            if (all(greaterThanEqual(new_places - first, uvec2(TEAMS * KEYS)))) break;
+            if (all(greaterThanEqual(new_places - first, uvec2(LANE_GROUPS * KEYS)))) break;
             uvec4 key = new_octet(NEW_KEY, my_octet(o, DK)), value = new_octet(NEW_VALUE, my_octet(o, DK));
             [[unroll]] for (uint i = 0; i < KEYS; i++) {
                 key_bytes[i][o].bits.low = mix(key_bytes[i][o].bits.low, key, bvec4(rows[i] == new_places.x));
@@ -184,9 +187,9 @@ void main() {
 #endif
         attend(row.x);
     }
-#if NEW_TOKEN
-    if (part == 0) store_new_rows(row.x, all_keys, all_values);
+#if ROPE_APPEND
+    if (kv_split == 0) store_new_rows(row.x, all_keys, all_values);
 #endif
     fill_slot();
-    combine(row, 0, part);
+    join_slots(row, 0, kv_split);
 }

@@ -1,34 +1,34 @@
-// Joins the parts of a row whose keys were split among workgroups. Each of SLOTS slots first joins every SLOTS-th part.
+// Split-KV: joins what several workgroups made of one row. Each of SLOTS slots first joins every SLOTS-th split.
 #include "attention/results.glsl"
-#include "attention/combine.glsl"
+#include "attention/join.glsl"
 
-// Parts whose loads are in flight together.
+// KV splits whose loads are in flight together.
 const uint BATCH = 4;
 
 void main() {
     uint row = group / (DV / SPAN), first_column = group % (DV / SPAN) * SPAN;
     for (uint n = thread; n < SLOTS * QUADS; n += WORKGROUP) {
         uint slot = n / QUADS, quad = n % QUADS;
-        vec2 total = vec2(NO_PEAK, 0);
+        vec2 total = vec2(NO_MAX, 0);
         vec4 values = vec4(0);
-        for (uint first = slot; first < parts; first += BATCH * SLOTS) {
+        for (uint first = slot; first < kv_splits; first += BATCH * SLOTS) {
             vec2 their_totals[BATCH];
             vec4 their_values[BATCH];
             [[unroll]] for (uint i = 0; i < BATCH; i++) {
-                uint nth = row * parts + min(first + i * SLOTS, parts - 1);
+                uint nth = row * kv_splits + min(first + i * SLOTS, kv_splits - 1);
                 their_totals[i] = uintBitsToFloat(load_u32x2(advance(totals, nth, 8)));
                 their_values[i] = load_f32x4(advance(advance(partials, nth, 4 * DV), 4 * first_column + 16 * quad));
             }
             [[unroll]] for (uint i = 0; i < BATCH; i++) {
-                float peak = max(total.x, their_totals[i].x);
-                vec2 weights = exp2(vec2(total.x, their_totals[i].x) - peak) * vec2(1, first + i * SLOTS < parts);
+                float max_score = max(total.x, their_totals[i].x);
+                vec2 weights = exp2(vec2(total.x, their_totals[i].x) - max_score) * vec2(1, first + i * SLOTS < kv_splits);
                 weights.y *= their_totals[i].y;
-                total = vec2(peak, weights.x * total.y + weights.y);
+                total = vec2(max_score, weights.x * total.y + weights.y);
                 values = weights.x * values + weights.y * their_values[i];
             }
         }
         slot_values[slot][0][quad] = values;
         if (quad == 0) slot_totals[slot][0] = total;
     }
-    combine(nth_row(dst.ne, row), first_column, 0);
+    join_slots(nth_row(dst.ne, row), first_column, 0);
 }

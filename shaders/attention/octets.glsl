@@ -62,16 +62,18 @@ mat2x4 Q(decode_octet)(Q(Octet) bytes, uint octet) {
 mat2x4 Q(octet_floats)(Q(Octet) bytes, uint octet) {
     mat2x4 values = Q(decode_octet)(bytes, octet);
 #if Q_LEN % 8 != 0
-    [[unroll]] for (uint i = Q_LEN % 8; i < 8; i++) values[i / 4][i % 4] = octet < Q_LEN / 8 ? values[i / 4][i % 4] : 0.0;
+    [[unroll]] for (uint i = Q_LEN % 8; i < 8; i++) {
+        values[i / 4][i % 4] = octet < Q_LEN / 8 ? values[i / 4][i % 4] : 0.0;
+    }
 #endif
     return values;
 }
 
-uvec4 Q(octet_halves)(Q(Octet) bytes, uint octet) {
+uvec4 Q(octet_f16)(Q(Octet) bytes, uint octet) {
 #if Q_TYPE == TYPE_F16 && Q_LEN % 8 == 0
     return words(bytes.bits);
 #else
-    return halves_of(Q(octet_floats)(bytes, octet));
+    return f16_of(Q(octet_floats)(bytes, octet));
 #endif
 }
 

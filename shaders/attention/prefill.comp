@@ -1,6 +1,6 @@
 // Attention for many tokens, on cooperative matrices.
 //
-// The rows of a workgroup are tokens times the `shared_heads` heads that read the same keys; each subgroup has SIDE of
+// The rows of a workgroup are tokens times the `gqa_group` heads that read the same keys; each subgroup has MMA_DIM of
 // them. Keys and values pass through shared memory TILE at a time, while the next tile's loads are in flight. Tiles
 // that the mask hides are skipped, and keys that it hides from all the rows are never read.
 // With STAGGERED the values are staged while the keys are multiplied, and the other way round. The matrix units then
@@ -15,9 +15,9 @@
 #include "attention/scores.glsl"
 #include "attention/pairs.glsl"
 
-const uint TILE_ROWS = SUBGROUPS / SLICES * SIDE, KEY_STEPS = TILE / SIDE;
+const uint TILE_ROWS = SUBGROUPS / SLICES * MMA_DIM, KEY_STEPS = TILE / MMA_DIM;
 // Matrices along one slice.
-const uint K_STEPS = (DK - 1) / (SLICES * SIDE) + 1, V_STEPS = (DV - 1) / (SLICES * SIDE) + 1;
+const uint K_STEPS = (DK - 1) / (SLICES * MMA_DIM) + 1, V_STEPS = (DV - 1) / (SLICES * MMA_DIM) + 1;
 // Whether a subgroup may skip work that the others do: not if that work has barriers or calls `subgroup_sync`.
 const bool MAY_SKIP = KNOWN_LAYOUT != 0 && SLICES == 1 && STAGGERED == 0;
 #include "attention/tiles.glsl"
@@ -27,7 +27,7 @@ uint slice = my_subgroup % SLICES;
 uvec3 rows[MY_ROWS];
 Addr all_masks;
 Kept queries[K_STEPS];
-Sums outputs[V_STEPS];
+Accumulator outputs[V_STEPS];
 // `outputs` and `sums` are of weights that are relative to the score in `bases`.
 float bases[MY_ROWS], sums[MY_ROWS], score_factors[MY_ROWS];
 
@@ -66,17 +66,19 @@ void add_slices(inout Pairs scores[KEY_STEPS]) {
 #endif
 
 void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
-    Sums products[KEY_STEPS];
-    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) products[s] = Sums(0.0);
+    Accumulator products[KEY_STEPS];
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) products[s] = Accumulator(0.0);
     [[unroll]] for (uint n = 0; n < K_STEPS * KEY_STEPS; n++) {
         uint step = n / KEY_STEPS, s = n % KEY_STEPS;
-        Right keys;
-        coopMatLoad(keys, key_tile, s * SIDE * K_PITCH + (slice * K_STEPS + step) * SIDE / 8, K_PITCH, COLUMN_MAJOR);
-        products[s] = coopMatMulAdd(left_of(queries[step]), keys, products[s]);
+        FragmentB keys;
+        coopMatLoad(keys, key_tile, s * MMA_DIM * K_PITCH + (slice * K_STEPS + step) * MMA_DIM / 8, K_PITCH, COLUMN_MAJOR);
+        products[s] = coopMatMulAdd(fragment_a(queries[step]), keys, products[s]);
     }
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         scores[s] = pairs_of(products[s]);
-        [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) scores[s].at[n / MY_PAIRS][n % MY_PAIRS] *= score_factors[n / MY_PAIRS];
+        [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
+            scores[s].at[n / MY_PAIRS][n % MY_PAIRS] *= score_factors[n / MY_PAIRS];
+        }
     }
 #if SLICES > 1
     add_slices(scores);
@@ -91,7 +93,7 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         [[unroll]] for (uint n = 0; n < 2 * KEY_STEPS * MY_PAIRS; n++) {
             uint s = n / 2 / MY_PAIRS, p = n / 2 % MY_PAIRS;
-            uint key = tile.index * TILE + s * SIDE + pair_column(p) + n % 2;
+            uint key = tile.index * TILE + s * MMA_DIM + pair_column(p) + n % 2;
             float bias = bias_of(rows[r].y, min(key, key_count - 1));
             float score = scores[s].at[r][p][n % 2] + mask_factor(rows[r].x) * bias;
             scores[s].at[r][p][n % 2] = key < key_count && !is_masked(bias) ? score : -INFINITY;
@@ -106,23 +108,25 @@ void rebase(Pairs scores[KEY_STEPS]) {
     const float MAX_LAG = 24.0;
     float shrink[MY_ROWS];
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        float peak = max(bases[r] + (log2(sums[r]) - MAX_LAG), NO_PEAK);
+        float max_score = max(bases[r] + (log2(sums[r]) - MAX_LAG), NO_MAX);
         [[unroll]] for (uint n = 0; n < KEY_STEPS * MY_PAIRS; n++) {
             vec2 pair = scores[n / MY_PAIRS].at[r][n % MY_PAIRS];
-            peak = max(peak, max(pair.x, pair.y));
+            max_score = max(max_score, max(pair.x, pair.y));
         }
-        peak = max(peak, subgroupShuffleXor(peak, 1));
-        peak = max(peak, subgroupShuffleXor(peak, 2));
+        max_score = max(max_score, subgroupShuffleXor(max_score, 1));
+        max_score = max(max_score, subgroupShuffleXor(max_score, 2));
         // Where a score is so large that this rounds too far, the weights stay at one.
-        precise float base = peak - float(PEAK_EXPONENT), lead = peak - base;
-        if (lead > float(PEAK_EXPONENT + 1)) base = peak;
+        precise float base = max_score - float(AMAX_EXPONENT), lead = max_score - base;
+        if (lead > float(AMAX_EXPONENT + 1)) base = max_score;
         shrink[r] = exp2(bases[r] - base);
         bases[r] = base;
         sums[r] *= shrink[r];
     }
-    float held[HELD];
+    float held[FRAGMENT_LEN];
     spread_over_rows(shrink, held);
-    [[unroll]] for (uint n = 0; n < V_STEPS * HELD; n++) outputs[n / HELD][n % HELD] *= held[n % HELD];
+    [[unroll]] for (uint n = 0; n < V_STEPS * FRAGMENT_LEN; n++) {
+        outputs[n / FRAGMENT_LEN][n % FRAGMENT_LEN] *= held[n % FRAGMENT_LEN];
+    }
 }
 
 void add_values(Pairs scores[KEY_STEPS]) {
@@ -133,10 +137,10 @@ void add_values(Pairs scores[KEY_STEPS]) {
             sums[r] += weights.x + weights.y;
             scores[s].at[r][p] = weights;
         }
-        Left weights = left_of(scores[s]);
+        FragmentA weights = fragment_a(scores[s]);
         [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
-            Right values;
-            coopMatLoad(values, value_tile, s * SIDE * V_PITCH + (slice * V_STEPS + step) * SIDE / 8, V_PITCH, ROW_MAJOR);
+            FragmentB values;
+            coopMatLoad(values, value_tile, s * MMA_DIM * V_PITCH + (slice * V_STEPS + step) * MMA_DIM / 8, V_PITCH, ROW_MAJOR);
             outputs[step] = coopMatMulAdd(weights, values, outputs[step]);
         }
     }
@@ -145,52 +149,54 @@ void add_values(Pairs scores[KEY_STEPS]) {
 // `start` is the address of this thread's first column of a query, and the pair is `later` columns on.
 vec2 query_pair(Addr start, uint first_column, uint later) {
     uint column = first_column + later;
-    if (K_LEN != SLICES * K_STEPS * SIDE && column >= K_LEN) return vec2(0);
+    if (K_LEN != SLICES * K_STEPS * MMA_DIM && column >= K_LEN) return vec2(0);
     if (WIDE != 0) return uintBitsToFloat(load_u32x2(advance(start, 4 * later)));
     return vec2(load(q, start, later), K_LEN % 2 == 0 || column + 1 < K_LEN ? load(q, start, later + 1) : 0.0);
 }
 
 // Columns from a thread's first to its p-th pair of a step.
-uint later_column(uint step, uint p) { return step * SIDE + 2 * p * SHARERS; }
+uint later_column(uint step, uint p) { return step * MMA_DIM + 2 * p * THREADS_PER_ROW; }
 
 void load_queries() {
     Pairs pairs[K_STEPS];
-    uint first_column = slice * K_STEPS * SIDE + pair_column(0);
+    uint first_column = slice * K_STEPS * MMA_DIM + pair_column(0);
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         Addr start = advance(row_of(q, rows[r].yxz), first_column, q.nb.x);
-        float peak = 0.0;
+        float amax = 0.0;
         [[unroll]] for (uint n = 0; n < K_STEPS * MY_PAIRS; n++) {
             vec2 pair = query_pair(start, first_column, later_column(n / MY_PAIRS, n % MY_PAIRS));
             pairs[n / MY_PAIRS].at[r][n % MY_PAIRS] = pair;
-            peak = max(peak, max(abs(pair.x), abs(pair.y)));
+            amax = max(amax, max(abs(pair.x), abs(pair.y)));
         }
-        FOR_EACH_GAP(1, SHARERS) peak = max(peak, subgroupShuffleXor(peak, gap));
-        score_factors[r] = score_factor(scale_under(peak));
-        [[unroll]] for (uint n = 0; n < K_STEPS * MY_PAIRS; n++) pairs[n / MY_PAIRS].at[r][n % MY_PAIRS] *= inverse_of(scale_under(peak));
+        FOR_EACH_GAP(1, THREADS_PER_ROW) amax = max(amax, subgroupShuffleXor(amax, gap));
+        score_factors[r] = score_factor(scale_under(amax));
+        [[unroll]] for (uint n = 0; n < K_STEPS * MY_PAIRS; n++) {
+            pairs[n / MY_PAIRS].at[r][n % MY_PAIRS] *= inverse_of(scale_under(amax));
+        }
     }
     [[unroll]] for (uint step = 0; step < K_STEPS; step++) queries[step] = keep(pairs[step]);
 }
 
-void store_rows(uint first_row, uint row_count, uint part) {
+void store_rows(uint first_row, uint row_count, uint kv_split) {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        FOR_EACH_GAP(1, SHARERS) sums[r] += subgroupShuffleXor(sums[r], gap);
+        FOR_EACH_GAP(1, THREADS_PER_ROW) sums[r] += subgroupShuffleXor(sums[r], gap);
     }
-    uint redone = redo_rows(first_row, row_count, part);
+    uint redone = redo_rows(first_row, row_count, kv_split);
     bool is_due[MY_ROWS];
     float factors[MY_ROWS];
     Addr results[MY_ROWS];
-    uint first_column = slice * V_STEPS * SIDE + pair_column(0);
+    uint first_column = slice * V_STEPS * MMA_DIM + pair_column(0);
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        results[r] = results_of(rows[r], part, first_column);
+        results[r] = results_of(rows[r], kv_split, first_column);
         is_due[r] = first_row + pair_row(r) < row_count && (redone >> r & 1) == 0;
-        factors[r] = finish_row(rows[r], part, vec2(bases[r], sums[r]), is_due[r] && slice == 0 && lane % SHARERS == 0);
+        factors[r] = finish_row(rows[r], kv_split, vec2(bases[r], sums[r]), is_due[r] && slice == 0 && lane % THREADS_PER_ROW == 0);
     }
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
         Pairs pairs = pairs_of(outputs[step]);
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
             uint r = n / MY_PAIRS, later = later_column(step, n % MY_PAIRS);
             vec2 values = pairs.at[r][n % MY_PAIRS] * factors[r];
-            bool is_inside = DV == SLICES * V_STEPS * SIDE || first_column + later < DV;
+            bool is_inside = DV == SLICES * V_STEPS * MMA_DIM || first_column + later < DV;
             if (is_inside && is_due[r]) store_pair(results[r], first_column, later, values);
         }
     }
@@ -228,17 +234,17 @@ Tile attend(Tile tile, bool has_rows) {
 }
 
 void main() {
-    uint row_count = q.ne.y * shared_heads, row_tiles = div_ceil(row_count, TILE_ROWS);
-    uint rest = group, part = SPLITS != 0 ? peel(rest, parts) : 0;
-    uvec3 place = nth_row(uvec4(1, divide(q.ne.z, shared_heads), row_tiles, q.ne.w), rest);
+    uint row_count = q.ne.y * gqa_group, row_tiles = div_ceil(row_count, TILE_ROWS);
+    uint rest = group, kv_split = SPLIT_KV != 0 ? divmod(rest, kv_splits) : 0;
+    uvec3 place = nth_row(uvec4(1, divide(q.ne.z, gqa_group), row_tiles, q.ne.w), rest);
     // Late tokens see the most keys, so they start first.
-    uint row_tile = row_tiles - 1 - place.y, first_head = place.x * shared_heads, batch = place.z;
-    uint first_row = row_tile * TILE_ROWS + my_subgroup / SLICES * SIDE;
+    uint row_tile = row_tiles - 1 - place.y, first_head = place.x * gqa_group, batch = place.z;
+    uint first_row = row_tile * TILE_ROWS + my_subgroup / SLICES * MMA_DIM;
     // Rows past the end repeat the last one, and are not stored.
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        uint token = min(first_row + pair_row(r), row_count - 1), head = peel(token, shared_heads);
+        uint token = min(first_row + pair_row(r), row_count - 1), head = divmod(token, gqa_group);
         rows[r] = uvec3(first_head + head, token, batch);
-        bases[r] = NO_PEAK;
+        bases[r] = NO_MAX;
         sums[r] = 0.0;
     }
     all_keys = head_of(k, first_head, batch);
@@ -249,9 +255,9 @@ void main() {
 #if MASK
     uvec2 plane = mask_plane(first_head, batch);
     all_masks = row_of(mask, uvec3(0, plane));
-    my_views = advance(views, (plane.y * mask.ne.z + plane.x) * row_tiles + row_tile, view_bytes);
+    my_block_mask = advance(block_masks, (plane.y * mask.ne.z + plane.x) * row_tiles + row_tile, block_mask_bytes);
 #endif
-    start_tiles(part * part_keys / TILE, div_ceil(min((part + 1) * part_keys, key_count), TILE));
+    start_tiles(kv_split * split_keys / TILE, div_ceil(min((kv_split + 1) * split_keys, key_count), TILE));
     if (thread == 0) has_misfits = false;
     k_prepare();
     v_prepare();
@@ -259,9 +265,9 @@ void main() {
     Tile tile = next_tile();
     fetch_early(tile);
     load_queries();
-    [[unroll]] for (uint step = 0; step < V_STEPS; step++) outputs[step] = Sums(0.0);
+    [[unroll]] for (uint step = 0; step < V_STEPS; step++) outputs[step] = Accumulator(0.0);
 
     stage_early(tile);
     [[dont_unroll]] while (tile.index < end_tile) tile = attend(tile, first_row < row_count);
-    store_rows(first_row, row_count, part);
+    store_rows(first_row, row_count, kv_split);
 }

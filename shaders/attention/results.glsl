@@ -1,44 +1,47 @@
 // Where a row of attention goes. A row in the making is weighted values, a score that its weights are relative to, and
-// their sum. With SPLITS the weighted mean is stored with those two, for merge.comp.
+// their sum. With SPLIT_KV the weighted mean is stored with those two, for merge.comp.
 
 const float LOG2_E = 1.4426950408889634;
-// The peak before any key: finite, so that differences of peaks are never NaN.
-const float NO_PEAK = -1e38;
+// The maximum before any key: finite, so that differences of maxima are never NaN.
+const float NO_MAX = -1e38;
 
 // `row` is head, token and batch.
 uint row_number(uvec3 row) { return (row.z * dst.ne.z + row.y) * dst.ne.y + row.x; }
 
-// Each form has `finish_row`, which returns what to multiply the row's values by; `results_of`, the address of a column;
-// and `store_pair`, for two values that are `later` columns on from there. Where that is a constant, it costs nothing.
-#if SPLITS
-float finish_row(uvec3 row, uint part, vec2 peak_and_sum, bool stores) {
+// Each form has `finish_row`, which returns what to multiply the row's values by; `results_of`, the address of a
+// column; and `store_pair`, for two values that are `later` columns on from there. Where that is a constant, it costs
+// nothing.
+#if SPLIT_KV
+float finish_row(uvec3 row, uint kv_split, vec2 max_and_sum, bool stores) {
     // The stored sum is brought near one, so that it can multiply any value.
-    float peak = peak_and_sum.x, sum = peak_and_sum.y;
-    precise float raised = peak + floor(log2(max(sum, 1.0))), rise = raised - peak;
-    if (stores) store_u32x2(advance(totals, row_number(row) * parts + part, 8), floatBitsToUint(vec2(raised, sum * exp2(-rise))));
+    float max_score = max_and_sum.x, sum = max_and_sum.y;
+    precise float raised = max_score + floor(log2(max(sum, 1.0))), rise = raised - max_score;
+    if (stores) {
+        store_u32x2(advance(totals, row_number(row) * kv_splits + kv_split, 8), floatBitsToUint(vec2(raised, sum * exp2(-rise))));
+    }
     return sum == 0.0 ? 0.0 : 1.0 / sum;
 }
 
-Addr results_of(uvec3 row, uint part, uint first_column) {
-    return advance(advance(partials, row_number(row) * parts + part, 4 * DV), 4 * first_column);
+Addr results_of(uvec3 row, uint kv_split, uint first_column) {
+    return advance(advance(partials, row_number(row) * kv_splits + kv_split, 4 * DV), 4 * first_column);
 }
 
 void store_pair(Addr results, uint first_column, uint later, vec2 values) {
     store_u32x2(advance(results, 4 * later), floatBitsToUint(values));
 }
 #else
-float finish_row(uvec3 row, uint part, vec2 peak_and_sum, bool stores) {
-    float peak = peak_and_sum.x, sum = peak_and_sum.y, shrink = 1.0;
+float finish_row(uvec3 row, uint kv_split, vec2 max_and_sum, bool stores) {
+    float max_score = max_and_sum.x, sum = max_and_sum.y, shrink = 1.0;
 #if SINKS
     // A sink is one more key, whose value is zero.
     float sink = LOG2_E * load_f32(advance(sinks, row.x, 4));
-    shrink = exp2(min(peak - sink, 0.0));
-    sum = sum * shrink + exp2(min(sink - peak, 0.0));
+    shrink = exp2(min(max_score - sink, 0.0));
+    sum = sum * shrink + exp2(min(sink - max_score, 0.0));
 #endif
     return sum == 0.0 ? 0.0 : shrink / sum;
 }
 
-Addr results_of(uvec3 row, uint part, uint first_column) { return advance(row_of(dst, row), first_column, dst.nb.x); }
+Addr results_of(uvec3 row, uint kv_split, uint first_column) { return advance(row_of(dst, row), first_column, dst.nb.x); }
 
 void store_pair(Addr results, uint first_column, uint later, vec2 values) {
     uint column = first_column + later;

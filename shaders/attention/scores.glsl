@@ -53,5 +53,6 @@ float query_element(Addr row, uint column) { return K_LEN == DK || column < K_LE
 // Four elements of a query. WIDE says that queries are f32, in aligned rows of whole quads without gaps.
 vec4 load_query(Addr row, uint first) {
     if (WIDE != 0) return K_LEN == DK || first < K_LEN ? load_f32x4(advance(row, 4 * first)) : vec4(0);
-    return vec4(query_element(row, first), query_element(row, first + 1), query_element(row, first + 2), query_element(row, first + 3));
+    return vec4(query_element(row, first), query_element(row, first + 1),
+                query_element(row, first + 2), query_element(row, first + 3));
 }

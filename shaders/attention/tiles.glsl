@@ -2,7 +2,7 @@
 // stage. With SHARED_TILE each value is the start of its key, and is loaded with it.
 
 // Octets in a row. An odd pitch keeps neighbouring rows in different banks.
-const uint K_OCTETS = SLICES * K_STEPS * SIDE / 8, V_OCTETS = SLICES * V_STEPS * SIDE / 8;
+const uint K_OCTETS = SLICES * K_STEPS * MMA_DIM / 8, V_OCTETS = SLICES * V_STEPS * MMA_DIM / 8;
 const uint K_PITCH = K_OCTETS | 1, V_PITCH = SHARED_TILE != 0 ? K_PITCH : V_OCTETS | 1;
 const uint K_PASSES = (TILE * K_OCTETS + WORKGROUP - 1) / WORKGROUP, V_PASSES = (TILE * V_OCTETS + WORKGROUP - 1) / WORKGROUP;
 
@@ -17,11 +17,11 @@ shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
 bool found_misfit = false;
 shared bool has_misfits;
 
-Addr all_keys, all_values, my_views, my_list;
+Addr all_keys, all_values, my_block_mask, my_list;
 k_Octet key_bytes[K_PASSES];
 v_Octet value_bytes[V_PASSES];
 
-// What survey.comp found: a bit for each key that some row sees, and whether any mask value is other than zero.
+// What block_mask.comp found: a bit for each key that some row sees, and whether any mask value is other than zero.
 struct Tile {
     uint index;
     uvec2 seen;
@@ -35,7 +35,7 @@ Tile ahead;
 Tile look_up(uint index) {
     if (index >= end_tile) return Tile(index, uvec2(0), false);
 #if MASK
-    Addr view = advance(my_views, index, TILE == 64 ? 16 : 8);
+    Addr view = advance(my_block_mask, index, TILE == 64 ? 16 : 8);
     uvec4 found = TILE == 64 ? load_u32x4(view) : uvec4(load_u32x2(view), 0, 0);
     return Tile(index, found.xz, (found.y | found.w) != 0);
 #else
@@ -45,7 +45,8 @@ Tile look_up(uint index) {
 #endif
 }
 
-// The first tile from `index` on that some row sees, or `end_tile`. Each lane looks at one, so a long gap takes few waits.
+// The first tile from `index` on that some row sees, or `end_tile`. Each lane looks at one, so a long gap takes few
+// waits.
 uint first_seen(uint index) {
     while (true) {
         Tile mine = look_up(index + gl_SubgroupInvocationID);
@@ -91,7 +92,9 @@ uint cache_row(Tile tile, uint n, uint octets, uint len) {
 
 void fetch_keys(Tile tile) {
     uint key_rows[K_PASSES];
-    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) key_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, K_OCTETS, DK);
+    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
+        key_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, K_OCTETS, DK);
+    }
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
         key_bytes[pass] = k_fetch_octet(advance(all_keys, key_rows[pass], k.nb.y), min(n % K_OCTETS, DK / 8 - 1));
@@ -101,7 +104,9 @@ void fetch_keys(Tile tile) {
 void fetch_values(Tile tile) {
 #if !SHARED_TILE
     uint value_rows[V_PASSES];
-    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) value_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, V_OCTETS, DV);
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
+        value_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, V_OCTETS, DV);
+    }
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
         value_bytes[pass] = v_fetch_octet(advance(all_values, value_rows[pass], v.nb.y), min(n % V_OCTETS, DV / 8 - 1));
@@ -132,7 +137,7 @@ void stage_keys(Tile tile) {
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
         bool is_wanted = IS_PLAIN ? 8 * (n % K_OCTETS) < DK : is_read(tile, n, K_OCTETS, DK);
-        halves[pass] = mix(uvec4(0), k_octet_halves(key_bytes[pass], n % K_OCTETS), bvec4(is_wanted));
+        halves[pass] = mix(uvec4(0), k_octet_f16(key_bytes[pass], n % K_OCTETS), bvec4(is_wanted));
     }
     if (!IS_PLAIN && needs_screening(K_TYPE, tile)) {
         [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) screen(halves[pass]);
@@ -148,7 +153,7 @@ void stage_values(Tile tile) {
     uvec4 halves[V_PASSES];
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
         uint n = pass * WORKGROUP + thread;
-        halves[pass] = mix(uvec4(0), v_octet_halves(value_bytes[pass], n % V_OCTETS), bvec4(is_read(tile, n, V_OCTETS, DV)));
+        halves[pass] = mix(uvec4(0), v_octet_f16(value_bytes[pass], n % V_OCTETS), bvec4(is_read(tile, n, V_OCTETS, DV)));
     }
     if (needs_screening(V_TYPE, tile)) {
         [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) screen(halves[pass]);

@@ -14,10 +14,10 @@ uint divide(uint n, uint by) {
 uvec2 divide(uvec2 n, uvec2 by) { return uvec2(divide(n.x, by.x), divide(n.y, by.y)); }
 
 // Takes the last digit off `n`, written in base `by`.
-uint peel(inout uint n, uint by) {
+uint divmod(inout uint n, uint by) {
     uint whole = n;
     n = divide(whole, by);
     return whole - n * by;
 }
 
-uint modulo(uint n, uint by) { return peel(n, by); }
+uint modulo(uint n, uint by) { return divmod(n, by); }

@@ -1,6 +1,6 @@
-// Fits numbers of any size into f16, by a power of two that brings their peak near the top of its range.
+// Fits numbers of any size into f16, by a power of two that brings their amax near the top of its range.
 
-const uint MANTISSA_BITS = 23, EXPONENT_BIAS = 127, PEAK_EXPONENT = 14;
+const uint MANTISSA_BITS = 23, EXPONENT_BIAS = 127, AMAX_EXPONENT = 14;
 
 // The top byte is the exponent plus one. That of an infinity or a NaN wraps to zero: no scale would help those.
 uint exponent_bits(float value) { return 2 * floatBitsToUint(value) + (2u << MANTISSA_BITS); }
@@ -18,15 +18,15 @@ uint floor_bits(vec4 values) {
     return min(min(floor_bits(values.x), floor_bits(values.y)), min(floor_bits(values.z), floor_bits(values.w)));
 }
 
-// Whether a value is so far under the peak that it is subnormal in f16, once scaled.
-bool loses_values(uint peak, uint least) {
-    const uint NORMAL_SPAN = PEAK_EXPONENT + 14;
-    return (least >> (MANTISSA_BITS + 1)) + 2 + NORMAL_SPAN < peak >> (MANTISSA_BITS + 1);
+// Whether a value is so far under the amax that it is subnormal in f16, once scaled.
+bool loses_values(uint amax, uint least) {
+    const uint NORMAL_SPAN = AMAX_EXPONENT + 14;
+    return (least >> (MANTISSA_BITS + 1)) + 2 + NORMAL_SPAN < amax >> (MANTISSA_BITS + 1);
 }
 
 // What to divide by. It and its inverse are both normal numbers.
-float scale_for(uint peak) {
-    return uintBitsToFloat((max(peak >> (MANTISSA_BITS + 1), PEAK_EXPONENT + 2) - (PEAK_EXPONENT + 1)) << MANTISSA_BITS);
+float scale_for(uint amax) {
+    return uintBitsToFloat((max(amax >> (MANTISSA_BITS + 1), AMAX_EXPONENT + 2) - (AMAX_EXPONENT + 1)) << MANTISSA_BITS);
 }
 
 // The same from a bound on the sizes. One that overflowed, or is NaN, counts as the largest number.
@@ -43,6 +43,6 @@ float unscaled(float sum, float scale, float other) {
     return value;
 }
 
-uvec4 halves_of(mat2x4 v) {
+uvec4 f16_of(mat2x4 v) {
     return uvec4(packHalf2x16(v[0].xy), packHalf2x16(v[0].zw), packHalf2x16(v[1].xy), packHalf2x16(v[1].zw));
 }

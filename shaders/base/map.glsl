@@ -2,15 +2,15 @@
 #include "base/elements.glsl"
 
 void main() {
-    Share share = my_share();
+    Cursor cursor = my_cursor();
     // All loads come before the first store, which might alias them and so would make each wait for the last.
     float values[ELEMENTS_PER_THREAD];
     [[unroll]] for (uint i = 0; i < ELEMENTS_PER_THREAD; i++) {
-        uint column = share.first + i * share.step;
-        if (column < share.end) values[i] = value(uvec4(column, share.row));
+        uint column = cursor.first + i * cursor.step;
+        if (column < cursor.end) values[i] = value(uvec4(column, cursor.row));
     }
     [[unroll]] for (uint i = 0; i < ELEMENTS_PER_THREAD; i++) {
-        uint column = share.first + i * share.step;
-        if (column < share.end) store(dst, uvec4(column, share.row), values[i]);
+        uint column = cursor.first + i * cursor.step;
+        if (column < cursor.end) store(dst, uvec4(column, cursor.row), values[i]);
     }
 }

@@ -23,7 +23,7 @@
 #endif
 // Only cooperative matrices need this memory model. It puts a memory barrier at every access to shared memory, and
 // lavapipe 22.3 never finishes a subgroup that passes more of those than another.
-#ifdef SIDE
+#ifdef MMA_DIM
 #pragma use_vulkan_memory_model
 #endif
 #if TUNED
@@ -45,8 +45,8 @@ bool is_masked(float bias) { return floatBitsToUint(bias) == 0xff800000u; }
 // unrolls no loop without one, nor any loop around that.
 #define FOR_EACH_GAP(first, end) [[unroll]] for (uint gap = first, gap_bit = LOG2(first); gap_bit < LOG2(end); gap *= 2, gap_bit++)
 
-// Calls `step(i)` for each i under the constant `count`, the first four spelt out. NVIDIA's compiler unrolls only so much
-// of a kernel, the outer loops last, and a rolled loop keeps its arrays in memory.
+// Calls `step(i)` for each i under the constant `count`, the first four spelt out. NVIDIA's compiler unrolls only so
+// much of a kernel, the outer loops last, and a rolled loop keeps its arrays in memory.
 #define SPELT_OUT(count, step) \
     step(0);                   \
     if ((count) > 1) step(1);  \
@@ -55,7 +55,8 @@ bool is_masked(float bias) { return floatBitsToUint(bias) == 0xff800000u; }
     [[unroll]] for (uint spelt = 4; spelt < (count); spelt++) step(spelt);
 
 // Cooperative matrices need addresses that are multiples of 16 bytes, and a shared array is aligned only as its
-// elements are. So every array that they are loaded from or stored to holds vectors of four words. This is word `n` of one.
+// elements are. So every array that they are loaded from or stored to holds vectors of four words. This is word `n` of
+// one.
 #define WORD(vectors, n) vectors[(n) / 4][(n) % 4]
 
 #include "base/divide.glsl"
@@ -63,10 +64,10 @@ bool is_masked(float bias) { return floatBitsToUint(bias) == 0xff800000u; }
 #include "base/memory.glsl"
 #include "base/tensor.glsl"
 
-#if SPILLS
-layout(push_constant) uniform Push { uint first_group; uint spill_low; uint spill_high; } push;
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Spill { uint words[ARGUMENT_WORDS]; };
-#define ARGUMENT(i) Spill(address(push.spill_low, push.spill_high)).words[i]
+#if INDIRECT_ARGUMENTS
+layout(push_constant) uniform Push { uint first_group; uint arguments_low; uint arguments_high; } push;
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Arguments { uint words[ARGUMENT_WORDS]; };
+#define ARGUMENT(i) Arguments(address(push.arguments_low, push.arguments_high)).words[i]
 #else
 layout(push_constant) uniform Push { uint first_group; uint words[ARGUMENT_WORDS]; } push;
 #define ARGUMENT(i) push.words[i]

@@ -2,9 +2,10 @@
 #ifndef RMS_GLSL
 #define RMS_GLSL
 
-// `share` is one over the row's length. It comes before the sum, so that the mean is finite whenever the squares are.
-float mean_square_part(vec4 values, float share) { return dot(values * share, values); }
-float mean_square_part(vec2 values, float share) { return dot(values * share, values); }
+// `inverse_len` is one over the row's length. It comes before the sum, so that the mean is finite whenever the squares
+// are.
+float mean_square_part(vec4 values, float inverse_len) { return dot(values * inverse_len, values); }
+float mean_square_part(vec2 values, float inverse_len) { return dot(values * inverse_len, values); }
 
 float rms_factor(float mean_square, float eps) { return inversesqrt(mean_square + eps); }
 

@@ -1,6 +1,7 @@
-// Running sums, in a fixed order, over teams of `lanes` neighbouring seats: a power of two. Every thread must call it.
+// Running sums, in a fixed order, over lane groups of `lanes` neighbouring threads: a power of two. Every thread must
+// call it.
 // Include it once for each type, with `Scanned` defined as the type and SCAN_SLOTS as a name for its shared memory.
-#include "base/seat.glsl"
+#include "base/thread_index.glsl"
 
 #if SUBGROUP
 shared Scanned SCAN_SLOTS[WORKGROUP / SUBGROUP];
@@ -16,8 +17,8 @@ Scanned scan_subgroup(Scanned mine, uint lanes, out Scanned total) {
     return lane > 0 ? before : Scanned(0);
 }
 
-// The sum over the team's earlier seats.
-Scanned scan_team(Scanned mine, uint lanes, out Scanned total) {
+// The sum over the lane group's earlier threads.
+Scanned scan_lane_group(Scanned mine, uint lanes, out Scanned total) {
     Scanned before = scan_subgroup(mine, min(lanes, SUBGROUP), total);
     if (lanes <= SUBGROUP) return before;
     if (gl_SubgroupInvocationID == 0) SCAN_SLOTS[gl_SubgroupID] = total;
@@ -37,18 +38,18 @@ Scanned scan_team(Scanned mine, uint lanes, out Scanned total) {
 #else
 shared Scanned SCAN_SLOTS[WORKGROUP];
 
-Scanned scan_team(Scanned mine, uint lanes, out Scanned total) {
-    uint lane = seat & (lanes - 1);
-    SCAN_SLOTS[seat] = mine;
+Scanned scan_lane_group(Scanned mine, uint lanes, out Scanned total) {
+    uint lane = thread_index & (lanes - 1);
+    SCAN_SLOTS[thread_index] = mine;
     barrier();
     for (uint gap = 1; gap < lanes; gap *= 2) {
-        if (lane >= gap) mine += SCAN_SLOTS[seat - gap];
+        if (lane >= gap) mine += SCAN_SLOTS[thread_index - gap];
         barrier();
-        SCAN_SLOTS[seat] = mine;
+        SCAN_SLOTS[thread_index] = mine;
         barrier();
     }
-    total = SCAN_SLOTS[seat | (lanes - 1)];
-    Scanned before = lane > 0 ? SCAN_SLOTS[seat - 1] : Scanned(0);
+    total = SCAN_SLOTS[thread_index | (lanes - 1)];
+    Scanned before = lane > 0 ? SCAN_SLOTS[thread_index - 1] : Scanned(0);
     barrier();
     return before;
 }

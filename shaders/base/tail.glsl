@@ -5,22 +5,22 @@
 #if LINKS
 #include "base/activation.glsl"
 
-vec4 constants(uvec4 words, Share share) { return uintBitsToFloat(words); }
-vec4 whole_row(Tensor t, Share share) { return load(t, in_row(share, repeated_row(t, share.row))); }
-vec4 one_value(Tensor t, Share share) { return vec4(load(t, uvec4(0, repeated_row(t, share.row)))); }
+vec4 constants(uvec4 words, Cursor cursor) { return uintBitsToFloat(words); }
+vec4 whole_row(Tensor t, Cursor cursor) { return load(t, in_row(cursor, repeated_row(t, cursor.row))); }
+vec4 one_value(Tensor t, Cursor cursor) { return vec4(load(t, uvec4(0, repeated_row(t, cursor.row)))); }
 
-vec4 short_row(Tensor t, Share share) {
-    uvec4 at = columns(share);
+vec4 short_row(Tensor t, Cursor cursor) {
+    uvec4 at = columns(cursor);
     [[unroll]] for (uint i = 0; i < 4; i++) at[i] = wrap(at[i], t.ne.x);
-    return gather(t, row_of(t, repeated_row(t, share.row)), at, inside(share));
+    return gather(t, row_of(t, repeated_row(t, cursor.row)), at, inside(cursor));
 }
 
 #if STRETCHED
 // Each value serves `stretch` neighbouring columns: whole quads, with QUADS.
-vec4 stretched_row(Tensor t, Share share) {
-    Addr row = row_of(t, repeated_row(t, share.row));
-    if (QUADS != 0) return vec4(load(t, row, min(share.first / stretch, t.ne.x - 1)));
-    return gather(t, row, columns(share) / stretch, inside(share));
+vec4 stretched_row(Tensor t, Cursor cursor) {
+    Addr row = row_of(t, repeated_row(t, cursor.row));
+    if (QUADS != 0) return vec4(load(t, row, min(cursor.first / stretch, t.ne.x - 1)));
+    return gather(t, row, columns(cursor) / stretch, inside(cursor));
 }
 #endif
 
@@ -38,19 +38,19 @@ struct Operands {
     vec4 of[4];
 };
 
-Operands fetch_operands(Share share) {
+Operands fetch_operands(Cursor cursor) {
     Operands operands;
 #if LINKS > 0
-    operands.of[0] = FETCH0(operand0, share);
+    operands.of[0] = FETCH0(operand0, cursor);
 #endif
 #if LINKS > 1
-    operands.of[1] = FETCH1(operand1, share);
+    operands.of[1] = FETCH1(operand1, cursor);
 #endif
 #if LINKS > 2
-    operands.of[2] = FETCH2(operand2, share);
+    operands.of[2] = FETCH2(operand2, cursor);
 #endif
 #if LINKS > 3
-    operands.of[3] = FETCH3(operand3, share);
+    operands.of[3] = FETCH3(operand3, cursor);
 #endif
     return operands;
 }
@@ -71,7 +71,7 @@ vec4 with_tail(vec4 x, Operands operands) {
     return x;
 }
 
-vec4 with_tail(vec4 x, Share share) { return with_tail(x, fetch_operands(share)); }
+vec4 with_tail(vec4 x, Cursor cursor) { return with_tail(x, fetch_operands(cursor)); }
 
 // For kernels without QUADS.
-float with_tail(float x, uvec4 at) { return with_tail(vec4(x), Share(at.yzw, at.x, 1, at.x + 1)).x; }
+float with_tail(float x, uvec4 at) { return with_tail(vec4(x), Cursor(at.yzw, at.x, 1, at.x + 1)).x; }

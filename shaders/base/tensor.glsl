@@ -32,7 +32,7 @@ Addr row_of(Tensor t, uvec3 row) {
 uvec3 nth_row(uvec4 ne, uint n) {
     // Most shapes are matrices, and a division costs as much as the rest of a simple kernel.
     if (n < ne.y) return uvec3(n, 0, 0);
-    uint row = peel(n, ne.y), plane = peel(n, ne.z);
+    uint row = divmod(n, ne.y), plane = divmod(n, ne.z);
     return uvec3(row, plane, n);
 }
 

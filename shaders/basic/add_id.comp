@@ -3,6 +3,6 @@
 #include "basic/biases.glsl"
 
 void main() {
-    Share share = my_share();
-    if (share.first < share.end) store(dst, share, biased(load(src, share), share));
+    Cursor cursor = my_cursor();
+    if (cursor.first < cursor.end) store(dst, cursor, biased(load(src, cursor), cursor));
 }

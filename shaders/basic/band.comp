@@ -4,14 +4,14 @@
 #include "base/quads.glsl"
 
 void main() {
-    Share share = my_share();
-    uvec4 at = columns(share);
+    Cursor cursor = my_cursor();
+    uvec4 at = columns(cursor);
     bvec4 kept;
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        uint gap = at[i] - share.row.x;
-        kept[i] = (at[i] >= share.row.x && gap >= nearest && gap <= farthest) == (keeps_band != 0);
+        uint gap = at[i] - cursor.row.x;
+        kept[i] = (at[i] >= cursor.row.x && gap >= nearest && gap <= farthest) == (keeps_band != 0);
     }
     vec4 values = vec4(filler);
-    if (any(kept)) values = mix(values, load(src, share), kept);
-    store(dst, share, values);
+    if (any(kept)) values = mix(values, load(src, cursor), kept);
+    store(dst, cursor, values);
 }

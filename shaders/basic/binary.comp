@@ -3,15 +3,15 @@
 #include "base/tail.glsl"
 
 void main() {
-    Share share = my_share();
-    vec4 left = load(a, share);
-    uvec3 row = repeated_row(b, share.row);
+    Cursor cursor = my_cursor();
+    vec4 left = load(a, cursor);
+    uvec3 row = repeated_row(b, cursor.row);
 #if REPEATS_IN_ROW
-    uvec4 at = columns(share);
+    uvec4 at = columns(cursor);
     [[unroll]] for (uint i = 0; i < 4; i++) at[i] = wrap(at[i], b.ne.x);
-    vec4 right = gather(b, row_of(b, row), at, inside(share));
+    vec4 right = gather(b, row_of(b, row), at, inside(cursor));
 #else
-    vec4 right = load(b, in_row(share, row));
+    vec4 right = load(b, in_row(cursor, row));
 #endif
-    store(dst, share, with_tail(left OPERATOR right, share));
+    store(dst, cursor, with_tail(left OPERATOR right, cursor));
 }

@@ -5,21 +5,21 @@
 #define Summary uint
 #define NOTHING 0u
 
-Item fetch(Share share) {
-    uvec4 at = columns(share);
+Item fetch(Cursor cursor) {
+    uvec4 at = columns(cursor);
     uint count = 0;
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        if (at[i] >= share.end) continue;
-        uint word = load_u32(element_of(a, uvec4(at[i], share.row)));
+        if (at[i] >= cursor.end) continue;
+        uint word = load_u32(element_of(a, uvec4(at[i], cursor.row)));
 #if COMPARES
-        word = uint(word == load_u32(element_of(b, uvec4(at[i], share.row))));
+        word = uint(word == load_u32(element_of(b, uvec4(at[i], cursor.row))));
 #endif
         count += word;
     }
     return count;
 }
 
-Summary summarise(Item count, Share share) { return count; }
+Summary summarise(Item count, Cursor cursor) { return count; }
 Summary merge(Summary left, Summary right) { return left + right; }
 
 void report(Summary count) {

@@ -4,8 +4,8 @@
 const float LOWEST = -3.402823466e38;
 const vec2 NO_EXPONENTIALS = vec2(LOWEST, 0);
 
-vec2 exponentials(vec4 x, Share share) {
-    x = mix(vec4(-INFINITY), x, inside(share));
+vec2 exponentials(vec4 x, Cursor cursor) {
+    x = mix(vec4(-INFINITY), x, inside(cursor));
     float largest = max(max_of(x), LOWEST);
     return vec2(largest, sum_of(exp(x - largest)));
 }

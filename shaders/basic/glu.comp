@@ -4,8 +4,8 @@
 #include "base/quads.glsl"
 
 void main() {
-    Share share = my_share();
-    vec4 gates = load(gate, share), values = load(up, share);
+    Cursor cursor = my_cursor();
+    vec4 gates = load(gate, cursor), values = load(up, cursor);
     [[unroll]] for (uint i = 0; i < 4; i++) values[i] = gated(OP, gates[i], values[i], alpha, limit);
-    store(dst, share, values);
+    store(dst, cursor, values);
 }

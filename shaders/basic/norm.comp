@@ -7,8 +7,8 @@
 #define Summary float
 #define NOTHING 0.0
 
-Item fetch(Share share) { return load(src, share); }
-Summary summarise(Item x, Share share) { return OP == OP_L2_NORM ? dot(x, x) : mean_square_part(x, 1.0 / float(shape.x)); }
+Item fetch(Cursor cursor) { return load(src, cursor); }
+Summary summarise(Item x, Cursor cursor) { return OP == OP_L2_NORM ? dot(x, x) : mean_square_part(x, 1.0 / float(shape.x)); }
 Summary merge(Summary a, Summary b) { return a + b; }
 
 Summary conclude(Summary squares) {
@@ -16,6 +16,6 @@ Summary conclude(Summary squares) {
 }
 
 Item refine(Item x, Summary scale) { return x * scale; }
-void emit(Item y, Share share, Summary scale) { store(dst, share, y); }
+void emit(Item y, Cursor cursor, Summary scale) { store(dst, cursor, y); }
 
 #include "base/row_passes.glsl"

@@ -3,7 +3,7 @@
 #include "base/quads.glsl"
 
 void main() {
-    Share share = my_share();
+    Cursor cursor = my_cursor();
     // A flat ramp keeps the sign of a zero.
-    store(dst, share, slope == 0.0 ? vec4(start) : start + slope * vec4(columns(share)));
+    store(dst, cursor, slope == 0.0 ? vec4(start) : start + slope * vec4(columns(cursor)));
 }

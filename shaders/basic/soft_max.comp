@@ -12,15 +12,15 @@ float slope = max_bias > 0.0 ? alibi_slope(my_row.y, shape.z, max_bias) : 1.0;
 uvec3 mask_row = repeated_row(mask, my_row);
 #endif
 
-Item fetch(Share share) {
-    vec4 x = load(src, share) * scale;
+Item fetch(Cursor cursor) {
+    vec4 x = load(src, cursor) * scale;
 #if HAS_MASK
-    x += slope * load(mask, in_row(share, mask_row));
+    x += slope * load(mask, in_row(cursor, mask_row));
 #endif
     return x;
 }
 
-Summary summarise(Item x, Share share) { return exponentials(x, share); }
+Summary summarise(Item x, Cursor cursor) { return exponentials(x, cursor); }
 Summary merge(Summary a, Summary b) { return merge_exponentials(a, b); }
 
 Summary conclude(Summary row) {
@@ -30,6 +30,6 @@ Summary conclude(Summary row) {
     return vec2(row.x, 1.0 / row.y);
 }
 
-void emit(Item x, Share share, Summary row) { store(dst, share, exp(x - row.x) * row.y); }
+void emit(Item x, Cursor cursor, Summary row) { store(dst, cursor, exp(x - row.x) * row.y); }
 
 #include "base/row_passes.glsl"

@@ -5,8 +5,8 @@
 #define Summary float
 #define NOTHING 0.0
 
-Item fetch(Share share) { return load(src, share); }
-Summary summarise(Item x, Share share) { return sum_of(x); }
+Item fetch(Cursor cursor) { return load(src, cursor); }
+Summary summarise(Item x, Cursor cursor) { return sum_of(x); }
 Summary merge(Summary a, Summary b) { return a + b; }
 void report(Summary sum) { store(dst, uvec4(0, my_row), sum * factor); }
 

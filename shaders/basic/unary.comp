@@ -4,6 +4,6 @@
 #include "base/tail.glsl"
 
 void main() {
-    Share share = my_share();
-    store(dst, share, with_tail(activate(OP, load(src, share), uintBitsToFloat(settings)), share));
+    Cursor cursor = my_cursor();
+    store(dst, cursor, with_tail(activate(OP, load(src, cursor), uintBitsToFloat(settings)), cursor));
 }

@@ -9,6 +9,6 @@ uvec4 chunk_for(uvec4 at) {
 #include "movement/move.glsl"
 
 void main() {
-    Share share = my_share();
-    move(share, share.row, true);
+    Cursor cursor = my_cursor();
+    move(cursor, cursor.row, true);
 }

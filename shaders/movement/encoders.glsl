@@ -10,21 +10,21 @@ float quad_extreme(vec4 q) { return larger_in_size(larger_in_size(q.x, q.y), lar
 
 // The block's first element of the greatest size, with its sign.
 float block_extreme(vec4 low, vec4 high) {
-    return larger_in_size(team_extreme(quad_extreme(low)), team_extreme(quad_extreme(high)));
+    return larger_in_size(lane_group_extreme(quad_extreme(low)), lane_group_extreme(quad_extreme(high)));
 }
 
 void put_nibbles(uint offset, uvec4 low, uvec4 high) {
-    put32(offset + 4 * team_lane, pack_fields((low & 0xfu) | ((high & 0xfu) << 4), 8));
+    put32(offset + 4 * group_lane, pack_fields((low & 0xfu) | ((high & 0xfu) << 4), 8));
 }
 
 #if FORMAT == TYPE_Q8_0
 void encode(vec4 low, vec4 high) {
     const float LIMIT = 127.0;
-    float size = team_max(largest(abs(low), abs(high)));
+    float size = lane_group_max(largest(abs(low), abs(high)));
     float factor = size == 0.0 ? 0.0 : quotient(LIMIT, size);
     put_half(0, quotient(size, LIMIT));
-    put32(2 + 8 * team_lane, pack_fields(uvec4(ivec4(roundEven(low * factor))) & 0xffu, 8));
-    put32(6 + 8 * team_lane, pack_fields(uvec4(ivec4(roundEven(high * factor))) & 0xffu, 8));
+    put32(2 + 8 * group_lane, pack_fields(uvec4(ivec4(roundEven(low * factor))) & 0xffu, 8));
+    put32(6 + 8 * group_lane, pack_fields(uvec4(ivec4(roundEven(high * factor))) & 0xffu, 8));
 }
 
 #elif FORMAT == TYPE_Q4_0 || FORMAT == TYPE_Q4_1 || FORMAT == TYPE_Q5_0 || FORMAT == TYPE_Q5_1
@@ -40,8 +40,8 @@ void encode(vec4 low, vec4 high) {
 #if FORMAT == TYPE_Q4_1 || FORMAT == TYPE_Q5_1
     const uint HEAD = 4;
     const float MIDDLE = 0.0;
-    float bias = -team_max(largest(-low, -high));
-    float scale = quotient(team_max(largest(low, high)) - bias, LEVELS - 1.0);
+    float bias = -lane_group_max(largest(-low, -high));
+    float scale = quotient(lane_group_max(largest(low, high)) - bias, LEVELS - 1.0);
     put_half(2, bias);
 #else
     const uint HEAD = 2;
@@ -53,8 +53,8 @@ void encode(vec4 low, vec4 high) {
     uvec4 first = levels(low, bias, factor, MIDDLE), second = levels(high, bias, factor, MIDDLE);
     put_nibbles(FIVE_BITS ? HEAD + 4 : HEAD, first, second);
     if (FIVE_BITS) {
-        uint tops = team_or((pack_fields(first >> 4, 1) | (pack_fields(second >> 4, 1) << 16)) << (4 * team_lane));
-        if (team_lane == 0) put32(HEAD, tops);
+        uint tops = lane_group_or((pack_fields(first >> 4, 1) | (pack_fields(second >> 4, 1) << 16)) << (4 * group_lane));
+        if (group_lane == 0) put32(HEAD, tops);
     }
 }
 
@@ -69,8 +69,8 @@ void encode(vec4 low, vec4 high) {
     vec4 first, second;
     uvec4 first_codes = iq4_codes(low * factor, first), second_codes = iq4_codes(high * factor, second);
     put_nibbles(2, first_codes, second_codes);
-    float match = team_sum(dot(low * low * first, low) + dot(high * high * second, high));
-    float weight = team_sum(dot(low * low * first, first) + dot(high * high * second, second));
+    float match = lane_group_sum(dot(low * low * first, low) + dot(high * high * second, high));
+    float weight = lane_group_sum(dot(low * low * first, first) + dot(high * high * second, second));
     put_half(0, blank ? 0.0 : match / weight);
 }
 
@@ -90,16 +90,16 @@ void encode(vec4 low, vec4 high) {
     float size = largest(abs(low), abs(high));
 #if FORMAT == TYPE_MXFP4
     // The largest value, 6, has an exponent of 2.
-    uint code = max(floatBitsToUint(team_max(size)) >> 23, 2u) - 2;
-    if (team_lane == 0) put8(0, code);
+    uint code = max(floatBitsToUint(lane_group_max(size)) >> 23, 2u) - 2;
+    if (group_lane == 0) put8(0, code);
     put_nibbles(1, nearest(low, mxfp4_scale(code)), nearest(high, mxfp4_scale(code)));
 #else
     // ggml rounds this scale's ties up, keeps subnormals from carrying, and jumps to the largest from the top exponent.
     const uint TOP_EXPONENT = 15 << 3, LARGEST = 0x7e, BIAS_GAP = (127 - 7) << 3;
-    float ideal = quotient(max(size, from_teammate(size, 1)), 6.0);
+    float ideal = quotient(max(size, shuffle_xor(size, 1)), 6.0);
     uint code = ((floatBitsToUint(ideal) + (1u << 19)) >> 20) - BIAS_GAP;
     code = ideal < 1.0 / 64.0 ? min(uint(ideal * 512.0 + 0.5), 7u) : code >= TOP_EXPONENT ? LARGEST : code;
-    if (team_lane % 2 == 0) put8(team_lane / 2, code);
+    if (group_lane % 2 == 0) put8(group_lane / 2, code);
     put_nibbles(4, nearest(low, nvfp4_scale(code)), nearest(high, nvfp4_scale(code)));
 #endif
 }
@@ -110,9 +110,9 @@ uint pairs(vec4 scaled) {
 }
 
 void encode(vec4 low, vec4 high) {
-    float scale = team_max(largest(abs(low), abs(high))), factor = inverse_or_zero(scale);
+    float scale = lane_group_max(largest(abs(low), abs(high))), factor = inverse_or_zero(scale);
     put_half(0, scale);
-    put16(2 + 2 * team_lane, pairs(low * factor) | (pairs(high * factor) << 8));
+    put16(2 + 2 * group_lane, pairs(low * factor) | (pairs(high * factor) << 8));
 }
 
 #elif FORMAT == TYPE_TQ1_0 || FORMAT == TYPE_TQ2_0
@@ -146,9 +146,9 @@ uint code_byte(uint nth, float factor) {
 #endif
 
 void encode(vec4 low, vec4 high) {
-    float scale = team_max(largest(abs(low), abs(high))), factor = inverse_or_zero(scale);
+    float scale = lane_group_max(largest(abs(low), abs(high))), factor = inverse_or_zero(scale);
     put_half(CODE_BYTES, scale);
-    uint nth = 2 * team_lane;
+    uint nth = 2 * group_lane;
     if (nth < CODE_BYTES) put16(nth, code_byte(nth, factor) | (code_byte(nth + 1, factor) << 8));
 }
 
@@ -156,8 +156,8 @@ void encode(vec4 low, vec4 high) {
 uint signs(vec4 values) { return pack_fields(uvec4(greaterThanEqual(values, vec4(0))), 1); }
 
 void encode(vec4 low, vec4 high) {
-    put8(2 + team_lane, signs(low) | (signs(high) << 4));
-    if (team_lane != 0) return;
+    put8(2 + group_lane, signs(low) | (signs(high) << 4));
+    if (group_lane != 0) return;
     // In order, because another order would now and then round to a neighbouring f16.
     precise float total = 0.0;
     for (uint column = 0; column < BLOCK_LEN; column++) total += abs(load(src, source, column));

@@ -5,7 +5,7 @@
 // decides every element of a part, so sums are `precise`, and run in the order of the elements.
 #include "movement/quantiser.glsl"
 
-const uint PART_LEN = BLOCK_LEN / TEAM, PART_QUADS = PART_LEN / 4;
+const uint PART_LEN = BLOCK_LEN / LANE_GROUP, PART_QUADS = PART_LEN / 4;
 vec4 part[PART_QUADS];
 
 #define FOR_EACH_QUAD(i) [[unroll]] for (uint i = 0; i < PART_QUADS; i++)
@@ -33,10 +33,10 @@ struct Scales {
 
 void main() {
     find_block();
-    FOR_EACH_QUAD(i) part[i] = load_quad(src, source, team_lane * PART_LEN + 4 * i, QUADS != 0);
+    FOR_EACH_QUAD(i) part[i] = load_quad(src, source, group_lane * PART_LEN + 4 * i, QUADS != 0);
     Scales scales = choose_scales();
-    scale_codes[team_thread] = scales.codes;
-    FOR_EACH_QUAD(i) element_codes[team_thread * PART_QUADS + i] = pack_fields(codes_of(part[i], scales), 8);
+    scale_codes[lane_group_thread] = scales.codes;
+    FOR_EACH_QUAD(i) element_codes[lane_group_thread * PART_QUADS + i] = pack_fields(codes_of(part[i], scales), 8);
     barrier();
     put_block(scales.factors);
 }

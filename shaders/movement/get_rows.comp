@@ -11,8 +11,8 @@ uvec4 chunk_for(uvec4 at) {
 #include "movement/move.glsl"
 
 void main() {
-    Share share = my_share();
-    if (share.first >= share.end) return;
-    table_row = load_index(indexes, uvec4(share.row, 0));
-    move(share, share.row, true);
+    Cursor cursor = my_cursor();
+    if (cursor.first >= cursor.end) return;
+    table_row = load_index(indexes, uvec4(cursor.row, 0));
+    move(cursor, cursor.row, true);
 }

@@ -1,20 +1,21 @@
-// What the kernels that quantise share. Each row of src becomes a row of dst, and a team takes one block of BLOCK_LEN.
-#include "base/team.glsl"
+// What the kernels that quantise share. Each row of src becomes a row of dst, and a lane group takes one block of
+// BLOCK_LEN.
+#include "base/lane_group.glsl"
 #include "movement/convert.glsl"
 #include "movement/exact.glsl"
 
 // Elements that are all smaller than this get no scale from a fit.
 const float NEGLIGIBLE = 1e-15;
 
-// The first element of the team's block, and the block that it becomes.
+// The first element of the lane group's block, and the block that it becomes.
 Addr source, block;
-// False where the thread only keeps its team company.
+// False where the thread only keeps its lane group company.
 bool wanted;
 
 void find_block() {
-    uint nth = group * WORKGROUP + team_thread;
+    uint nth = group * WORKGROUP + lane_group_thread;
     wanted = nth < thread_count;
-    nth = min(nth, thread_count - 1) / TEAM;
+    nth = min(nth, thread_count - 1) / LANE_GROUP;
     uint blocks = src.ne.x / BLOCK_LEN, column = nth % blocks;
     uvec3 row = nth_row(src.ne, nth / blocks);
     source = element_of(src, uvec4(column * BLOCK_LEN, row));
@@ -27,11 +28,11 @@ void find_block() {
 
 float larger_in_size(float earlier, float later) { return abs(later) > abs(earlier) ? later : earlier; }
 
-// The team's first value of the greatest size, with its sign.
-float team_extreme(float mine) {
-    FOR_EACH_GAP(1, TEAM) {
-        float theirs = from_teammate(mine, gap);
-        mine = (team_lane & gap) == 0 ? larger_in_size(mine, theirs) : larger_in_size(theirs, mine);
+// The lane group's first value of the greatest size, with its sign.
+float lane_group_extreme(float mine) {
+    FOR_EACH_GAP(1, LANE_GROUP) {
+        float theirs = shuffle_xor(mine, gap);
+        mine = (group_lane & gap) == 0 ? larger_in_size(mine, theirs) : larger_in_size(theirs, mine);
     }
     return mine;
 }
@@ -59,5 +60,5 @@ void put32(uint offset, uint bits) {
 }
 
 void put_half(uint offset, float value) {
-    if (team_lane == 0) put16(offset, to_f16(value));
+    if (group_lane == 0) put16(offset, to_f16(value));
 }

@@ -6,6 +6,6 @@ uvec4 chunk_for(uvec4 at) { return load_chunk(chunk_at(src, src_strides, at % sr
 #include "movement/move.glsl"
 
 void main() {
-    Share share = my_share();
-    move(share, share.row, true);
+    Cursor cursor = my_cursor();
+    move(cursor, cursor.row, true);
 }

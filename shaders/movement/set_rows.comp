@@ -6,8 +6,8 @@ uvec4 chunk_for(uvec4 at) { return load_chunk(chunk_at(src, src_strides, at)); }
 #include "movement/move.glsl"
 
 void main() {
-    Share share = my_share();
-    if (share.first >= share.end) return;
-    uint table_row = load_index(indexes, uvec4(share.row.x, share.row.yz % indexes.ne.yz, 0));
-    move(share, uvec3(table_row, share.row.yz), table_row < table_rows);
+    Cursor cursor = my_cursor();
+    if (cursor.first >= cursor.end) return;
+    uint table_row = load_index(indexes, uvec4(cursor.row.x, cursor.row.yz % indexes.ne.yz, 0));
+    move(cursor, uvec3(table_row, cursor.row.yz), table_row < table_rows);
 }

@@ -3,18 +3,18 @@
 //   Q(UNIT)                                        elements in a unit
 //   Q(IS_FLOAT)                                    float rows have no Q(decode), and may end inside a unit
 //   Q(HAS_NIBBLES)                                 where it is false, Q(raw) is Q(decode)
-//   Q(F16_GAIN)                                    Q_F16_GAIN, or one
+//   Q(F16_SCALE)                                    Q_F16_SCALE, or one
 //   void Q(prepare)()                              every thread calls it once, before decoding
 //   Q(Unit) Q(fetch)(Addr row, uint unit, uint len)    as Q(fetch), with zeros past a row's `len` elements
 //   Floats Q(floats)(Q(Unit) bytes, uint unit, uint run)
 
 const uint Q(UNIT) = Q(RUNS) * RUN;
 
-#ifdef Q_F16_GAIN
-const float Q(F16_GAIN) = Q_F16_GAIN;
-#undef Q_F16_GAIN
+#ifdef Q_F16_SCALE
+const float Q(F16_SCALE) = Q_F16_SCALE;
+#undef Q_F16_SCALE
 #else
-const float Q(F16_GAIN) = 1.0;
+const float Q(F16_SCALE) = 1.0;
 #endif
 
 #ifdef Q_PREPARES

@@ -14,7 +14,7 @@
 //   Run Q(raw)(Q(Unit) bytes, uint unit, uint run)         in its place, with `#define Q_NIBBLES`: the bytes keep both
 //                                                nibbles, and the second half of the runs mean the high ones
 //   const bool Q(HAS_BIAS)                       whether any run's bias is other than zero
-//   #define Q_F16_GAIN                           optional: a power of two that makes every scale and bias a multiple
+//   #define Q_F16_SCALE                           optional: a power of two that makes every scale and bias a multiple
 //                                                of f16's smallest number, where they are not already
 //   void Q(prepare)()                            optional, with `#define Q_PREPARES`: fills tables in shared memory
 //

@@ -4,7 +4,7 @@
 
 const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
-#define Q_F16_GAIN 8.0
+#define Q_F16_SCALE 8.0
 const uint Q(BLOCK_BYTES) = 50;
 const uint Q(BLOCK_UNITS) = 8;
 

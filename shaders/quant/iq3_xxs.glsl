@@ -6,7 +6,7 @@
 
 const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = false;
-#define Q_F16_GAIN 4.0
+#define Q_F16_SCALE 4.0
 const uint Q(BLOCK_BYTES) = 98;
 const uint Q(BLOCK_UNITS) = 8;
 

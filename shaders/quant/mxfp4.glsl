@@ -4,8 +4,8 @@
 
 const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
-// No gain fits every exponent. This one fits blocks whose weights peak between 3e-9 and 200.
-#define Q_F16_GAIN 256.0
+// No scale fits every exponent. This one fits blocks whose amax is between 3e-9 and 200.
+#define Q_F16_SCALE 256.0
 const uint Q(BLOCK_BYTES) = 17, Q(SCALE_BYTES) = 1;
 
 struct Q(Unit) {

@@ -34,7 +34,7 @@ float take(inout Parts row, uint held, Parts vectors[VECTORS], vec4 numbers) {
 #if DECAY_VARIES
     [[unroll]] for (uint part = 0; part < PARTS; part++) row.quad[part] *= vectors[DECAY].quad[part];
 #endif
-    float change = numbers.x - numbers.y * team_sum(dot_parts(row, vectors[KEY]));
+    float change = numbers.x - numbers.y * lane_group_sum(dot_parts(row, vectors[KEY]));
     [[unroll]] for (uint part = 0; part < PARTS; part++) {
         vec4 decayed = DECAY_VARIES != 0 ? row.quad[part] : row.quad[part] * numbers.z;
         row.quad[part] = fma(vectors[KEY].quad[part], vec4(change), decayed);

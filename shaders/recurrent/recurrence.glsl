@@ -1,17 +1,17 @@
 // The whole of a linear recurrence. A head's state is rows of LEN numbers, and a token turns each row into the next
-// and into one result. A team keeps ROWS rows in registers from the first token to the last. Tokens reach it through
-// shared memory, STRETCH at a time, while the next stretch is already on its way from memory.
+// and into one result. A lane group keeps ROWS rows in registers from the first token to the last. Tokens reach it
+// through shared memory, STRETCH at a time, while the next stretch is already on its way from memory.
 //
 // After recurrent/rows.glsl, a kernel defines:
 //
-//   vec4 start(uint held, uint row, uint part)             a quad of the initial state; `held` counts the team's rows
+//   vec4 start(uint held, uint row, uint part)             a quad of the initial state; `held` counts the lane group's rows
 //   vec4 vector_quad(uint which, uint token, uint column)  loads from one of the VECTORS that a head's rows share
 //   vec4 row_numbers(uint token, uint row)                 loads what only this row needs
 //   vec4 ready_vector(uint which, vec4 loaded), vec4 ready_numbers(vec4 loaded)      arithmetic on those, done once
 //   float take(inout Parts state, uint held, Parts vectors[VECTORS], vec4 numbers)   this thread's part of the result
 //   float result_scale
 
-const uint VECTOR_QUAD_COUNT = TEAM * PARTS;
+const uint VECTOR_QUAD_COUNT = LANE_GROUP * PARTS;
 const uint VECTOR_LOADS = (STRETCH * VECTOR_QUAD_COUNT + WORKGROUP - 1) / WORKGROUP;
 const uint NUMBER_LOADS = (STRETCH * GROUP_ROWS + WORKGROUP - 1) / WORKGROUP;
 
@@ -51,7 +51,7 @@ void stage_stretch() {
     }
 }
 
-// This thread's share of one staged token.
+// This thread's part of one staged token.
 struct Token {
     Parts vectors[VECTORS];
     vec4 numbers[ROWS];
@@ -61,23 +61,23 @@ Token staged_token(uint nth) {
     Token token;
     [[unroll]] for (uint which = 0; which < VECTORS; which++) {
         [[unroll]] for (uint part = 0; part < PARTS; part++) {
-            token.vectors[which].quad[part] = staged_vectors[which][nth * VECTOR_QUAD_COUNT + part * TEAM + team_lane];
+            token.vectors[which].quad[part] = staged_vectors[which][nth * VECTOR_QUAD_COUNT + part * LANE_GROUP + group_lane];
         }
     }
     [[unroll]] for (uint held = 0; held < ROWS; held++) {
-        token.numbers[held] = staged_numbers[nth * GROUP_ROWS + team_row + held];
+        token.numbers[held] = staged_numbers[nth * GROUP_ROWS + lane_group_row + held];
     }
     return token;
 }
 
 void store_result(uint token, uint held, float sum) {
-    uint row = group_row + team_row + held;
+    uint row = group_row + lane_group_row + held;
     if (row < shape.x) store(VIEW(results), uvec4(row, head, token, sequence), sum * result_scale);
 }
 
 void store_state(uint age) {
     [[unroll]] for (uint held = 0; held < ROWS; held++) {
-        uint row = group_row + team_row + held;
+        uint row = group_row + lane_group_row + held;
         Addr to = row_of(VIEW(states), uvec3(row, head, age * shape.w + sequence));
         [[unroll]] for (uint part = 0; part < PARTS; part++) {
             uint column = part_column(part);
@@ -105,9 +105,9 @@ void take_stretch(uint first) {
             sums[nth * ROWS + held] = take(state[held], held, token.vectors, token.numbers[held]);
         }
     }
-    TEAM_SUMS(sums, RESULTS)
-    [[unroll]] for (uint i = 0; i < (RESULTS + TEAM - 1) / TEAM; i++) {
-        uint result = i * TEAM + team_lane;
+    LANE_GROUP_SUMS(sums, RESULTS)
+    [[unroll]] for (uint i = 0; i < (RESULTS + LANE_GROUP - 1) / LANE_GROUP; i++) {
+        uint result = i * LANE_GROUP + group_lane;
         if (result < RESULTS) store_result(first + result / ROWS, result % ROWS, sums[i]);
     }
 }
@@ -118,8 +118,8 @@ void take_singly(uint first) {
     [[dont_unroll]] for (uint nth = 0; nth < count; nth++) {
         Token token = staged_token(nth);
         [[unroll]] for (uint held = 0; held < ROWS; held++) {
-            float sum = team_sum(take(state[held], held, token.vectors, token.numbers[held]));
-            if (team_lane == 0) store_result(first + nth, held, sum);
+            float sum = lane_group_sum(take(state[held], held, token.vectors, token.numbers[held]));
+            if (group_lane == 0) store_result(first + nth, held, sum);
         }
         uint age = shape.z - 1 - (first + nth);
         if (age > 0 && age < snapshots) store_state(age);
@@ -129,7 +129,7 @@ void take_singly(uint first) {
 void main() {
     if (shape.z > 0) fetch_stretch(0);
     [[unroll]] for (uint held = 0; held < ROWS; held++) {
-        uint row = min(group_row + team_row + held, shape.x - 1);
+        uint row = min(group_row + lane_group_row + held, shape.x - 1);
         [[unroll]] for (uint part = 0; part < PARTS; part++) state[held].quad[part] = start(held, row, part);
     }
     for (uint first = 0; first < shape.z; first += STRETCH) {

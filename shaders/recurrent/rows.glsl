@@ -1,28 +1,28 @@
 // Where a thread stands in a recurrence, and how it reads operands. recurrent/recurrence.glsl has the whole picture.
-#include "base/team.glsl"
+#include "base/lane_group.glsl"
 
 // An f32 operand that came as an address and strides.
 #define VIEW(name) Tensor(name, uvec4(0), name##_strides, TYPE_F32)
 
-const uint GROUP_ROWS = WORKGROUP / TEAM * ROWS;
+const uint GROUP_ROWS = WORKGROUP / LANE_GROUP * ROWS;
 
 uint row_groups = div_ceil(shape.x, GROUP_ROWS);
 uint group_row = group % row_groups * GROUP_ROWS;
 uint head = group / row_groups % shape.y;
 uint sequence = group / row_groups / shape.y;
 
-// The first of the team's rows, among the workgroup's.
-uint team_row = team_thread / TEAM * ROWS;
+// The first of the lane group's rows, among the workgroup's.
+uint lane_group_row = lane_group_thread / LANE_GROUP * ROWS;
 
 // Neighbouring threads hold neighbouring quads of a row.
-uint part_column(uint part) { return 4 * (part * TEAM + team_lane); }
+uint part_column(uint part) { return 4 * (part * LANE_GROUP + group_lane); }
 
 // Four elements of a row, with zeros past its end.
 vec4 load_part(Tensor t, uvec3 row, uint column, bool aligned) {
     Addr start = row_of(t, row);
     vec4 values = vec4(0);
     if (aligned) {
-        if (4 * TEAM * PARTS == LEN || column < LEN) values = load_f32x4(advance(start, 4 * column));
+        if (4 * LANE_GROUP * PARTS == LEN || column < LEN) values = load_f32x4(advance(start, 4 * column));
     } else {
         [[unroll]] for (uint i = 0; i < 4; i++) {
             if (column + i < LEN) values[i] = load(t, start, column + i);
@@ -34,7 +34,7 @@ vec4 load_part(Tensor t, uvec3 row, uint column, bool aligned) {
 vec4 load_vector(Tensor t, uvec3 row, uint column) { return load_part(t, row, column, VECTOR_QUADS != 0); }
 vec4 load_initial(uvec3 row, uint column) { return load_part(VIEW(initial), row, column, STATE_QUADS != 0); }
 
-// A thread's share of one row of the state, or of one vector.
+// A thread's part of one row of the state, or of one vector.
 struct Parts {
     vec4 quad[PARTS];
 };

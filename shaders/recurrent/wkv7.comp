@@ -20,7 +20,7 @@ vec4 ready_vector(uint which, vec4 loaded) { return loaded; }
 vec4 ready_numbers(vec4 loaded) { return loaded; }
 
 float take(inout Parts row, uint held, Parts vectors[VECTORS], vec4 numbers) {
-    float recalled = team_sum(dot_parts(row, vectors[RECALL]));
+    float recalled = lane_group_sum(dot_parts(row, vectors[RECALL]));
     [[unroll]] for (uint part = 0; part < PARTS; part++) {
         vec4 kept = row.quad[part] * vectors[DECAY].quad[part] + vectors[KEY].quad[part] * numbers.x;
         row.quad[part] = kept + vectors[REWRITE].quad[part] * recalled;

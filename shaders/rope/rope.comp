@@ -7,7 +7,7 @@
 #include "rope/angles.glsl"
 
 void main() {
-    uint nth_head = global_thread, lane = peel(nth_head, lanes);
+    uint nth_head = global_thread, lane = divmod(nth_head, lanes);
     uvec4 shape = uvec4(1, div_ceil(a.ne.y, HEADS), a.ne.zw);
     // Spare threads repeat the first head, as a norm's shuffles need them all, and store nothing.
     uvec3 place = nth_row(shape, global_thread < thread_count ? nth_head : 0);

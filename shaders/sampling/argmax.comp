@@ -7,15 +7,15 @@
 #define Summary uvec2
 #define NOTHING uvec2(PADDING_KEY, 0)
 
-Item fetch(Share share) { return load(src, share); }
+Item fetch(Cursor cursor) { return load(src, cursor); }
 
 Summary merge(Summary a, Summary b) { return a.x < b.x || a.x == b.x && a.y > b.y ? a : b; }
 
-Summary summarise(Item x, Share share) {
+Summary summarise(Item x, Cursor cursor) {
     Summary best = NOTHING;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         uint key = key_of(x[i], true);
-        if (inside(share)[i] && key <= best.x) best = uvec2(key, columns(share)[i]);
+        if (inside(cursor)[i] && key <= best.x) best = uvec2(key, columns(cursor)[i]);
     }
     return best;
 }

@@ -10,7 +10,7 @@
 #define SCAN_SLOTS place_slots
 #include "base/scan.glsl"
 
-const uint SEGMENT = HELD * 4 * WORKGROUP;
+const uint SEGMENT = PER_THREAD * 4 * WORKGROUP;
 
 // One for each thread.
 shared uint bins[WORKGROUP];
@@ -20,13 +20,13 @@ shared uvec3 chosen;
 uint row_number = group / segments;
 uint segment = group - row_number * segments;
 uvec3 row = nth_row(src.ne, row_number);
-uvec4 keys[HELD];
+uvec4 keys[PER_THREAD];
 
-uint column_of(uint i, uint j) { return segment * SEGMENT + (i * WORKGROUP + seat) * 4 + j; }
+uint column_of(uint i, uint j) { return segment * SEGMENT + (i * WORKGROUP + thread_index) * 4 + j; }
 
 void load_keys() {
     Addr start = row_of(src, row);
-    [[unroll]] for (uint i = 0; i < HELD; i++) {
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
         [[unroll]] for (uint j = 0; j < 4; j++) {
             // Without a branch, all the loads are in flight at once.
             uint column = min(column_of(i, j), src.ne.x - 1);
@@ -42,17 +42,17 @@ void narrow_down(inout uint wanted, out uint low, out uint width) {
     width = ~0u;
     for (int shift = 32; shift > 0;) {
         shift = max(shift - findMSB(WORKGROUP), 0);
-        bins[seat] = 0;
+        bins[thread_index] = 0;
         barrier();
-        [[unroll]] for (uint i = 0; i < HELD; i++) {
+        [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
             [[unroll]] for (uint j = 0; j < 4; j++) {
                 uint above = keys[i][j] - low;
                 if (above <= width && keys[i][j] != PADDING_KEY) atomicAdd(bins[above >> shift], 1);
             }
         }
         barrier();
-        uint total, count = bins[seat], before = scan_team(count, WORKGROUP, total);
-        if (before < wanted && wanted <= before + count) chosen = uvec3(seat, before, count);
+        uint total, count = bins[thread_index], before = scan_lane_group(count, WORKGROUP, total);
+        if (before < wanted && wanted <= before + count) chosen = uvec3(thread_index, before, count);
         barrier();
         low += chosen.x << shift;
         width = (1u << shift) - 1;
@@ -80,14 +80,14 @@ void main() {
     // One scan counts both kinds: certain keys in the low half of a word, and borderline keys in the high half.
     const uint CERTAIN = 1, BORDERLINE = 1 << 16;
     uvec4 counts = uvec4(0), totals;
-    [[unroll]] for (uint i = 0; i < HELD; i++) {
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
         [[unroll]] for (uint j = 0; j < 4; j++) {
             counts[i] += keys[i][j] < low ? CERTAIN : keys[i][j] - low <= width ? BORDERLINE : 0;
         }
     }
-    uvec4 before = scan_team(counts, WORKGROUP, totals);
+    uvec4 before = scan_lane_group(counts, WORKGROUP, totals);
     uint carry = 0;
-    [[unroll]] for (uint i = 0; i < HELD; i++) {
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
         uint certain = (carry + before[i]) % BORDERLINE, borderline = (carry + before[i]) / BORDERLINE;
         carry += totals[i];
         if (counts[i] == 0) continue;

@@ -3,7 +3,7 @@
 // Short rows share a tile.
 #include "sampling/keys.glsl"
 
-const uint HELD = TILE / WORKGROUP;
+const uint PER_THREAD = TILE / WORKGROUP;
 
 shared uint tile_keys[TILE];
 shared uint tile_columns[TILE];
@@ -22,8 +22,8 @@ uint load_key(uvec4 at) {
 }
 
 void main() {
-    uvec4 at[HELD];
-    [[unroll]] for (uint i = 0; i < HELD; i++) {
+    uvec4 at[PER_THREAD];
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
         uint place = i * WORKGROUP + thread;
         at[i] = position_of(place);
         bool present = at[i].x < src.ne.x && at[i].w < src.ne.w;
@@ -33,8 +33,8 @@ void main() {
     barrier();
 
     for (uint run = 1; run < 1u << run_bits; run *= 2) {
-        uint key[HELD], column[HELD], bound[HELD], found[HELD];
-        [[unroll]] for (uint i = 0; i < HELD; i++) {
+        uint key[PER_THREAD], column[PER_THREAD], bound[PER_THREAD], found[PER_THREAD];
+        [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
             uint place = i * WORKGROUP + thread;
             key[i] = tile_keys[place];
             column[i] = tile_columns[place];
@@ -43,13 +43,15 @@ void main() {
             found[i] = (place ^ run) & ~(run - 1);
         }
         for (uint gap = run / 2; gap > 0; gap /= 2) {
-            [[unroll]] for (uint i = 0; i < HELD; i++) found[i] += tile_keys[found[i] + gap - 1] < bound[i] ? gap : 0;
+            [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+                found[i] += tile_keys[found[i] + gap - 1] < bound[i] ? gap : 0;
+            }
         }
-        [[unroll]] for (uint i = 0; i < HELD; i++) {
+        [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
             found[i] = (found[i] & (run - 1)) + uint(tile_keys[found[i]] < bound[i]);
         }
         barrier();
-        [[unroll]] for (uint i = 0; i < HELD; i++) {
+        [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
             uint place = ((i * WORKGROUP + thread) & ~run) + found[i];
             tile_keys[place] = key[i];
             tile_columns[place] = column[i];
@@ -57,7 +59,7 @@ void main() {
         barrier();
     }
 
-    [[unroll]] for (uint i = 0; i < HELD; i++) {
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
         uint place = i * WORKGROUP + thread;
         if (at[i].x >= dst.ne.x || at[i].w >= dst.ne.w) continue;
         store_u32(element_of(dst, at[i]), tile_columns[place]);

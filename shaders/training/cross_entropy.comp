@@ -10,10 +10,10 @@ struct Item {
 #define Summary vec4
 #define NOTHING vec4(NO_EXPONENTIALS, 0, 0)
 
-Item fetch(Share share) { return Item(load(logits, share), load(labels, share)); }
+Item fetch(Cursor cursor) { return Item(load(logits, cursor), load(labels, cursor)); }
 
-Summary summarise(Item item, Share share) {
-    vec2 sum = exponentials(item.logit, share);
+Summary summarise(Item item, Cursor cursor) {
+    vec2 sum = exponentials(item.logit, cursor);
     return vec4(sum, dot(item.label, sum.x - item.logit), sum_of(item.label));
 }
 

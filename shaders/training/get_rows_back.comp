@@ -7,13 +7,13 @@ uint row_at(uint rank) { return load_u32(advance(order, rank, 4)); }
 uint id_at(uint rank) { return load_index(ids, uvec4(row_at(rank), 0, 0, 0)); }
 
 void main() {
-    Share share = my_share();
-    if (share.first >= share.end) return;
-    uint rank = share.row.x, id = id_at(rank);
+    Cursor cursor = my_cursor();
+    if (cursor.first >= cursor.end) return;
+    uint rank = cursor.row.x, id = id_at(rank);
     if (id >= dst.ne.y || rank > 0 && id_at(rank - 1) == id) return;
     vec4 sum = vec4(0);
     for (; rank < ids.ne.x && id_at(rank) == id; rank++) {
-        sum += load(gradient, in_row(share, uvec3(row_at(rank), 0, 0)));
+        sum += load(gradient, in_row(cursor, uvec3(row_at(rank), 0, 0)));
     }
-    store(dst, in_row(share, uvec3(id, 0, 0)), sum);
+    store(dst, in_row(cursor, uvec3(id, 0, 0)), sum);
 }

@@ -10,8 +10,8 @@ struct Item {
 #define Summary vec2
 #define NOTHING vec2(0)
 
-Item fetch(Share share) { return Item(load(src, share), load(gradient, share)); }
-Summary summarise(Item item, Share share) { return vec2(dot(item.x, item.dy), dot(item.x, item.x)); }
+Item fetch(Cursor cursor) { return Item(load(src, cursor), load(gradient, cursor)); }
+Summary summarise(Item item, Cursor cursor) { return vec2(dot(item.x, item.dy), dot(item.x, item.x)); }
 Summary merge(Summary a, Summary b) { return a + b; }
 
 #if OP == OP_RMS_NORM_BACK
@@ -20,10 +20,10 @@ Summary conclude(Summary sums) {
     return vec2(sums.x / count / mean_square, inversesqrt(mean_square));
 }
 
-void emit(Item item, Share share, Summary row) { store(dst, share, (item.dy - item.x * row.x) * row.y); }
+void emit(Item item, Cursor cursor, Summary row) { store(dst, cursor, (item.dy - item.x * row.x) * row.y); }
 #else
 Summary conclude(Summary sums) { return sums; }
-void emit(Item item, Share share, Summary row) { store(dst, share, setting * (item.dy - row.x) * item.x); }
+void emit(Item item, Cursor cursor, Summary row) { store(dst, cursor, setting * (item.dy - row.x) * item.x); }
 #endif
 
 #include "base/row_passes.glsl"

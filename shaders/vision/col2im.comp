@@ -13,7 +13,7 @@ void main() {
     float sums[SAMPLES];
     [[unroll]] for (uint i = 0; i < SAMPLES; i++) {
         latest[i] = first + i * RUN + crop;
-        tap[i] = peel(latest[i], stride);
+        tap[i] = divmod(latest[i], stride);
         sums[i] = 0;
     }
     // Oldest column first. One before the first has wrapped, and so is past the last.

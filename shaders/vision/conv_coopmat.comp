@@ -6,7 +6,7 @@
 #extension GL_KHR_cooperative_matrix : require
 #include "vision/convolution.glsl"
 
-#define Matrix(type, use) coopmat<type, gl_ScopeSubgroup, SIDE, SIDE, use>
+#define Matrix(type, use) coopmat<type, gl_ScopeSubgroup, MMA_DIM, MMA_DIM, use>
 
 // A chunk is the eight f16 values of a uvec4. The spare chunk of a line spreads a column over the banks.
 const uint CHUNK = 8;
@@ -16,8 +16,8 @@ const uint PITCH = CHUNKS + 1;
 const uint LINES = TILE_ROWS + TILE_PIXELS;
 // A subgroup makes half the rows at SUBGROUP pixels.
 const uint PART_ROWS = TILE_ROWS / 2;
-const uint DOWN = PART_ROWS / SIDE;
-const uint ACROSS = SUBGROUP / SIDE;
+const uint TILES_M = PART_ROWS / MMA_DIM;
+const uint TILES_N = SUBGROUP / MMA_DIM;
 const uint PATCH_LOADS = TILE_PIXELS * CHUNKS / WORKGROUP;
 const uint WEIGHT_LOADS = (TILE_ROWS * CHUNKS + WORKGROUP - 1) / WORKGROUP;
 const bool WEIGHTS_FIT = WEIGHT_TYPE == TYPE_F16;
@@ -30,7 +30,7 @@ shared uvec2 taps[TABLE];
 shared uint weight_offsets[TABLE];
 #endif
 // The bits of each line's largest magnitude.
-shared uint peaks[LINES];
+shared uint amaxes[LINES];
 shared bool out_of_range;
 
 struct Chunk {
@@ -40,10 +40,10 @@ struct Chunk {
 // What a thread knows of a line that it loads.
 struct Range {
     float scale;
-    float peak;
+    float amax;
 };
 
-Matrix(float, gl_MatrixUseAccumulator) sums[DOWN][ACROSS];
+Matrix(float, gl_MatrixUseAccumulator) sums[TILES_M][TILES_N];
 uint part_row = gl_SubgroupID / (TILE_PIXELS / SUBGROUP) * PART_ROWS;
 uint part_pixel = gl_SubgroupID % (TILE_PIXELS / SUBGROUP) * SUBGROUP;
 
@@ -115,7 +115,7 @@ uvec4 narrowed(Chunk chunk, uint type, inout Range range) {
     uvec4 pairs;
     [[unroll]] for (uint i = 0; i < CHUNK / 2; i++) {
         vec2 pair = vec2(value_of(type, chunk.bits[2 * i]), value_of(type, chunk.bits[2 * i + 1]));
-        range.peak = max(range.peak, max(abs(pair.x), abs(pair.y)));
+        range.amax = max(range.amax, max(abs(pair.x), abs(pair.y)));
         pairs[i] = packFloat2x16(f16vec2(pair * range.scale));
     }
     return pairs;
@@ -142,24 +142,24 @@ void stash(uint first) {
 }
 
 void multiply(uint first) {
-    [[unroll]] for (uint chunk = 0; chunk < CHUNKS; chunk += SIDE / CHUNK) {
+    [[unroll]] for (uint chunk = 0; chunk < CHUNKS; chunk += MMA_DIM / CHUNK) {
         uint corner = tile_of(first) + chunk;
-        Matrix(float16_t, gl_MatrixUseB) b[ACROSS];
-        [[unroll]] for (uint x = 0; x < ACROSS; x++) {
-            uint line = TILE_ROWS + part_pixel + x * SIDE;
+        Matrix(float16_t, gl_MatrixUseB) b[TILES_N];
+        [[unroll]] for (uint x = 0; x < TILES_N; x++) {
+            uint line = TILE_ROWS + part_pixel + x * MMA_DIM;
             coopMatLoad(b[x], tiles, corner + line * PITCH, PITCH, gl_CooperativeMatrixLayoutColumnMajor);
         }
-        [[unroll]] for (uint y = 0; y < DOWN; y++) {
+        [[unroll]] for (uint y = 0; y < TILES_M; y++) {
             Matrix(float16_t, gl_MatrixUseA) a;
-            coopMatLoad(a, tiles, corner + (part_row + y * SIDE) * PITCH, PITCH, gl_CooperativeMatrixLayoutRowMajor);
-            [[unroll]] for (uint x = 0; x < ACROSS; x++) sums[y][x] = coopMatMulAdd(a, b[x], sums[y][x]);
+            coopMatLoad(a, tiles, corner + (part_row + y * MMA_DIM) * PITCH, PITCH, gl_CooperativeMatrixLayoutRowMajor);
+            [[unroll]] for (uint x = 0; x < TILES_N; x++) sums[y][x] = coopMatMulAdd(a, b[x], sums[y][x]);
         }
     }
 }
 
 void sum_taps() {
-    [[unroll]] for (uint y = 0; y < DOWN; y++) {
-        [[unroll]] for (uint x = 0; x < ACROSS; x++) sums[y][x] = Matrix(float, gl_MatrixUseAccumulator)(0.0);
+    [[unroll]] for (uint y = 0; y < TILES_M; y++) {
+        [[unroll]] for (uint x = 0; x < TILES_N; x++) sums[y][x] = Matrix(float, gl_MatrixUseAccumulator)(0.0);
     }
     list_taps(0);
     barrier();
@@ -179,8 +179,8 @@ void sum_taps() {
 // The power of two that brings a line into f16's range: zero for most, and for one that is zero or not finite.
 int shift_of(uint line) {
     const int BIAS = 127, LOWEST = -10, HIGHEST = 14;
-    int exponent = int(peaks[line] >> 23) - BIAS;
-    bool fine = peaks[line] == 0 || exponent > BIAS || (exponent >= LOWEST && exponent <= HIGHEST);
+    int exponent = int(amaxes[line] >> 23) - BIAS;
+    bool fine = amaxes[line] == 0 || exponent > BIAS || (exponent >= LOWEST && exponent <= HIGHEST);
     return fine ? 0 : min(HIGHEST - exponent, BIAS - 1);
 }
 
@@ -188,10 +188,10 @@ float two_to(int power) { return intBitsToFloat((power + 127) << 23); }
 
 // Whether the tile must be done again, with the scales that this sets.
 bool rescale() {
-    atomicMax(peaks[TILE_ROWS + my_pixel], floatBitsToUint(patch_range.peak));
+    atomicMax(amaxes[TILE_ROWS + my_pixel], floatBitsToUint(patch_range.amax));
     if (!WEIGHTS_FIT && loads_weights) {
         [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) {
-            atomicMax(peaks[weight_row(i)], floatBitsToUint(weight_ranges[i].peak));
+            atomicMax(amaxes[weight_row(i)], floatBitsToUint(weight_ranges[i].amax));
         }
     }
     barrier();
@@ -210,29 +210,29 @@ bool rescale() {
 // The sums pass through shared memory, so that each thread gets one pixel and neighbours store side by side.
 void store_sums(bool scaled) {
     const uint STAGE_PITCH = SUBGROUP / 4 + 1;
-    uint stage = gl_SubgroupID * SIDE * STAGE_PITCH;
+    uint stage = gl_SubgroupID * MMA_DIM * STAGE_PITCH;
     uint lane = gl_SubgroupInvocationID;
     Place place = place_of(first_pixel + part_pixel + lane);
     uvec3 row = row_at(first_row + part_row);
-    [[unroll]] for (uint y = 0; y < DOWN; y++) {
-        [[unroll]] for (uint x = 0; x < ACROSS; x++) {
-            coopMatStore(sums[y][x], tiles, stage + x * SIDE / 4, STAGE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+    [[unroll]] for (uint y = 0; y < TILES_M; y++) {
+        [[unroll]] for (uint x = 0; x < TILES_N; x++) {
+            coopMatStore(sums[y][x], tiles, stage + x * MMA_DIM / 4, STAGE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
         }
         subgroupBarrier();
-        float values[SIDE];
-        [[unroll]] for (uint i = 0; i < SIDE; i++) {
+        float values[MMA_DIM];
+        [[unroll]] for (uint i = 0; i < MMA_DIM; i++) {
             values[i] = uintBitsToFloat(tiles[stage + i * STAGE_PITCH + lane / 4][lane % 4]);
         }
         subgroupBarrier();
         if (scaled) {
-            [[unroll]] for (uint i = 0; i < SIDE; i++) {
+            [[unroll]] for (uint i = 0; i < MMA_DIM; i++) {
                 // In two halves, since the whole power may be past f32's range where the value is not.
-                int power = -shift_of(TILE_ROWS + part_pixel + lane) - shift_of(part_row + y * SIDE + i);
+                int power = -shift_of(TILE_ROWS + part_pixel + lane) - shift_of(part_row + y * MMA_DIM + i);
                 precise float value = values[i] * two_to(power / 2) * two_to(power - power / 2);
                 values[i] = value;
             }
         }
-        [[unroll]] for (uint i = 0; i < SIDE; i++) {
+        [[unroll]] for (uint i = 0; i < MMA_DIM; i++) {
             put(place, row, values[i]);
             row = row_after(row);
         }
@@ -240,7 +240,7 @@ void store_sums(bool scaled) {
 }
 
 void main() {
-    for (uint line = thread; line < LINES; line += WORKGROUP) peaks[line] = 0;
+    for (uint line = thread; line < LINES; line += WORKGROUP) amaxes[line] = 0;
     if (thread == 0) out_of_range = false;
     [[unroll]] for (uint i = 0; i < WEIGHT_LOADS; i++) weight_ranges[i] = Range(1, 0);
 

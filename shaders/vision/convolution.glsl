@@ -1,5 +1,5 @@
-// A convolution as a product: rows of weights times the lines of `patches.glsl`. A workgroup makes TILE_ROWS rows at
-// TILE_PIXELS pixels, from `split_depth` of the taps; each split writes batches of its own, to be summed later.
+// A convolution as an implicit GEMM: rows of weights times the lines of `patches.glsl`. A workgroup makes TILE_ROWS
+// rows at TILE_PIXELS pixels, from `split_depth` of the taps; each split writes batches of its own, to be summed later.
 //
 // A TRANSPOSED convolution with stride s is s interleaved ordinary ones along each axis, each with every s-th weight
 // in reverse. So there a row is a phase along x, a phase along y and a channel, and a pixel is a block of the result.
@@ -14,8 +14,8 @@ const uvec2 phases = uvec2(1);
 uint row_tiles = div_ceil(result_channels * phases.x * phases.y, TILE_ROWS);
 uint pixel_tiles = div_ceil(pixels, TILE_PIXELS);
 uint split = group;
-uint first_row = peel(split, row_tiles) * TILE_ROWS;
-uint first_pixel = peel(split, pixel_tiles) * TILE_PIXELS;
+uint first_row = divmod(split, row_tiles) * TILE_ROWS;
+uint first_pixel = divmod(split, pixel_tiles) * TILE_PIXELS;
 uint first_tap = split * split_depth;
 uint tap_count = min(depth - first_tap, split_depth);
 

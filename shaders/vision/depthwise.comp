@@ -8,14 +8,14 @@ float pixel(Addr plane, uvec2 at) {
     return all(lessThan(at, image.ne.xy)) ? load(image, advance(plane, at.y, image.nb.y), at.x) : 0;
 }
 
-#if SIDE
+#if KERNEL_SIZE
 // A square kernel without dilation: the strip's windows overlap, and each pixel is loaded once.
 void add_taps(Addr plane, uvec2 corner, uint channel) {
-    const uint HEIGHT = (STRIP - 1) * STRIDE_Y + SIDE;
-    [[unroll]] for (uint x = 0; x < SIDE; x++) {
+    const uint HEIGHT = (STRIP - 1) * STRIDE_Y + KERNEL_SIZE;
+    [[unroll]] for (uint x = 0; x < KERNEL_SIZE; x++) {
         float column[HEIGHT];
         [[unroll]] for (uint y = 0; y < HEIGHT; y++) column[y] = pixel(plane, corner + uvec2(x, y));
-        [[unroll]] for (uint y = 0; y < SIDE; y++) {
+        [[unroll]] for (uint y = 0; y < KERNEL_SIZE; y++) {
             float weight = load(weights, uvec4(x, y, 0, channel));
             [[unroll]] for (uint i = 0; i < STRIP; i++) sums[i] += weight * column[i * STRIDE_Y + y];
         }

@@ -50,9 +50,9 @@ void store_line(uint line, uint count) {
 }
 
 void main() {
-    uint band = group;
-    uint first_tap = peel(band, div_ceil(depth, TILE_TAPS)) * TILE_TAPS;
-    uint first_pixel = band * TILE_PIXELS;
+    uint pixel_tile = group;
+    uint first_tap = divmod(pixel_tile, div_ceil(depth, TILE_TAPS)) * TILE_TAPS;
+    uint first_pixel = pixel_tile * TILE_PIXELS;
     uint count = min(depth - first_tap, TILE_TAPS);
     uint pixel = first_pixel + thread % TILE_PIXELS;
 

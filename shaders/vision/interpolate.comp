@@ -72,16 +72,16 @@ float filtered(Addr plane, vec2 position) {
 #endif
 
 void main() {
-    Share share = my_share();
-    if (share.first >= share.end) return;
-    Addr plane = row_of(src, uvec3(0, nearest(2, share.row.y), nearest(3, share.row.z)));
+    Cursor cursor = my_cursor();
+    if (cursor.first >= cursor.end) return;
+    Addr plane = row_of(src, uvec3(0, nearest(2, cursor.row.y), nearest(3, cursor.row.z)));
     float values[ELEMENTS_PER_THREAD];
     [[unroll]] for (uint i = 0; i < ELEMENTS_PER_THREAD; i++) {
-        uint column = min(share.first + i * share.step, share.end - 1);
-        values[i] = filtered(plane, position_of(uvec2(column, share.row.x)));
+        uint column = min(cursor.first + i * cursor.step, cursor.end - 1);
+        values[i] = filtered(plane, position_of(uvec2(column, cursor.row.x)));
     }
     [[unroll]] for (uint i = 0; i < ELEMENTS_PER_THREAD; i++) {
-        uint column = share.first + i * share.step;
-        if (column < share.end) store(dst, uvec4(column, share.row), values[i]);
+        uint column = cursor.first + i * cursor.step;
+        if (column < cursor.end) store(dst, uvec4(column, cursor.row), values[i]);
     }
 }

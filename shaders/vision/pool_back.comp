@@ -1,11 +1,11 @@
-// Each pixel sums its share of the gradients of the windows that hold it.
+// Each pixel sums its part of the gradients of the windows that hold it.
 #include "vision/pool.glsl"
 
 #if AVERAGE
-float share_of(uvec4 at, uvec2 pooled, float gradient) { return gradient / (float(window.x) * float(window.y)); }
+float cursor_of(uvec4 at, uvec2 pooled, float gradient) { return gradient / (float(window.x) * float(window.y)); }
 #else
 // All of it goes to the first of the largest pixels.
-float share_of(uvec4 at, uvec2 pooled, float gradient) {
+float cursor_of(uvec4 at, uvec2 pooled, float gradient) {
     Box box = box_of(pooled, image.ne.xy);
     float largest = LOWEST;
     bool mine = false;
@@ -28,7 +28,7 @@ float value(uvec4 at) {
     uvec2 end = min(uvec2(padded) / stride.xy + 1, gradients.ne.xy);
     float sum = 0;
     for (uint y = first.y; y < end.y; y++) {
-        for (uint x = first.x; x < end.x; x++) sum += share_of(at, uvec2(x, y), load(gradients, uvec4(x, y, at.zw)));
+        for (uint x = first.x; x < end.x; x++) sum += cursor_of(at, uvec2(x, y), load(gradients, uvec4(x, y, at.zw)));
     }
     return sum;
 }

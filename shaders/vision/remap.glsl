@@ -3,19 +3,19 @@
 #include "base/elements.glsl"
 
 void main() {
-    Share share = my_share();
-    uvec3 from = source_row(share.row);
+    Cursor cursor = my_cursor();
+    uvec3 from = source_row(cursor.row);
     uint width = all(lessThan(from, src.ne.yzw)) ? src.ne.x : 0;
     Addr src_row = row_of(src, from);
     float values[ELEMENTS_PER_THREAD];
     [[unroll]] for (uint i = 0; i < ELEMENTS_PER_THREAD; i++) {
-        uint column = share.first + i * share.step;
+        uint column = cursor.first + i * cursor.step;
         uint source = source_column(column);
-        values[i] = column < share.end && source < width ? load(src, src_row, source) : 0;
+        values[i] = column < cursor.end && source < width ? load(src, src_row, source) : 0;
     }
-    Addr dst_row = row_of(dst, share.row);
+    Addr dst_row = row_of(dst, cursor.row);
     [[unroll]] for (uint i = 0; i < ELEMENTS_PER_THREAD; i++) {
-        uint column = share.first + i * share.step;
-        if (column < share.end) store(dst, dst_row, column, values[i]);
+        uint column = cursor.first + i * cursor.step;
+        if (column < cursor.end) store(dst, dst_row, column, values[i]);
     }
 }

@@ -11,15 +11,15 @@ vec4 within_a_turn(vec4 angles) {
 }
 
 void main() {
-    Share share = my_share();
-    if (share.first >= share.end) return;
-    float time = load(timesteps, uvec4(share.row.x, 0, 0, 0));
-    vec4 angles = within_a_turn(time * exp2(octaves_per_column * vec4(columns(share))));
+    Cursor cursor = my_cursor();
+    if (cursor.first >= cursor.end) return;
+    float time = load(timesteps, uvec4(cursor.row.x, 0, 0, 0));
+    vec4 angles = within_a_turn(time * exp2(octaves_per_column * vec4(columns(cursor))));
 
     uint pairs = dst.ne.x / 2;
     Tensor sines = Tensor(advance(dst.data, pairs, dst.nb.x), dst.ne, dst.nb, dst.type);
-    share.end = pairs;
-    store(dst, share, cos(angles));
-    store(sines, share, sin(angles));
-    if (share.first == 0 && 2 * pairs < dst.ne.x) store(dst, uvec4(2 * pairs, share.row), 0);
+    cursor.end = pairs;
+    store(dst, cursor, cos(angles));
+    store(sines, cursor, sin(angles));
+    if (cursor.first == 0 && 2 * pairs < dst.ne.x) store(dst, uvec4(2 * pairs, cursor.row), 0);
 }

@@ -64,9 +64,9 @@ impl Device {
         }
         match self.reserve_video(size, strict) {
             Err(Error::OutOfMemory(_)) if config.allow_system_memory => {
-                let spilled = self.reserve(size, Placement::Host)?;
+                let in_host_memory = self.reserve(size, Placement::Host)?;
                 fallback::note(Site::SystemMemory, "video memory is full", size, strict)?;
-                Ok(spilled)
+                Ok(in_host_memory)
             }
             other => other,
         }

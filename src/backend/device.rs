@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::pace::Pace;
+use super::budget::Budget;
 use super::plans::{LARGE_GRAPH_NODES, Plans};
 use super::{Ticket, selection};
 use crate::caps::{Caps, Identity};
@@ -34,8 +34,8 @@ pub struct Device {
     /// Kernel families that failed here.
     broken: Mutex<Features>,
     /// Kernel families that gave their known answers, each with the features that were on.
-    pub(super) vetted: Mutex<FxHashSet<(Features, Feature)>>,
-    pub(super) pace: Pace,
+    pub(super) self_tested: Mutex<FxHashSet<(Features, Feature)>>,
+    pub(super) budget: Budget,
     answers: Mutex<FxHashMap<Node, Result<()>>>,
     pub(super) buffers: RwLock<FxHashMap<BufferId, Weak<super::buffer::Shared>>>,
     /// Those of each stream.
@@ -66,9 +66,20 @@ fn list() -> Result<Vec<Arc<Device>>> {
 
 impl Device {
     fn new(index: usize, adapter: Adapter) -> Self {
-        let (open, broken, vetted, answers, buffers, plans) = Default::default();
-        let pace = Pace::new(adapter.identity.kind, adapter.caps.cores);
-        Self { index, adapter, latch: Box::leak(Box::default()), open, broken, vetted, pace, answers, buffers, plans }
+        let (open, broken, self_tested, answers, buffers, plans) = Default::default();
+        let budget = Budget::new(adapter.identity.kind, adapter.caps.cores);
+        Self {
+            index,
+            adapter,
+            latch: Box::leak(Box::default()),
+            open,
+            broken,
+            self_tested,
+            budget,
+            answers,
+            buffers,
+            plans,
+        }
     }
 
     pub fn index(&self) -> usize {

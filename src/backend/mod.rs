@@ -1,10 +1,10 @@
 //! The safe facade that both C interfaces use: devices, buffers and streams of graphs.
 
+mod budget;
 mod buffer;
 mod device;
 pub mod fallback;
 mod known_answer;
-mod pace;
 mod plans;
 mod profile;
 mod program;

@@ -1,4 +1,5 @@
-//! `GEIST_VK_PROFILE`: where the GPU's time goes. Kernels between two barriers run together, so they are timed together.
+//! `GEIST_VK_PROFILE`: where the GPU's time goes. Kernels between two barriers run together, so they are timed
+//! together.
 
 use std::fmt::Write as _;
 use std::sync::Arc;

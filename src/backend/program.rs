@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::pace::Cuts;
+use super::budget::Slicer;
 use super::profile::Phase;
 use super::{Device, Ticket};
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ use crate::tensor::{BufferId, Region};
 const MIN_SCRATCH_BYTES: u64 = 1 << 20;
 const MIN_COUNTER_BYTES: u64 = 64 << 10;
 /// Spilled arguments start at multiples of this many words.
-const SPILL_ALIGNMENT_WORDS: usize = 4;
+const INDIRECT_ALIGNMENT_WORDS: usize = 4;
 
 /// A stream's working memory, which all its plans share.
 #[derive(Clone, Default)]
@@ -119,12 +119,12 @@ fn halves(address: u64) -> [u32; 2] {
 }
 
 /// A buffer with the arguments that do not fit in push constants, and the address of each such dispatch's.
-fn spill(device: &Device, addresses: &Addresses) -> Result<(Option<Arc<Allocation>>, Vec<u64>)> {
+fn write_indirect_arguments(device: &Device, addresses: &Addresses) -> Result<(Option<Arc<Allocation>>, Vec<u64>)> {
     let (mut words, mut offsets) = (Vec::new(), Vec::new());
-    for dispatch in addresses.plan.dispatches().filter(|dispatch| dispatch.kernel.spills) {
+    for dispatch in addresses.plan.dispatches().filter(|dispatch| dispatch.kernel.is_indirect) {
         offsets.push(size_of_val(words.as_slice()) as u64);
         addresses.arguments(dispatch, &mut words);
-        words.resize(words.len().next_multiple_of(SPILL_ALIGNMENT_WORDS), 0);
+        words.resize(words.len().next_multiple_of(INDIRECT_ALIGNMENT_WORDS), 0);
     }
     if offsets.is_empty() {
         return Ok((None, offsets));
@@ -147,15 +147,15 @@ pub enum Stretch {
 
 pub struct Program {
     recording: Arc<Recording>,
-    /// The recording's segments after those of the head.
+    /// The recording's submissions after those of the head.
     rest: Range<usize>,
     pub head_nodes: usize,
     /// Held by name only, so that a kept plan keeps nobody's memory. In order.
     buffers: Vec<BufferId>,
     workspace: Workspace,
-    spilled: Option<Arc<Allocation>>,
+    indirect_arguments: Option<Arc<Allocation>>,
     pub scratch_bytes: u64,
-    pub cuts: Cuts,
+    pub slicer: Slicer,
     /// Empty unless profiled.
     phases: Vec<Phase>,
 }
@@ -171,30 +171,30 @@ impl Program {
         [profiled, may_repeat]: [bool; 2],
     ) -> Result<Self> {
         let addresses = Addresses::new(device, plan, workspace)?;
-        let (spilled, spill_addresses) = spill(device, &addresses)?;
+        let (indirect_arguments, indirect_addresses) = write_indirect_arguments(device, &addresses)?;
 
         let max_groups = narrow::to_u32("the grid limit", device.caps().max_groups)?;
         let stamps = if profiled { plan.phases.len() as u64 + 1 } else { 0 };
         let mut recorder = Recorder::new(device.opened()?.context, stamps, may_repeat)?;
-        let (mut pipelines, mut spill_addresses) = (pipelines.iter(), spill_addresses.into_iter());
-        let (mut push, mut head_segments) = (Vec::new(), 0);
-        let mut cuts = device.pace.cuts();
+        let (mut pipelines, mut indirect_addresses) = (pipelines.iter(), indirect_addresses.into_iter());
+        let (mut push, mut head_submissions) = (Vec::new(), 0);
+        let mut slicer = device.budget.slicer();
         recorder.stamp();
         for (index, phase) in plan.phases.iter().enumerate() {
             if head.is_some_and(|head| head.phases == index) {
-                head_segments = recorder.segments();
+                head_submissions = recorder.submissions();
                 recorder.cut()?;
             } else if index > 0 {
                 recorder.barrier();
             }
             for (dispatch, &pipeline) in phase.iter().zip(&mut pipelines) {
                 push.resize(PUSH_HEADER_WORDS, 0);
-                if dispatch.kernel.spills {
-                    push.extend(spill_addresses.next().into_iter().flat_map(halves));
+                if dispatch.kernel.is_indirect {
+                    push.extend(indirect_addresses.next().into_iter().flat_map(halves));
                 } else {
                     addresses.arguments(dispatch, &mut push);
                 }
-                for (first, count, cut) in cuts.slices(dispatch, max_groups) {
+                for (first, count, cut) in slicer.slices(dispatch, max_groups) {
                     if cut {
                         recorder.cut()?;
                     }
@@ -208,27 +208,27 @@ impl Program {
         buffers.sort_unstable();
         let scratch = workspace.scratch.clone().filter(|_| plan.scratch_bytes > 0);
         Ok(Self {
-            rest: head_segments..recorder.segments(),
+            rest: head_submissions..recorder.submissions(),
             head_nodes: head.map_or(0, |head| head.nodes),
             recording: Arc::new(recorder.finish()?),
             buffers,
             workspace: Workspace { scratch, counters: workspace.counters.clone() },
-            spilled,
+            indirect_arguments,
             scratch_bytes: plan.scratch_bytes,
-            cuts,
+            slicer,
             phases: plan.phases.iter().filter(|_| profiled).map(|phase| Phase::of(phase)).collect(),
         })
     }
 
     pub fn run(&self, device: &Device, stretch: Stretch) -> Result<Ticket> {
-        let segments = match stretch {
+        let submissions = match stretch {
             Stretch::Head => 0..self.rest.start,
             Stretch::Rest => self.rest.clone(),
             Stretch::Whole => 0..self.rest.end,
         };
-        let own = self.workspace.parts().chain(&self.spilled).cloned().map(Ok);
+        let own = self.workspace.parts().chain(&self.indirect_arguments).cloned().map(Ok);
         let held = self.buffers.iter().map(|&id| find(device, id)).chain(own).collect::<Result<_>>()?;
-        device.opened()?.queue.run(&self.recording, segments, held)
+        device.opened()?.queue.run(&self.recording, submissions, held)
     }
 
     pub fn uses(&self, buffer: BufferId) -> bool {
@@ -238,7 +238,7 @@ impl Program {
     /// Whether its buffers still exist, its cuts suit the device, and it keeps no outgrown workspace alive.
     pub fn is_current(&self, device: &Device, workspace: &Workspace) -> bool {
         self.workspace.parts().all(|mine| workspace.parts().any(|current| Arc::ptr_eq(mine, current)))
-            && self.cuts.suit(&device.pace)
+            && self.slicer.suit(&device.budget)
             && self.buffers.iter().all(|id| device.buffers.read().contains_key(id))
     }
 

@@ -43,8 +43,8 @@ pub(super) fn infer(request: &Request) -> Result<Option<Shape>> {
         }
         Concat => concat(request)?,
         GetRows => get_rows(request)?,
-        MulMat => product(request)?,
-        MulMatId => expert_product(request)?,
+        MulMat => matmul(request)?,
+        MulMatId => expert_matmul(request)?,
         FlashAttnExt => attention(request)?,
         Conv2d => convolution(request)?,
         _ => return Ok(None),
@@ -103,14 +103,14 @@ fn factors<'a>(request: &Request<'a>) -> Result<[&'a Tensor; 2]> {
     Ok([a, b])
 }
 
-fn product(request: &Request) -> Result<Shape> {
+fn matmul(request: &Request) -> Result<Shape> {
     let [weights, x] = factors(request)?;
     let batches = (2..DIMS).all(|dim| x.ne[dim].is_multiple_of(weights.ne[dim]));
     ensure!(batches, "{request}: the batches of the first do not divide those of the second");
     Ok((Type::F32, [weights.ne[1], x.ne[1], x.ne[2], x.ne[3]]))
 }
 
-fn expert_product(request: &Request) -> Result<Shape> {
+fn expert_matmul(request: &Request) -> Result<Shape> {
     let ([experts, x], (name, ids)) = (factors(request)?, request.source(2)?);
     ensure!(ids.ne[1..] == [x.ne[2], 1, 1], "{name} is {ids}, which is not one row for each of {} tokens", x.ne[2]);
     Ok((Type::F32, [experts.ne[1], ids.ne[0], x.ne[2], 1]))

@@ -235,7 +235,7 @@ impl Adapter {
             return Err("its driver lacks buffer device addresses or timeline semaphores: update the driver".into());
         }
         if on(&[coopmat.cooperative_matrix]) {
-            self.caps.matrix_side = self.matrix_side().into();
+            self.caps.mma_dim = self.mma_dim().into();
             self.caps.emulates_matrices = self.identity.kind == DeviceKind::Cpu;
         }
         Ok(lacking([
@@ -246,16 +246,16 @@ impl Adapter {
             (Feature::IntDot, on(&[v13.shader_integer_dot_product])),
             // Vulkan does not give this clock's unit, but drivers count it as they do timestamps.
             (Feature::Clock, on(&[clock.shader_device_clock]) && self.tick == Some(1.0)),
-            (Feature::Coopmat, self.caps.matrix_side > 0),
+            (Feature::Coopmat, self.caps.mma_dim > 0),
             (
                 Feature::KnownLayout,
-                self.identity.driver_id == vk::DriverId::NVIDIA_PROPRIETARY.as_raw() && self.caps.matrix_side == 16,
+                self.identity.driver_id == vk::DriverId::NVIDIA_PROPRIETARY.as_raw() && self.caps.mma_dim == 16,
             ),
         ]))
     }
 
     /// The side of the square f16 matrices that sum in f32, or zero.
-    fn matrix_side(&self) -> u32 {
+    fn mma_dim(&self) -> u32 {
         let functions = ash::khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the device offers the extension.
         let shapes =

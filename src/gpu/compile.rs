@@ -92,7 +92,7 @@ mod tests {
     }
 
     #[test]
-    fn products_compile_for_a_large_gpu() {
+    fn matmuls_compile_for_a_large_gpu() {
         let mut nodes = Vec::new();
         for &ty in Type::ALL.iter().filter(|&&ty| sources::has_decoder(ty)) {
             for n in [1, 8, 512] {

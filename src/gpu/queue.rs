@@ -10,7 +10,7 @@ use ash::vk;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::marks::{MAX_FLIGHTS, Marks};
-use super::recording::Segment;
+use super::recording::Submission;
 use super::transfer::Batch;
 use super::{Allocation, Context, Recording};
 use crate::caps::DeviceKind;
@@ -29,7 +29,7 @@ const GRACE: Duration = Duration::from_secs(10);
 pub struct Ticket(u64);
 
 /// Kernels to submit, with the recording and the buffers that must outlive them.
-type Work<'a> = (&'a Segment, Arc<Recording>, Vec<Arc<Allocation>>);
+type Work<'a> = (&'a Submission, Arc<Recording>, Vec<Arc<Allocation>>);
 
 /// A submission, with what must outlive it.
 struct Flight {
@@ -88,17 +88,17 @@ impl Queue {
         Ok(Self { context, raw, timeline, marks: Marks::new(context)?, state, finished, last_run, last_waits, settled })
     }
 
-    /// Submits some segments of a recording, after the open transfers. `buffers` are those that it uses.
+    /// Queues some submissions of a recording, after the open transfers. `buffers` are those that it uses.
     pub fn run(
         &self,
         recording: &Arc<Recording>,
-        segments: Range<usize>,
+        submissions: Range<usize>,
         buffers: Vec<Arc<Allocation>>,
     ) -> Result<Ticket> {
         let mut state = self.state.lock();
         let mut ticket = state.submitted;
-        for segment in &recording.segments[segments] {
-            ticket = self.submit(&mut state, Some((segment, Arc::clone(recording), buffers.clone())))?;
+        for submission in &recording.submissions[submissions] {
+            ticket = self.submit(&mut state, Some((submission, Arc::clone(recording), buffers.clone())))?;
         }
         self.last_run.store(ticket.0, Ordering::Relaxed);
         Ok(ticket)
@@ -115,7 +115,7 @@ impl Queue {
     }
 
     pub(super) fn submit(&self, state: &mut MutexGuard<State>, work: Option<Work>) -> Result<Ticket> {
-        // A segment that is queued again before it has run is held up once, and then does without its own mark.
+        // A submission that is queued again before it has run is held up once, and then does without its own mark.
         if let Some(own) = work.as_ref().and_then(|work| work.0.mark.as_ref())
             && let Some(pending) = own.pending()
             && self.finished.load(Ordering::Acquire) < pending
@@ -158,10 +158,10 @@ impl Queue {
     fn finish(
         &self,
         batch: Option<&Batch>,
-        kernels: Option<&Segment>,
+        kernels: Option<&Submission>,
         ticket: Ticket,
     ) -> Result<Vec<vk::CommandBuffer>> {
-        let has_own_mark = self.marks.clear(ticket.0, kernels.and_then(|segment| segment.mark.as_ref()))?;
+        let has_own_mark = self.marks.clear(ticket.0, kernels.and_then(|submission| submission.mark.as_ref()))?;
         let mut all = Vec::with_capacity(3);
         if let Some(transfers) = batch.map(Batch::commands) {
             if kernels.is_none() {

@@ -97,14 +97,14 @@ impl Drop for Pool {
 }
 
 /// A submission of its own, so that none runs into a driver's watchdog.
-pub(super) struct Segment {
+pub(super) struct Submission {
     pub commands: vk::CommandBuffer,
     pub mark: Option<OwnMark>,
 }
 
 pub struct Recording {
     pool: Pool,
-    pub(super) segments: Vec<Segment>,
+    pub(super) submissions: Vec<Submission>,
     queries: vk::QueryPool,
     stamps: u32,
     dispatches: usize,
@@ -135,7 +135,7 @@ fn ticks_between(start: u64, end: u64, bits: u32) -> u64 {
 impl Drop for Recording {
     fn drop(&mut self) {
         if self.dispatches <= MAX_SPARE_DISPATCHES {
-            self.pool.recycle(&self.segments.iter().map(|segment| segment.commands).collect::<Vec<_>>());
+            self.pool.recycle(&self.submissions.iter().map(|submission| submission.commands).collect::<Vec<_>>());
         }
         // SAFETY: queued work holds the recording, so none uses the queries; a null handle is ignored.
         unsafe { self.pool.context.device.destroy_query_pool(self.queries, None) };
@@ -158,7 +158,7 @@ impl Recorder {
             if context.adapter.tick.is_some() { narrow::to_u32("the timestamp count", stamps)? } else { 0 };
         let recording = Recording {
             pool: Pool::new(context)?,
-            segments: Vec::new(),
+            submissions: Vec::new(),
             queries: Default::default(),
             stamps: 0,
             dispatches: 0,
@@ -171,7 +171,7 @@ impl Recorder {
             stamp_capacity,
             may_repeat,
         };
-        recorder.begin_segment()?;
+        recorder.begin_submission()?;
         if stamp_capacity > 0 {
             let info =
                 vk::QueryPoolCreateInfo::default().query_type(vk::QueryType::TIMESTAMP).query_count(stamp_capacity);
@@ -185,9 +185,9 @@ impl Recorder {
         Ok(recorder)
     }
 
-    fn begin_segment(&mut self) -> Result<()> {
+    fn begin_submission(&mut self) -> Result<()> {
         self.commands = self.recording.pool.command_buffer()?;
-        self.recording.segments.push(Segment { commands: self.commands, mark: None });
+        self.recording.submissions.push(Submission { commands: self.commands, mark: None });
         self.bound = vk::Pipeline::null();
         self.context.begin(self.commands, vk::CommandBufferUsageFlags::SIMULTANEOUS_USE)?;
         self.context.barrier(self.commands, Stage::ANY, Stage::COMPUTE);
@@ -195,23 +195,23 @@ impl Recorder {
     }
 
     /// The barrier holds back the submission's mark, and serves the transfers that come next too.
-    fn end_segment(&mut self) -> Result<()> {
+    fn end_submission(&mut self) -> Result<()> {
         self.context.barrier(self.commands, Stage::ANY, Stage::TRANSFER);
-        if let Some(segment) = self.recording.segments.last_mut().filter(|_| self.may_repeat) {
-            segment.mark = OwnMark::record(self.context, self.commands)?;
+        if let Some(submission) = self.recording.submissions.last_mut().filter(|_| self.may_repeat) {
+            submission.mark = OwnMark::record(self.context, self.commands)?;
         }
         self.context.end(self.commands)
     }
 
     /// Starts a new submission, which is also a barrier.
     pub fn cut(&mut self) -> Result<()> {
-        self.end_segment()?;
-        self.begin_segment()
+        self.end_submission()?;
+        self.begin_submission()
     }
 
     /// How many have been started.
-    pub fn segments(&self) -> usize {
-        self.recording.segments.len()
+    pub fn submissions(&self) -> usize {
+        self.recording.submissions.len()
     }
 
     pub fn barrier(&mut self) {
@@ -246,7 +246,7 @@ impl Recorder {
     }
 
     pub fn finish(mut self) -> Result<Recording> {
-        self.end_segment()?;
+        self.end_submission()?;
         Ok(self.recording)
     }
 }

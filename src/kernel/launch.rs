@@ -43,7 +43,7 @@ impl Launch {
             subgroup: None,
             family: None,
             float_modes: caps.float_modes,
-            spills: false,
+            is_indirect: false,
             defines: Vec::with_capacity(USUAL_DEFINES),
             arguments: Vec::with_capacity(USUAL_ARGUMENTS),
             fixed_words: SmallVec::new(),
@@ -187,7 +187,7 @@ impl Launch {
     /// Defines what `base/matrix.glsl` needs.
     pub fn matrices(self) -> Self {
         let caps = self.0.caps;
-        self.define("SIDE", caps.matrix_side).define("KNOWN_LAYOUT", caps.has(Feature::KnownLayout))
+        self.define("MMA_DIM", caps.mma_dim).define("KNOWN_LAYOUT", caps.has(Feature::KnownLayout))
     }
 
     /// The arithmetic, where it outweighs the memory traffic.
@@ -216,7 +216,7 @@ impl Launch {
         );
         let whole_subgroups = caps.has(Feature::Subgroups) && kernel.workgroup.is_multiple_of(caps.subgroup);
         kernel.subgroup = whole_subgroups.then_some(caps.subgroup);
-        kernel.spills =
+        kernel.is_indirect =
             size_of::<u32>() as u64 * (PUSH_HEADER_WORDS + dispatch.words.len()) as u64 > caps.max_push_bytes;
         Ok(dispatch)
     }

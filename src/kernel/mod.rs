@@ -82,7 +82,7 @@ pub struct Kernel {
     /// What the kernel declares.
     pub float_modes: FloatModes,
     /// Whether the arguments are too many for push constants, which then hold their address.
-    pub spills: bool,
+    pub is_indirect: bool,
     defines: Vec<(Name, Value)>,
     /// Name, kind, and how many of its last words are compiled in.
     arguments: Vec<(Name, Argument, usize)>,

@@ -57,7 +57,7 @@ impl Kernel {
             ("WORKGROUP", self.workgroup.into()),
             ("SUBGROUP", self.subgroup.unwrap_or(0).into()),
             ("TUNED", self.family.is_some().into()),
-            ("SPILLS", self.spills.into()),
+            ("INDIRECT_ARGUMENTS", self.is_indirect.into()),
             ("ARGUMENT_WORDS", (words.max(1) as u64).into()),
         ];
         for (name, value) in fixed.into_iter().chain(self.defines.iter().map(|&(Name(name), value)| (name, value))) {

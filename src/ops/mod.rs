@@ -5,10 +5,12 @@
 
 pub mod attention;
 pub mod basic;
-pub mod experts;
+mod hyper_connections;
+mod indexer;
 mod lowering;
+pub mod matmul;
+pub mod moe;
 pub mod movement;
-pub mod product;
 pub mod recurrent;
 pub mod rope;
 pub mod sampling;
@@ -64,8 +66,10 @@ impl Entry {
 const FAMILIES: &[&[Entry]] = &[
     attention::OPS,
     basic::OPS,
+    hyper_connections::OPS,
+    indexer::OPS,
     movement::OPS,
-    product::OPS,
+    matmul::OPS,
     recurrent::OPS,
     rope::OPS,
     sampling::OPS,

@@ -3,7 +3,7 @@
 
 use std::f32::consts::TAU;
 
-use super::product::Norm;
+use super::matmul::Norm;
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::caps::Caps;
 use crate::error::Result;

@@ -3,11 +3,11 @@
 pub mod dataflow;
 mod fuse;
 pub mod head;
-pub mod parts;
 mod placement;
 mod recompute;
 mod rename;
 mod schedule;
+pub mod segments;
 #[cfg(test)]
 mod tests;
 

@@ -1,6 +1,7 @@
 //! Computes a small result twice where it must be stored only because the host may read it.
 //!
-//! Its readers get a private twin, which can fuse with them, and the store happens beside them with no barrier of its own.
+//! Its readers get a private twin, which can fuse with them, and the store happens beside them with no barrier of its
+//! own.
 //! A model's last layers need this: nothing overwrites their results.
 
 use std::borrow::Cow;

@@ -14,11 +14,10 @@
 //! | `skip=tuned`, `skip=all`, `skip=FOLDER/SHADER` | those kernels write nothing |
 //! | `floor=1` | the least limits of Vulkan 1.2, and no optional feature |
 //! | `groups=N`, `allocation=BYTES`, `driver=ID` | replaces that property |
-//! | `video=BYTES` | a discrete GPU with this heap, a small mappable one, and `system=BYTES`; `budget=BYTES` is reported |
-//! | `integrated=1` | that GPU is an integrated one |
-//! | `spill=1` | a full heap refuses nothing |
-//! | `delay=MS` | no work is seen to finish until the first wait has taken this long |
-//! | `time=1` | waits for each submission, and times it |
+//! | `video=BYTES` | a discrete GPU with this heap, a small mappable one, and `system=BYTES`; `budget=BYTES` is
+//! reported | | `integrated=1` | that GPU is an integrated one | | `spill=1` | a full heap refuses nothing | |
+//! `delay=MS` | no work is seen to finish until the first wait has taken this long | | `time=1` | waits for each
+//! submission, and times it |
 #![allow(unsafe_code)]
 
 mod calls;

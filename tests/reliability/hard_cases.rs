@@ -6,8 +6,8 @@ use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_all_cl
 use crate::model;
 
 const ROUNDING: f32 = 1e-5;
-/// The CPU rounds activations to 8 bits for one product with quantised weights.
-const ONE_PRODUCT: f32 = 0.02;
+/// The CPU rounds activations to 8 bits for one matmul with quantised weights.
+const ONE_MATMUL: f32 = 0.02;
 
 fn strictly(body: impl FnOnce()) {
     Child::of(body).strict().validated().run();
@@ -104,9 +104,9 @@ fn row_ops_take_a_view_that_starts_4_bytes_in() {
 }
 
 #[test]
-fn products_take_weights_one_block_in_and_activations_4_bytes_in() {
+fn matmuls_take_weights_one_block_in_and_activations_4_bytes_in() {
     with_and_without_matrices(|| {
-        assert_like_cpu(Reusing, ONE_PRODUCT, |g| {
+        assert_like_cpu(Reusing, ONE_MATMUL, |g| {
             let weights = g.packed_view(g.weights(Type::Q6_K, &[512, 65]), &[512, 64], 210);
             for columns in [1, 3, 64] {
                 g.check(g.mul_mat(weights, g.packed_view(g.input(&[512 * columns + 1]), &[512, columns], 4)));
@@ -116,7 +116,7 @@ fn products_take_weights_one_block_in_and_activations_4_bytes_in() {
 }
 
 #[test]
-fn products_take_the_first_rows_of_each_head() {
+fn matmuls_take_the_first_rows_of_each_head() {
     strictly(|| {
         assert_like_cpu(Reusing, 2e-3, |g| {
             let keys = g.part(g.weights(Type::F16, &[64, 5120, 4]), &[64, 16, 4], &[0]);
@@ -136,14 +136,14 @@ fn a_read_of_a_state_stays_before_a_write_to_another_view_of_it() {
             g.check(g.mul_mat(g.weights(Type::F32, &[64, 32]), old));
             g.check(g.scale(old, 2.0));
             g.cpy(g.tanh(g.input(&[64, 2])), g.part(state, &[64, 2], &[0, 1]));
-            // It shares its activations with the first product, but must see the write.
+            // It shares its activations with the first matmul, but must see the write.
             g.check(g.mul_mat(g.weights(Type::F32, &[64, 32]), old));
         });
     });
 }
 
 #[test]
-fn products_that_share_activations_are_brought_together() {
+fn matmuls_that_share_activations_are_brought_together() {
     strictly(|| {
         let backend = Backend::vulkan();
         let session = Session::new(&backend, Scheduled, 0, model::small(1));
@@ -170,7 +170,7 @@ fn sums_pass_the_range_of_f16() {
 #[test]
 fn activations_pass_the_range_of_f16() {
     with_and_without_matrices(|| {
-        assert_like_cpu(Reusing, ONE_PRODUCT, |g| {
+        assert_like_cpu(Reusing, ONE_MATMUL, |g| {
             for ty in [Type::Q8_0, Type::Q4_K] {
                 for columns in [1, 5, 64] {
                     g.check(g.mul_mat(g.weights(ty, &[256, 64]), g.random(Type::F32, &[256, columns], 1e6)));
@@ -227,7 +227,7 @@ fn weights_read_back_and_change_as_on_the_cpu() {
                 (results, before, weights.bytes())
             });
             assert!(found.1 == wanted.1 && found.2 == wanted.2 && found.1 != found.2);
-            assert_all_close(&found.0, &wanted.0, ONE_PRODUCT, String::new);
+            assert_all_close(&found.0, &wanted.0, ONE_MATMUL, String::new);
         }
     });
 }

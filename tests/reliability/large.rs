@@ -70,7 +70,7 @@ fn attention_reads_keys_past_4_gib() {
     child.strict().validated().run();
 }
 
-/// Runs `count` chained products of square matrices as a backend's first graph, and times each submission.
+/// Runs `count` chained matmuls of square matrices as a backend's first graph, and times each submission.
 fn check_submissions(side: usize, count: usize) {
     const WATCHDOG_MS: usize = 500;
     let backend = Backend::vulkan();

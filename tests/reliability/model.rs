@@ -2,7 +2,7 @@
 
 use crate::harness::{Graph, Tensor, Type, int};
 
-/// The CPU rounds activations to 8 bits before it multiplies them by quantised weights. Through a few products that
+/// The CPU rounds activations to 8 bits before it multiplies them by quantised weights. Through a few matmuls that
 /// moves single values by a few hundredths, where a stale or misplaced value is off by about 1.
 pub const TOLERANCE: f32 = 0.06;
 
@@ -15,7 +15,7 @@ fn normalised(g: &Graph, x: Tensor) -> Tensor {
     g.mul(g.rms_norm(x, EPSILON), g.input(&[WIDTH]))
 }
 
-fn product(g: &Graph, rows: usize, x: Tensor) -> Tensor {
+fn matmul(g: &Graph, rows: usize, x: Tensor) -> Tensor {
     g.mul_mat(g.weights(Type::Q8_0, &[WIDTH, rows]), x)
 }
 
@@ -26,7 +26,7 @@ fn attention(g: &Graph, x: Tensor) -> Tensor {
     let rows: Vec<_> = (first..first + tokens).collect();
     let positions = g.indexes(Type::I32, &[tokens], &rows);
     let [q, k, v] = [(2, true), (1, true), (1, false)].map(|(heads, rotated)| {
-        let value = g.reshape(product(g, heads * HEAD, x), &[HEAD, heads, tokens]);
+        let value = g.reshape(matmul(g, heads * HEAD, x), &[HEAD, heads, tokens]);
         if rotated { g.rope(value, positions, int(HEAD), 0) } else { value }
     });
     let [k, v] = [k, v].map(|new| {
@@ -40,11 +40,11 @@ fn attention(g: &Graph, x: Tensor) -> Tensor {
     let mask: Vec<_> = (0..tokens * CACHE_ROWS).map(|at| if hidden(at) { f32::NEG_INFINITY } else { 0.0 }).collect();
     let mask = g.values(Type::F16, &[CACHE_ROWS, tokens], &mask);
     let mixed = g.flash_attn_ext(g.permute(q, 0, 2, 1, 3), k, v, mask, (HEAD as f32).sqrt().recip(), 0.0, 0.0);
-    product(g, WIDTH, g.reshape(mixed, &[WIDTH, tokens]))
+    matmul(g, WIDTH, g.reshape(mixed, &[WIDTH, tokens]))
 }
 
 fn feed_forward(g: &Graph, x: Tensor) -> Tensor {
-    product(g, WIDTH, g.swiglu_split(product(g, WIDTH, x), product(g, WIDTH, x)))
+    matmul(g, WIDTH, g.swiglu_split(matmul(g, WIDTH, x), matmul(g, WIDTH, x)))
 }
 
 /// One layer. Its input is leaf 0, and its result is the last tensor that is checked.

@@ -72,7 +72,7 @@ fn a_lora_merges_into_quantised_weights() {
         for in_place in [false, true] {
             assert_the_cpus_numbers(&[Type::Q4_K, Type::Q6_K], |g, ty| {
                 const RANK: usize = 4;
-                // Small whole numbers, so that every backend's product is exact.
+                // Small whole numbers, so that every backend's matmul is exact.
                 let [a, b] = [LEN, ROWS].map(|len| {
                     let values: Vec<_> = g.floats(RANK * len, 4.0).iter().map(|value| value.round()).collect();
                     g.values(Type::F32, &[RANK, len], &values)

@@ -1,4 +1,4 @@
-//! Products and attention on numbers that f16 cannot hold, and at the precision that is asked for.
+//! Matmuls and attention on numbers that f16 cannot hold, and at the precision that is asked for.
 //!
 //! The answers are worked out here in f64, from the operands as they are stored.
 
@@ -31,7 +31,7 @@ fn sized_rows(g: &Graph, ty: Type, ne: [usize; 2], size: impl Fn(usize) -> f32) 
 
 /// The graph's first two leaves are the factors. Rows that their type cannot hold are passed over.
 #[track_caller]
-fn assert_product(tolerance: f64, build: impl FnOnce(&Graph) -> Tensor) {
+fn assert_matmul(tolerance: f64, build: impl FnOnce(&Graph) -> Tensor) {
     let backend = Backend::vulkan();
     let session = Session::new(&backend, Separate, 1, |g| _ = g.check(build(g)));
     let (found, [weights, x]) = (session.run().remove(0), [0, 1].map(|leaf| rows_of(&session, leaf)));
@@ -73,7 +73,7 @@ fn weights_keep_the_range_of_their_type() {
                 _ => &[1.0, 3e4, 1e-3, 1e-4, 0.0],
             };
             for &[len, columns] in &shapes {
-                assert_product(ROUNDED, |g| {
+                assert_matmul(ROUNDED, |g| {
                     g.mul_mat(sized_rows(g, ty, [len, 45], |row| sizes[row % sizes.len()]), g.input(&[len, columns]))
                 });
             }
@@ -85,7 +85,7 @@ fn weights_keep_the_range_of_their_type() {
 fn a_column_that_is_not_finite_spoils_no_other() {
     with_and_without_matrices(|| {
         for columns in [4, 17] {
-            assert_product(ROUNDED, |g| {
+            assert_matmul(ROUNDED, |g| {
                 let weights = sized_rows(g, Q4_K, [256, 45], |row| [1.0, 1e5][row % 2]);
                 let mut x = g.floats(256 * columns, 1.0);
                 (x[7], x[2 * 256 + 100]) = (f32::NAN, f32::INFINITY);
@@ -100,7 +100,7 @@ fn a_column_that_is_not_finite_spoils_no_other() {
 fn huge_weights_that_meet_zeros_hide_no_others() {
     with_and_without_matrices(|| {
         for columns in [4, 17] {
-            assert_product(HALVES, |g| {
+            assert_matmul(HALVES, |g| {
                 let scaled = |rows: usize, even: f32| -> Vec<f32> {
                     g.floats(256 * rows, 1.0).iter().zip([even, 1.0].iter().cycle()).map(|(x, by)| x * by).collect()
                 };
@@ -122,7 +122,7 @@ fn f32_weights_are_exact() {
         assert_eq!(session.run()[0], [100_001.0; 64 * 16]);
         // The last has its sums split among workgroups.
         for [len, rows, columns] in [[256, 21, 5], [256, 21, 12], [2000, 70, 70]] {
-            assert_product(EXACT, |g| g.mul_mat(g.input(&[len, rows]), g.input(&[len, columns])));
+            assert_matmul(EXACT, |g| g.mul_mat(g.input(&[len, rows]), g.input(&[len, columns])));
         }
     });
 }
@@ -162,13 +162,13 @@ fn either_precision_word_asks_for_f32() {
     with_and_without_matrices(|| {
         for (ty, columns) in [(Q8_0, 1), (Q8_0, 17), (F16, 4), (F16, 17)] {
             for is_of_sums in [true, false] {
-                assert_product(EXACT, |g| {
-                    let product = g.mul_mat(g.random(ty, &[256, 21], 1.0), g.input(&[256, columns]));
+                assert_matmul(EXACT, |g| {
+                    let matmul = g.mul_mat(g.random(ty, &[256, 21], 1.0), g.input(&[256, columns]));
                     assert!(match is_of_sums {
-                        true => ggml::prec_set_acc(product, ggml::PRECISION_F32),
-                        false => ggml::prec_set_src(product, ggml::PRECISION_F32, 1),
+                        true => ggml::prec_set_acc(matmul, ggml::PRECISION_F32),
+                        false => ggml::prec_set_src(matmul, ggml::PRECISION_F32, 1),
                     });
-                    product
+                    matmul
                 });
             }
         }

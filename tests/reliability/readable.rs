@@ -23,7 +23,7 @@ fn normalised(x: Tensor, gain: Tensor) -> Vec<f32> {
 
 /// As llama-imatrix does.
 #[test]
-fn an_eval_callback_reads_the_normalised_input_of_a_product() {
+fn an_eval_callback_reads_the_normalised_input_of_a_matmul() {
     let child = Child::of(|| {
         let backend = Backend::vulkan();
         for (ty, tokens) in [(Type::F16, 16), (Type::F16, 1), (Type::Q8_0, 1), (Type::Q8_0, 4)] {
@@ -34,7 +34,7 @@ fn an_eval_callback_reads_the_normalised_input_of_a_product() {
             let mut seen = Vec::new();
             session.run_watched(Watcher {
                 wants: &|node| node.op() == "MUL_MAT",
-                look: &mut |product| seen.push(read(product.source(1))),
+                look: &mut |matmul| seen.push(read(matmul.source(1))),
             });
             let wanted = normalised(session.leaf(0), session.leaf(1));
             assert_all_close(&seen, &[wanted], 1e-6, || format!("{ty:?} weights, {tokens} tokens"));
@@ -56,7 +56,7 @@ fn a_result_with_its_own_memory_is_stored_though_its_reader_could_fuse() {
     child.strict().run();
 }
 
-/// llama.cpp b7423 reads a model's embeddings without flagging them. In Granite, a product and a SCALE follow them.
+/// llama.cpp b7423 reads a model's embeddings without flagging them. In Granite, a matmul and a SCALE follow them.
 #[test]
 fn embeddings_are_stored_though_scaled_logits_follow() {
     let child = Child::of(|| {

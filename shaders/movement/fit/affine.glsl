@@ -91,7 +91,7 @@ Scales choose_scales() {
     vec2 mine = vec2(line.slope, -line.start);
     Scales scales;
     [[unroll]] for (uint i = 0; i < 2; i++) {
-        float top = max(team_max(mine[i]), 0.0);
+        float top = max(lane_group_max(mine[i]), 0.0);
         scales.factors[i] = quotient(top, TOP_SCALE);
         scales.codes[i] = top > 0.0 ? uint(clamp(roundEven(quotient(TOP_SCALE, top) * mine[i]), 0.0, TOP_SCALE)) : 0;
     }

@@ -96,7 +96,7 @@ Scales choose_scales() {
     float extreme = 0.0;
     [[unroll]] for (uint i = 0; i < PART_LEN; i++) extreme = larger_in_size(extreme, part[i / 4][i % 4]);
     float scale = abs(extreme) < NEGLIGIBLE ? 0.0 : best_scale(extreme);
-    float unit = team_extreme(scale) * (-1.0 / SCALE_REACH), inverse = inverse_or_zero(unit);
+    float unit = lane_group_extreme(scale) * (-1.0 / SCALE_REACH), inverse = inverse_or_zero(unit);
     float factor = FORMAT == TYPE_IQ4_XS ? unit : inverse_or_zero(inverse);
     return Scales(vec2(factor, 0), uvec2(nearest_whole(inverse * scale, SCALE_REACH) + SCALE_REACH, 0));
 }

@@ -176,7 +176,7 @@ impl Case {
         })
     }
 
-    pub fn product(&mut self, ty: Type, rows: usize, x: &Value) -> Value {
+    pub fn matmul(&mut self, ty: Type, rows: usize, x: &Value) -> Value {
         let [len, columns, ..] = x.shape();
         let weights = self.input(ty, [len, rows]);
         self.node((Op::MulMat, &[]), [&weights, x], [rows, columns, 1, 1], |[weights, x]| {

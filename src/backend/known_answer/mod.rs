@@ -19,7 +19,7 @@ use crate::plan::Plan;
 use crate::quant::Type;
 use crate::tensor::{Region, Tensor};
 
-/// The length of the sums in a product, which is enough for workgroups to share them; and its rows.
+/// The length of the sums in a matmul, which is enough for workgroups to share them; and its rows.
 const DEPTH: usize = 4352;
 const ROWS: usize = 64;
 /// The length of other sums.
@@ -45,21 +45,21 @@ fn checks(caps: &Caps) -> Vec<Check> {
         move |case: &mut Case| {
             let x = case.input(Type::F32, [len, columns]);
             let normal = case.norm(op, &x);
-            case.product(ty, rows, &normal)
+            case.matmul(ty, rows, &normal)
         }
     };
     // With this many, the mat-vec holds an input of floats in shared memory. The last workgroup has some spare threads.
     let many_rows = usize::try_from(5 * caps.cores + 3).unwrap_or(ROWS);
     vec![
-        check("a token's product", &after_norm(Op::RmsNorm, Type::Q8_0, [DEPTH, ROWS, 1])),
-        check("a product of five tokens", &after_norm(Op::RmsNorm, Type::Q8_0, [DEPTH, ROWS, 5])),
-        check("a prompt's product", &after_norm(Op::RmsNorm, Type::Q8_0, [DEPTH, ROWS, 40])),
-        check("a token's product with f16", &after_norm(Op::RmsNorm, Type::F16, [SHORT_DEPTH, many_rows, 1])),
-        check("a product after a layer norm", &after_norm(Op::Norm, Type::F16, [SHORT_DEPTH, ROWS + 5, 1])),
-        check("a product after a soft-max", &|case| {
+        check("a token's matmul", &after_norm(Op::RmsNorm, Type::Q8_0, [DEPTH, ROWS, 1])),
+        check("a matmul of five tokens", &after_norm(Op::RmsNorm, Type::Q8_0, [DEPTH, ROWS, 5])),
+        check("a prompt's matmul", &after_norm(Op::RmsNorm, Type::Q8_0, [DEPTH, ROWS, 40])),
+        check("a token's matmul with f16", &after_norm(Op::RmsNorm, Type::F16, [SHORT_DEPTH, many_rows, 1])),
+        check("a matmul after a layer norm", &after_norm(Op::Norm, Type::F16, [SHORT_DEPTH, ROWS + 5, 1])),
+        check("a matmul after a soft-max", &|case| {
             let scores = case.input(Type::F32, [KEYS, 1]);
             let weights = case.masked_soft_max(&scores);
-            case.product(Type::F16, ROWS + 5, &weights)
+            case.matmul(Type::F16, ROWS + 5, &weights)
         }),
         check("a new token's attention", &|case| {
             let [q, k, v] = [(); 3].map(|()| case.input(Type::F32, [HEAD, 1]));
@@ -109,7 +109,7 @@ impl Check {
             node.sources.iter_mut().flatten().for_each(|source| place(&mut source.tensor));
             place(&mut node.dst);
         }
-        device.unvetted_stream(options)?.compute(nodes, None)?;
+        device.untested_stream(options)?.compute(nodes, None)?;
         let mut result = vec![0; narrow::to_usize("a length", self.answer.tensor.bytes())?];
         buffer.read(self.answer.tensor.offset, &mut result)?;
         Ok(self.answer.is_matched_by(&result))
@@ -117,9 +117,9 @@ impl Check {
 }
 
 /// Checks the families in `plan` that have not been checked, and gives up those that fail.
-pub fn vet(device: &Arc<Device>, options: Options, caps: &Caps, plan: &Plan) -> Result<()> {
+pub fn self_test(device: &Arc<Device>, options: Options, caps: &Caps, plan: &Plan) -> Result<()> {
     let used = families(plan.dispatches().map(|dispatch| &dispatch.kernel));
-    let is_new = |&family: &Feature| !device.vetted.lock().contains(&(caps.features, family));
+    let is_new = |&family: &Feature| !device.self_tested.lock().contains(&(caps.features, family));
     let new: Features = used.iter().filter(is_new).collect();
     if new == Features::default() {
         return Ok(());
@@ -147,7 +147,7 @@ pub fn vet(device: &Arc<Device>, options: Options, caps: &Caps, plan: &Plan) -> 
         }
         pipelines.remember_pass(kernels);
     }
-    device.vetted.lock().extend(new.iter().map(|family| (caps.features, family)));
+    device.self_tested.lock().extend(new.iter().map(|family| (caps.features, family)));
     Ok(())
 }
 
@@ -173,13 +173,13 @@ mod tests {
             |check: &Check| check.kernels(&Caps::large()).iter().map(Kernel::label).collect::<Vec<_>>().join(" ");
         let wanted = [
             "matvec.q8_0",
-            "few.q8_0",
-            "halves.q8_0 gemm.q8_0",
+            "small_n.q8_0",
+            "convert_f16.q8_0 gemm.q8_0",
             "matvec.f16",
             "matvec.f16",
             "matvec.f16",
             "decode.f16",
-            "survey prefill.f16",
+            "block_mask prefill.f16",
             "conv_coopmat",
         ];
         assert_eq!(checks(&Caps::large()).iter().map(shaders).collect::<Vec<_>>(), wanted);

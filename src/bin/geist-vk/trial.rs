@@ -1,4 +1,5 @@
-//! Has the library measure a host's ggml, in a process of its own. No file tells a fork from the version that it claims.
+//! Has the library measure a host's ggml, in a process of its own. No file tells a fork from the version that it
+//! claims.
 
 use std::ffi::c_void;
 use std::path::Path;

@@ -245,7 +245,7 @@ extern "C" fn await_event(handle: Handle, event: &Event) {
 extern "C" fn optimize(handle: Handle, graph: &mut RawGraph) {
     _ = handle.context().gpu.attempt(|| {
         ensure_room(graph)?;
-        optimize::gather_products(host::get(), graph);
+        optimize::gather_matmuls(host::get(), graph);
         Ok(())
     });
 }

@@ -10,12 +10,12 @@ use crate::ops::Lowering;
 /// Threads on a key where there are no subgroups.
 const PLAIN_LANES: u64 = 16;
 const PLAIN_WORKGROUP: u64 = 64;
-/// Each slot's peak and sum, the team sums without subgroups, and a new token's rows.
+/// Each slot's maximum and sum, the lane group sums without subgroups, and a new token's rows.
 const SPARE_SHARED_BYTES: u64 = 8192;
-/// Teams on a short cache, where each workgroup has a core to itself.
-const SHORT_TEAMS: u64 = 16;
-/// No team takes more keys than this, so that no loop runs very long.
-const MAX_TEAM_KEYS: u64 = 512;
+/// Lane groups on a short cache, where each workgroup has a core to itself.
+const SHORT_LANE_GROUPS: u64 = 16;
+/// No lane group takes more keys than this, so that no loop runs very long.
+const MAX_LANE_GROUP_KEYS: u64 = 512;
 
 pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
@@ -30,14 +30,14 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
     // A long one is all bandwidth: heads share their loads, and the keys are split to fill the device.
     let is_short = keys <= tune("decode.short", 512) && rows <= 2 * caps.cores;
     let most_heads = if is_short || !tuned { 1 } else { tune("decode.heads", 4) / held_octets };
-    let heads = (1..=most_heads).rfind(|&heads| attention.shared_heads().is_multiple_of(heads)).unwrap_or(1);
+    let heads = (1..=most_heads).rfind(|&heads| attention.gqa_group().is_multiple_of(heads)).unwrap_or(1);
     let in_flight = if tuned {
         (tune(if is_short { "decode.short_keys" } else { "decode.keys" }, 4) / held_octets).max(1)
     } else {
         1
     };
     let mut threads = match (tuned, is_short) {
-        (true, true) if rows <= caps.cores => tune("decode.short_threads", (8 * widest).max(SHORT_TEAMS * lanes)),
+        (true, true) if rows <= caps.cores => tune("decode.short_threads", (8 * widest).max(SHORT_LANE_GROUPS * lanes)),
         (true, true) => tune("decode.short_threads", 8 * widest),
         (true, false) => tune("decode.threads", 4 * widest),
         (false, _) => PLAIN_WORKGROUP.max(widest),
@@ -50,18 +50,18 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
         threads /= 2;
     }
 
-    let (teams, groups) = (threads / lanes, rows / heads);
-    let parts = if is_short { 1 } else { (caps.cores * tune("decode.groups", 4) / groups).max(1) };
-    let part_keys = keys
-        .div_ceil(parts)
-        .max(tune("decode.part", 64))
-        .min(teams * MAX_TEAM_KEYS)
-        .next_multiple_of(teams * in_flight);
+    let (lane_groups, groups) = (threads / lanes, rows / heads);
+    let kv_splits = if is_short { 1 } else { (caps.cores * tune("decode.groups", 4) / groups).max(1) };
+    let split_keys = keys
+        .div_ceil(kv_splits)
+        .max(tune("decode.kv_split", 64))
+        .min(lane_groups * MAX_LANE_GROUP_KEYS)
+        .next_multiple_of(lane_groups * in_flight);
 
     let mut launch = launch.workgroup(threads);
     if tuned {
         launch = launch.tuned(Feature::Attention);
     }
     let launch = launch.define("LANES", lanes).define("HEADS", heads).define("KEYS", in_flight);
-    attention.push(launch, groups, part_keys, out)
+    attention.push(launch, groups, split_keys, out)
 }

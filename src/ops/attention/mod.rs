@@ -1,12 +1,12 @@
 //! Flash attention: softmax(q k + mask) v, without the scores ever being stored.
 
 mod decode;
-mod new_token;
 mod prefill;
+mod rope_append;
 
-pub use new_token::NewToken;
+pub use rope_append::RopeAppend;
 
-use super::product::is_whole_quads;
+use super::matmul::is_whole_quads;
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::error::Result;
 use crate::graph::Node;
@@ -50,7 +50,7 @@ fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     }
     match prefill::Tiling::choose(&attention, &out.caps) {
         Some(tiling) => prefill::lower(&attention, tiling, out),
-        None => decode::lower(&attention, out.launch("attention/decode").define("NEW_TOKEN", false), out),
+        None => decode::lower(&attention, out.launch("attention/decode").define("ROPE_APPEND", false), out),
     }
 }
 
@@ -109,7 +109,7 @@ impl<'a> Attention<'a> {
     }
 
     /// How many neighbouring heads have the same keys, values and mask.
-    fn shared_heads(&self) -> u64 {
+    fn gqa_group(&self) -> u64 {
         let alike = self.k.ne[2] == self.v.ne[2] && self.mask.is_none_or(|mask| mask.ne[2] == 1);
         if alike { self.q.ne[2] / self.k.ne[2] } else { 1 }
     }
@@ -124,11 +124,13 @@ impl<'a> Attention<'a> {
         launch.optional("SINKS", self.sinks, |launch, sinks| launch.read_address("sinks", sinks))
     }
 
-    /// Adds `launch` with `groups` workgroups for each stretch of `part_keys` keys, and the merge if there are several.
-    fn push(&self, launch: Launch, groups: u64, part_keys: u64, out: &mut Lowering) -> Result<()> {
+    /// Adds `launch` with `groups` workgroups for each stretch of `split_keys` keys, and the merge if there are
+    /// several.
+    fn push(&self, launch: Launch, groups: u64, split_keys: u64, out: &mut Lowering) -> Result<()> {
         let Self { q, k, v, dst, .. } = *self;
-        let (parts, value_len) = (self.key_count().div_ceil(part_keys).max(1), padded_len(v));
-        let split = (parts > 1).then(|| [value_len, 2].map(|len| out.scratch(Type::F32, [len, parts, dst.rows(), 1])));
+        let (kv_splits, value_len) = (self.key_count().div_ceil(split_keys).max(1), padded_len(v));
+        let split =
+            (kv_splits > 1).then(|| [value_len, 2].map(|len| out.scratch(Type::F32, [len, kv_splits, dst.rows(), 1])));
         let bind_rows = |launch| self.bind_result(launch).read("q", q);
         let launch = if self.has_fixed_rows { launch.fixed(bind_rows) } else { bind_rows(launch) }
             .define("DK", padded_len(k))
@@ -144,10 +146,10 @@ impl<'a> Attention<'a> {
             .read("v", v)
             .float("scale", self.scale)
             .uint("key_count", self.key_count())
-            .uint("part_keys", part_keys)
-            .uint("parts", parts)
-            .headroom("the number of keys", 2 * parts * part_keys)
-            .headroom("the number of rows", 2 * parts * dst.rows())
+            .uint("split_keys", split_keys)
+            .uint("kv_splits", kv_splits)
+            .headroom("the number of keys", 2 * kv_splits * split_keys)
+            .headroom("the number of rows", 2 * kv_splits * dst.rows())
             .optional("MASK", self.mask, |launch, mask| launch.read("mask", mask))
             .optional("ROW_LIST", self.row_list, |launch, list| launch.read("row_list", list))
             .optional("ALIBI", (self.max_bias > 0.0).then_some(self.max_bias), |launch, bias| {
@@ -156,19 +158,20 @@ impl<'a> Attention<'a> {
             .optional("SOFT_CAP", (self.soft_cap != 0.0).then_some(self.soft_cap), |launch, cap| {
                 launch.float("soft_cap", cap)
             })
-            .optional("SPLITS", split, |launch, [partials, totals]| {
+            .optional("SPLIT_KV", split, |launch, [partials, totals]| {
                 launch.write_address("partials", &partials).write_address("totals", &totals)
             });
         let flops = (2 * (k.ne[0] + v.ne[0]) * self.key_count()).saturating_mul(dst.rows());
-        out.push(launch.flops(flops).groups(groups * parts))?;
+        out.push(launch.flops(flops).groups(groups * kv_splits))?;
 
         let Some([partials, totals]) = split else { return Ok(()) };
         let is_cut = value_len > 2 * MERGE_SPAN && value_len.is_multiple_of(MERGE_SPAN) && dst.rows() < out.caps.cores;
         let (span, most_slots) = if is_cut { (MERGE_SPAN, 2 * MERGE_SLOTS) } else { (value_len, MERGE_SLOTS) };
-        let slots = (out.caps.max_workgroup.min(256) / (span / 4)).clamp(1, most_slots.min(parts.next_power_of_two()));
+        let slots =
+            (out.caps.max_workgroup.min(256) / (span / 4)).clamp(1, most_slots.min(kv_splits.next_power_of_two()));
         let launch = self
             .bind_result(out.launch("attention/merge"))
-            .define("SPLITS", false)
+            .define("SPLIT_KV", false)
             .define("HEADS", 1)
             .define("SPAN", span)
             .define("SLOTS", slots);
@@ -176,7 +179,7 @@ impl<'a> Attention<'a> {
             launch
                 .read_address("partials", &partials)
                 .read_address("totals", &totals)
-                .uint("parts", parts)
+                .uint("kv_splits", kv_splits)
                 .groups(dst.rows() * (value_len / span)),
         )
     }

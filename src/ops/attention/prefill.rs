@@ -18,13 +18,13 @@ const FEW_SUBGROUPS: u64 = 4;
 /// Where matrices are emulated, the kernel for larger heads takes minutes to build.
 const MAX_EMULATED_WHOLE_HEAD: u64 = 64;
 const MAX_EMULATED_HEAD: u64 = 80;
-/// The most keys in a word of the mask's survey. A tile is half that, that, or twice that.
+/// The most keys in a word of the block mask. A tile is half that, that, or twice that.
 const WORD_KEYS: u64 = 32;
-const SURVEY_WORKGROUP: u64 = 128;
+const BLOCK_MASK_WORKGROUP: u64 = 128;
 /// No workgroup takes more keys than this, so that none runs very long.
-const MAX_PART_KEYS: u64 = 1 << 15;
+const MAX_SPLIT_KEYS: u64 = 1 << 15;
 /// A software driver ends long loops early, and a row that is done again takes a turn for each key.
-const MAX_EMULATED_PART_KEYS: u64 = 1 << 11;
+const MAX_EMULATED_SPLIT_KEYS: u64 = 1 << 11;
 /// The shader's one flag, with its padding.
 const FLAG_BYTES: u64 = 16;
 
@@ -41,13 +41,13 @@ fn is_long(attention: &Attention) -> bool {
 
 impl Tiling {
     fn rows(&self, caps: &Caps) -> u64 {
-        self.subgroups / self.slices * caps.matrix_side
+        self.subgroups / self.slices * caps.mma_dim
     }
 
-    /// Workgroups for each part of the keys.
+    /// Workgroups for each split of the keys.
     fn groups(&self, attention: &Attention, caps: &Caps) -> u64 {
-        let (shared_heads, [_, tokens, heads, batches]) = (attention.shared_heads(), attention.q.ne);
-        (tokens * shared_heads).div_ceil(self.rows(caps)) * (heads / shared_heads) * batches
+        let (gqa_group, [_, tokens, heads, batches]) = (attention.gqa_group(), attention.q.ne);
+        (tokens * gqa_group).div_ceil(self.rows(caps)) * (heads / gqa_group) * batches
     }
 
     /// Whether each value is the start of its key, as in latent attention, and the kernel loads them once.
@@ -59,46 +59,46 @@ impl Tiling {
 
     /// Whether a tile's arithmetic is long enough to hide two waits for memory.
     fn is_staggered(&self, attention: &Attention, caps: &Caps) -> bool {
-        let is_full = attention.q.ne[1] * attention.shared_heads() >= self.rows(caps);
+        let is_full = attention.q.ne[1] * attention.gqa_group() >= self.rows(caps);
         self.slices == 1 && is_full && (self.subgroups > FEW_SUBGROUPS || !is_long(attention))
     }
 
     fn shared_bytes(&self, attention: &Attention, caps: &Caps) -> u64 {
-        let step = caps.matrix_side * self.slices;
+        let step = caps.mma_dim * self.slices;
         let tile_bytes = |cache: &Tensor| self.keys * 2 * OCTET * ((cache.ne[0].next_multiple_of(step) / OCTET) | 1);
         let values = if self.shares_tiles(attention) { 0 } else { tile_bytes(attention.v) };
-        let elements = caps.matrix_side * caps.matrix_side;
+        let elements = caps.mma_dim * caps.mma_dim;
         // The layout probe, and for each subgroup one matrix of f32 and one of f16.
         let passing = if caps.has(Feature::KnownLayout) { 0 } else { elements * (4 + 6 * self.subgroups) };
-        let partial_scores = if self.slices > 1 { 4 * self.subgroups * caps.matrix_side * self.keys } else { 0 };
+        let partial_scores = if self.slices > 1 { 4 * self.subgroups * caps.mma_dim * self.keys } else { 0 };
         tile_bytes(attention.k) + values + passing + partial_scores + FLAG_BYTES + attention.table_bytes()
     }
 
     /// None where the other kernel is better, or this one cannot do it.
     pub fn choose(attention: &Attention, caps: &Caps) -> Option<Self> {
         let Attention { q, k, v, .. } = *attention;
-        let (rows, head) = (q.ne[1] * attention.shared_heads(), k.ne[0].max(v.ne[0]));
+        let (rows, head) = (q.ne[1] * attention.gqa_group(), k.ne[0].max(v.ne[0]));
         let (whole, largest) = if caps.emulates_matrices {
             (MAX_EMULATED_WHOLE_HEAD, MAX_EMULATED_HEAD)
         } else {
             (MAX_WHOLE_HEAD, MAX_HEAD_SIZE)
         };
         let is_large = head > tune("prefill.whole_head", whole);
-        // The survey notes the list's gaps, so it must tell batches apart.
-        let surveyed = attention.row_list.is_none() || attention.mask.is_some_and(|mask| mask.ne[3] == q.ne[3]);
-        let usable = caps.has(Feature::Attention) && caps.has(Feature::Coopmat) && surveyed;
+        // The block mask notes the list's gaps, so it must tell batches apart.
+        let has_block_mask = attention.row_list.is_none() || attention.mask.is_some_and(|mask| mask.ne[3] == q.ne[3]);
+        let usable = caps.has(Feature::Attention) && caps.has(Feature::Coopmat) && has_block_mask;
         // The other kernel reads a large key once for every two heads.
         let least_rows = match (is_long(attention), is_large) {
             (true, true) => tune("prefill.large_rows", 5),
             (true, false) => tune("prefill.long_rows", 9),
-            (false, _) => tune("prefill.rows", 2) * caps.matrix_side + 1,
+            (false, _) => tune("prefill.rows", 2) * caps.mma_dim + 1,
         };
         if !usable || head > tune("prefill.head", largest) || rows < least_rows {
             return None;
         }
 
         let most = tune("prefill.subgroups", 8).min(caps.max_workgroup / caps.subgroup);
-        let row_steps = rows.div_ceil(caps.matrix_side).next_power_of_two();
+        let row_steps = rows.div_ceil(caps.mma_dim).next_power_of_two();
         let small_heads = k.ne[0] + v.ne[0] <= MAX_WHOLE_HEAD;
         let mut tilings = Vec::new();
         // With few rows, slices also give every subgroup work.
@@ -124,50 +124,50 @@ impl Tiling {
     }
 
     /// How many keys a workgroup takes.
-    fn part_keys(&self, attention: &Attention, caps: &Caps) -> u64 {
+    fn split_keys(&self, attention: &Attention, caps: &Caps) -> u64 {
         let groups = self.groups(attention, caps);
         let (per_core, least) = if self.slices > 1 {
             (if self.subgroups == SLICES { tune("prefill.sliced_groups", 2) } else { 1 }, 4 * self.rows(caps))
         } else if self.keys == WORD_KEYS {
-            (tune("prefill.narrow_groups", 2), tune("prefill.part", 256))
+            (tune("prefill.narrow_groups", 2), tune("prefill.kv_split", 256))
         } else {
-            (tune("prefill.groups", 1), tune("prefill.part", 256))
+            (tune("prefill.groups", 1), tune("prefill.kv_split", 256))
         };
         let merge_costs_more = !is_long(attention) && groups * tune("prefill.idle", 3) > caps.cores;
-        let parts = if merge_costs_more { 1 } else { (caps.cores * per_core / groups).max(1) };
-        let most = if caps.emulates_matrices { MAX_EMULATED_PART_KEYS } else { MAX_PART_KEYS };
-        attention.key_count().div_ceil(parts).max(least).min(most).next_multiple_of(self.keys)
+        let kv_splits = if merge_costs_more { 1 } else { (caps.cores * per_core / groups).max(1) };
+        let most = if caps.emulates_matrices { MAX_EMULATED_SPLIT_KEYS } else { MAX_SPLIT_KEYS };
+        attention.key_count().div_ceil(kv_splits).max(least).min(most).next_multiple_of(self.keys)
     }
 }
 
 /// For each tile of rows, two words for every few keys. Layers with the same mask share the result.
-fn survey(attention: &Attention, mask: &Tensor, tiling: Tiling, out: &mut Lowering) -> Result<Tensor> {
-    let (tokens, shared_heads, keys) = (attention.q.ne[1], attention.shared_heads(), attention.key_count());
+fn block_mask(attention: &Attention, mask: &Tensor, tiling: Tiling, out: &mut Lowering) -> Result<Tensor> {
+    let (tokens, gqa_group, keys) = (attention.q.ne[1], attention.gqa_group(), attention.key_count());
     let (tile_rows, word_keys, cache_rows) = (tiling.rows(&out.caps), tiling.keys.min(WORD_KEYS), attention.k.ne[1]);
     let inputs: Vec<Tensor> = [mask].into_iter().chain(attention.row_list).copied().collect();
-    let settings = [tokens, shared_heads, keys, tile_rows, word_keys, cache_rows];
-    let [views] = out.shared("survey", &inputs, &settings, |out| {
+    let settings = [tokens, gqa_group, keys, tile_rows, word_keys, cache_rows];
+    let [block_masks] = out.shared("block_mask", &inputs, &settings, |out| {
         let (chunks, count) =
-            (keys.div_ceil(SURVEY_WORKGROUP), (tokens * shared_heads).div_ceil(tile_rows) * mask.ne[2] * mask.ne[3]);
-        let views = out.scratch(Type::I32, [2 * chunks * SURVEY_WORKGROUP / word_keys, count, 1, 1]);
+            (keys.div_ceil(BLOCK_MASK_WORKGROUP), (tokens * gqa_group).div_ceil(tile_rows) * mask.ne[2] * mask.ne[3]);
+        let block_masks = out.scratch(Type::I32, [2 * chunks * BLOCK_MASK_WORKGROUP / word_keys, count, 1, 1]);
         let launch = out
-            .launch("attention/survey")
-            .workgroup(SURVEY_WORKGROUP)
+            .launch("attention/block_mask")
+            .workgroup(BLOCK_MASK_WORKGROUP)
             .define("WORD_KEYS", word_keys)
             .optional("ROW_LIST", attention.row_list, |launch, list| {
                 launch.read("row_list", list).uint("cache_rows", cache_rows)
             })
             .read("mask", mask)
-            .write_address("views", &views);
-        let launch = launch.uint("tokens", tokens).uint("shared_heads", shared_heads).uint("tile_rows", tile_rows);
+            .write_address("block_masks", &block_masks);
+        let launch = launch.uint("tokens", tokens).uint("gqa_group", gqa_group).uint("tile_rows", tile_rows);
         let launch = launch
             .uint("key_count", keys)
-            .uint("view_bytes", views.nb[1])
-            .headroom("the survey's size", views.elements());
+            .uint("block_mask_bytes", block_masks.nb[1])
+            .headroom("the block mask's size", block_masks.elements());
         out.push(launch.groups(chunks * count))?;
-        Ok([views])
+        Ok([block_masks])
     })?;
-    Ok(views)
+    Ok(block_masks)
 }
 
 pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Result<()> {
@@ -175,8 +175,8 @@ pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Resul
     let mut launch =
         out.launch("attention/prefill").tuned(Feature::Attention).workgroup(tiling.subgroups * caps.subgroup);
     if let Some(mask) = attention.mask {
-        let views = survey(attention, mask, tiling, out)?;
-        launch = launch.read_address("views", &views).uint("view_bytes", views.nb[1]);
+        let block_masks = block_mask(attention, mask, tiling, out)?;
+        launch = launch.read_address("block_masks", &block_masks).uint("block_mask_bytes", block_masks.nb[1]);
     }
     let launch = launch
         .matrices()
@@ -184,6 +184,6 @@ pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Resul
         .define("SLICES", tiling.slices)
         .define("SHARED_TILE", tiling.shares_tiles(attention))
         .define("STAGGERED", tiling.is_staggered(attention, &caps))
-        .uint("shared_heads", attention.shared_heads());
-    attention.push(launch, tiling.groups(attention, &caps), tiling.part_keys(attention, &caps), out)
+        .uint("gqa_group", attention.gqa_group());
+    attention.push(launch, tiling.groups(attention, &caps), tiling.split_keys(attention, &caps), out)
 }

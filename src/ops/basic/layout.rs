@@ -8,7 +8,7 @@ pub const QUAD: u64 = 4;
 /// A merged dimension stays this short, which leaves a shader room to count past its end.
 const LONGEST_MERGED: u64 = 1 << 31;
 
-/// Whether every row of every tensor is whole, aligned groups of four floats: `QUADS` in `base/share.glsl`.
+/// Whether every row of every tensor is whole, aligned groups of four floats: `QUADS` in `base/cursor.glsl`.
 pub fn in_quads<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> bool {
     tensors.into_iter().all(|tensor| {
         tensor.ty.is_float()

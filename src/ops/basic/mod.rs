@@ -1,10 +1,11 @@
 //! Element-wise arithmetic, norms and reductions.
 
+mod band;
 pub mod binary;
+pub mod fill;
 pub mod layout;
 mod matrix;
 pub mod norm;
-pub mod pattern;
 pub mod rows;
 pub mod soft_max;
 pub mod sum;
@@ -70,12 +71,12 @@ pub const OPS: &[Entry] = &[
     Entry::new(Op::Cumsum, 1, 0, sum::running).in_place_on(1),
     Entry::new(Op::CountEqual, 2, 0, sum::count_equal).in_place_on(0),
     Entry::new(Op::AddId, 3, 0, binary::add_id).in_place_on(1),
-    Entry::new(Op::Fill, 1, 1, pattern::lower_fill),
-    Entry::new(Op::Arange, 0, 3, pattern::arange),
-    Entry::new(Op::Tri, 1, 1, pattern::triangle).in_place_on(1),
-    Entry::new(Op::Diag, 1, 0, pattern::diagonal).in_place_on(0),
-    Entry::new(Op::DiagMaskInf, 1, 1, pattern::causal_mask).in_place_on(1),
-    Entry::new(Op::DiagMaskZero, 1, 1, pattern::causal_mask).in_place_on(1),
+    Entry::new(Op::Fill, 1, 1, fill::lower),
+    Entry::new(Op::Arange, 0, 3, fill::arange),
+    Entry::new(Op::Tri, 1, 1, band::triangle).in_place_on(1),
+    Entry::new(Op::Diag, 1, 0, band::diagonal).in_place_on(0),
+    Entry::new(Op::DiagMaskInf, 1, 1, band::causal_mask).in_place_on(1),
+    Entry::new(Op::DiagMaskZero, 1, 1, band::causal_mask).in_place_on(1),
     Entry::new(Op::OutProd, 2, 0, matrix::outer_product).in_place_on(0),
     Entry::new(Op::SolveTri, 2, 0, matrix::solve_triangle).in_place_on(0),
 ];

@@ -19,7 +19,7 @@ pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
 pub fn lower_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
     let src = source(node)?;
     let launch = match node.op {
-        Op::Norm => out.launch("basic/standardise"),
+        Op::Norm => out.launch("basic/layer_norm"),
         op => out.launch("basic/norm").define("OP", op),
     };
     push(launch, src, &node.dst, node.float(0), tail, out)
@@ -69,7 +69,7 @@ pub fn group_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
             let [.., channel, image] = view.nb;
             Tensor { ne: [size, view.ne[2] / size, 1, view.ne[3]], nb: [channel, channel * size, 0, image], ..view }
         });
-        push(out.launch("basic/standardise"), &as_rows(&src), &as_rows(&dst), node.float(1), &tail, out)?;
+        push(out.launch("basic/layer_norm"), &as_rows(&src), &as_rows(&dst), node.float(1), &tail, out)?;
     }
     if dst == node.dst { Ok(()) } else { copy(out, &dst, &node.dst) }
 }

@@ -72,7 +72,7 @@ pub fn encode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &
         .define("QUADS", has_aligned_quads(src))
         .define("FORMAT", dst.ty.shader_name())
         .define("BLOCK_LEN", dst.ty.block_len())
-        .define("TEAM", dst.ty.block_len() / per_thread)
+        .define("LANE_GROUP", dst.ty.block_len() / per_thread)
         .read("src", src)
         .write("dst", dst)
         .optional("INDEXED", indexes, |launch, indexes| launch.read("indexes", indexes))

@@ -3,12 +3,12 @@
 mod axes;
 mod blocks;
 mod chunk;
+mod concat;
 mod copy;
 mod rows;
 mod sleep;
 #[cfg(test)]
 mod tests;
-mod tiling;
 mod window;
 
 pub use copy::{copy, detached, staged};
@@ -22,8 +22,8 @@ pub const OPS: &[Entry] = &[
     Entry::new(Op::Cont, 1, 0, copy::lower),
     Entry::new(Op::GetRows, 2, 0, rows::get),
     Entry::new(Op::SetRows, 2, 0, rows::set),
-    Entry::new(Op::Concat, 2, 1, tiling::concat),
-    Entry::new(Op::Repeat, 1, 0, tiling::repeat),
+    Entry::new(Op::Concat, 2, 1, concat::concat),
+    Entry::new(Op::Repeat, 1, 0, concat::repeat),
     Entry::new(Op::Set, 2, 5, window::lower),
     Entry::new(Op::Acc, 2, 5, window::lower),
     Entry::new(Op::Sleep, 1, 1, sleep::lower),

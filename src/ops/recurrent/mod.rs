@@ -1,10 +1,8 @@
 //! Recurrent and hybrid layers.
 
 pub mod conv;
-mod indexer;
 mod recurrence;
 mod scans;
-mod streams;
 #[cfg(test)]
 mod tests;
 
@@ -18,8 +16,4 @@ pub const OPS: &[Entry] = &[
     Entry::new(Op::RwkvWkv6, 6, 0, scans::wkv6),
     Entry::new(Op::RwkvWkv7, 7, 0, scans::wkv7),
     Entry::new(Op::GatedLinearAttn, 5, 1, scans::gated_linear),
-    Entry::new(Op::LightningIndexer, 4, 0, indexer::lower),
-    Entry::new(Op::Dsv4HcComb, 3, 2, streams::comb),
-    Entry::new(Op::Dsv4HcPre, 2, 2, streams::pre),
-    Entry::new(Op::Dsv4HcPost, 4, 0, streams::post),
 ];

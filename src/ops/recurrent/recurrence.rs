@@ -48,9 +48,9 @@ pub struct Recurrence<'a> {
     pub others: &'a [Operand<'a>],
 }
 
-/// How threads divide a state: a team holds `rows` rows, and each member `parts` quads of each.
+/// How threads divide a state: a lane group holds `rows` rows, and each member `parts` quads of each.
 struct Division {
-    team: u64,
+    lane_group: u64,
     parts: u64,
     rows: u64,
     /// Tokens that pass through shared memory at a time.
@@ -66,27 +66,28 @@ impl Recurrence<'_> {
     fn division(&self, caps: &Caps) -> Result<Division> {
         let quads = self.len.div_ceil(QUAD);
         let widest = if caps.has(Feature::Subgroups) { caps.subgroup.min(32) } else { 8 };
-        // Narrower teams, and rows that share a thread's reads of shared memory, save work but leave fewer threads.
+        // Narrower lane groups, and rows that share a thread's reads of shared memory, save work but leave fewer
+        // threads.
         let all_rows = self.shape[0] * self.shape[1] * self.shape[3];
         let is_busy = |threads: u64| threads >= caps.cores * tune("recurrence.threads", BUSY_THREADS);
         let wanted_parts = tune("recurrence.parts", if is_busy(all_rows * quads / 4) { 4 } else { 2 });
-        let team = (1 << (quads / wanted_parts.max(1)).max(4).ilog2())
+        let lane_group = (1 << (quads / wanted_parts.max(1)).max(4).ilog2())
             .min(widest)
             .max(quads.div_ceil(MAX_HELD_QUADS).next_power_of_two());
-        let parts = quads.div_ceil(team);
+        let parts = quads.div_ceil(lane_group);
         let suits = |rows: &u64| {
             rows * parts <= MAX_HELD_QUADS
-                && rows * WORKGROUP / team <= self.shape[0]
-                && is_busy(all_rows / rows * team)
+                && rows * WORKGROUP / lane_group <= self.shape[0]
+                && is_busy(all_rows / rows * lane_group)
         };
         let rows = [4, 2].into_iter().find(suits).unwrap_or(1);
 
-        let token_quads = self.vectors.len() as u64 * team * parts + rows * WORKGROUP / team;
+        let token_quads = self.vectors.len() as u64 * lane_group * parts + rows * WORKGROUP / lane_group;
         let room = (caps.max_shared_bytes / QUAD_BYTES - WORKGROUP / QUAD).min(MAX_AHEAD_QUADS * WORKGROUP);
-        require!(team <= WORKGROUP && token_quads <= room, "a state with rows of {} is too large", self.len);
+        require!(lane_group <= WORKGROUP && token_quads <= room, "a state with rows of {} is too large", self.len);
         let stretch = (STRETCH_QUADS / (rows * parts)).clamp(SHORTEST_STRETCH, 2 * SHORTEST_STRETCH);
         let longest = if self.shape[2] == 1 { 1 } else { tune("recurrence.stretch", stretch).next_power_of_two() };
-        Ok(Division { team, parts, rows, stretch: (1 << (room / token_quads).ilog2()).min(longest) })
+        Ok(Division { lane_group, parts, rows, stretch: (1 << (room / token_quads).ilog2()).min(longest) })
     }
 
     pub fn lower(&self, out: &mut Lowering, launch: Launch, dst: &Tensor) -> Result<()> {
@@ -131,7 +132,7 @@ impl Recurrence<'_> {
         let launch = launch
             .define("LEN", self.len)
             .define("VECTORS", self.vectors.len() as u64)
-            .define("TEAM", division.team)
+            .define("LANE_GROUP", division.lane_group)
             .define("PARTS", division.parts)
             .define("ROWS", division.rows)
             .define("STRETCH", division.stretch)
@@ -145,7 +146,7 @@ impl Recurrence<'_> {
             .uvec4("states_strides", strides(&states))
             .uvec4("shape", self.shape)
             .uint("snapshots", self.snapshots)
-            .groups(rows.div_ceil(division.rows * WORKGROUP / division.team) * heads * sequences);
+            .groups(rows.div_ceil(division.rows * WORKGROUP / division.lane_group) * heads * sequences);
         let traffic = 2 * dst.bytes() + self.vectors.iter().map(|operand| operand.2.bytes()).sum::<u64>();
         out.push(launch.flops(results.elements().saturating_mul(8 * self.len)).traffic(traffic))
     }

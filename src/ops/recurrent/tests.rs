@@ -54,7 +54,7 @@ fn every_op_is_one_dispatch_on_any_device() {
     for (op, params, shapes) in examples() {
         assert_eq!(lowered(&node(op, &params, &shapes), &Caps::floor()).unwrap().len(), 1, "{op}");
         let dispatches = lowered(&node(op, &params, &shapes), &Caps::large()).unwrap();
-        assert!(dispatches.len() == 1 && !dispatches[0].kernel.spills, "{op}");
+        assert!(dispatches.len() == 1 && !dispatches[0].kernel.is_indirect, "{op}");
     }
 }
 
@@ -106,5 +106,5 @@ fn a_large_indexer_takes_matrices_where_there_are_any() {
     let large =
         node(Op::LightningIndexer, &[], &[[128, 64, 512, 1], [128, 1, 4096, 1], [64, 512, 1, 1], scores, scores]);
     let last = |caps| lowered(&large, &caps).unwrap().pop().unwrap().kernel.shader;
-    assert_eq!([last(Caps::large()), last(Caps::floor())], ["recurrent/indexer_matrices", "recurrent/indexer"]);
+    assert_eq!([last(Caps::large()), last(Caps::floor())], ["indexer/indexer_matrices", "indexer/indexer"]);
 }

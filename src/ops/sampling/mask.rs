@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::graph::Node;
 use crate::narrow;
-use crate::ops::basic::pattern::fill;
+use crate::ops::basic::fill::fill;
 use crate::ops::{Lowering, ensure_shape, require_floats, require_type};
 use crate::quant::Type;
 

@@ -30,8 +30,8 @@ pub fn argmax(node: &Node, out: &mut Lowering) -> Result<()> {
 fn pass_shape(columns: u64, k: u64, caps: &Caps) -> Option<(u64, u64)> {
     // Without subgroups, each thread needs its own shared memory for the scans.
     let widest = if caps.has(Feature::Subgroups) { caps.max_workgroup } else { caps.max_workgroup.min(SHAPES[0].0) };
-    let shapes = SHAPES.map(|(threads, held)| (1 << threads.min(widest).ilog2(), held));
-    let holds = |&(threads, held): &(u64, u64)| threads * held * QUAD;
+    let shapes = SHAPES.map(|(threads, per_thread)| (1 << threads.min(widest).ilog2(), per_thread));
+    let holds = |&(threads, per_thread): &(u64, u64)| threads * per_thread * QUAD;
     let [_, middle, largest] = shapes;
     let finishes = shapes.into_iter().find(|shape| holds(shape) >= columns);
     // Short segments spread over more cores, which pays if the next pass is short too.
@@ -51,13 +51,13 @@ pub fn top_k(node: &Node, out: &mut Lowering) -> Result<()> {
     }
 
     let (mut values, mut columns) = (*src, None);
-    while let Some((threads, held)) = pass_shape(values.ne[0], k, &out.caps) {
-        let segment = threads * held * QUAD;
+    while let Some((threads, per_thread)) = pass_shape(values.ne[0], k, &out.caps) {
+        let segment = threads * per_thread * QUAD;
         let segments = values.ne[0].div_ceil(segment);
         let launch = out
             .launch("sampling/select")
             .workgroup(threads)
-            .define("HELD", held)
+            .define("PER_THREAD", per_thread)
             .define("LAST", segments == 1)
             .optional("RESUMES", columns, |launch, columns| launch.read("src_columns", &columns))
             .read("src", &values)

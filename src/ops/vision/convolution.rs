@@ -1,7 +1,7 @@
-//! CONV_2D, CONV_3D and the transposed convolutions: each is a product of weights with patches that are never stored.
+//! CONV_2D, CONV_3D and the transposed convolutions: each is an implicit GEMM, whose patches are never stored.
 
+use super::implicit_gemm::{ImplicitGemm, STEP};
 use super::patches::{Patches, Volume};
-use super::tiling::{Product, STEP};
 use super::window::{Axis, Window, positive, require_index};
 use crate::error::{Error, Result};
 use crate::feature::Feature;
@@ -135,21 +135,21 @@ impl Convolution {
 
     fn lower(&self, out: &mut Lowering) -> Result<()> {
         let rows = self.phases().into_iter().flatten().fold(self.channels, u64::saturating_mul);
-        let product = Product { rows, pixels: self.patches.pixels(), depth: self.patches.depth() };
+        let gemm = ImplicitGemm { rows, pixels: self.patches.pixels(), depth: self.patches.depth() };
         require_index("the number of kernels", rows)?;
         self.patches.require_indexes()?;
         self.weights.require_reach(self.kernel)?;
 
-        let tile = product.tile(self.weights.tensor.ty == Type::F32, &out.caps);
-        let split_depth = product.split_depth(&tile, &out.caps);
-        let splits = product.depth.div_ceil(split_depth).max(1);
+        let tile = gemm.tile(self.weights.tensor.ty == Type::F32, &out.caps);
+        let split_depth = gemm.split_depth(&tile, &out.caps);
+        let splits = gemm.depth.div_ceil(split_depth).max(1);
         let [x, y, z, last] = self.dst.ne;
         let target = if splits > 1 { out.scratch(Type::F32, [x, y, z, last * splits]) } else { self.dst };
 
         let launch = if tile.coopmat {
             out.launch("vision/conv_coopmat")
                 .tuned(Feature::Coopmat)
-                .define("SIDE", out.caps.matrix_side)
+                .define("MMA_DIM", out.caps.mma_dim)
                 .define("WHOLE_CHUNKS", self.has_whole_chunks())
         } else {
             out.launch("vision/conv")
@@ -160,8 +160,8 @@ impl Convolution {
             .define("TILE_PIXELS", tile.pixels)
             .define("STEP", STEP)
             .uint("split_depth", split_depth)
-            .groups(product.tiles(&tile) * splits)
-            .flops((2 * rows * product.pixels).saturating_mul(product.depth));
+            .groups(gemm.tiles(&tile) * splits)
+            .flops((2 * rows * gemm.pixels).saturating_mul(gemm.depth));
         out.push(self.operands(launch, &target)?)?;
         if splits > 1 {
             let sum = out.launch("vision/conv_sum").read_address("parts", &target).uint("splits", splits);

@@ -24,7 +24,7 @@ pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
         .launch("vision/depthwise")
         .workgroup(128)
         .define("STRIP", STRIP)
-        .define("SIDE", if unrolled { x.taps } else { 0 })
+        .define("KERNEL_SIZE", if unrolled { x.taps } else { 0 })
         .define("STRIDE_Y", if unrolled { y.stride } else { 0 })
         .read("weights", weights)
         .read("image", image)

@@ -3,6 +3,7 @@
 mod convolution;
 mod depthwise;
 mod im2col;
+mod implicit_gemm;
 mod pad;
 mod patches;
 mod pool;
@@ -10,7 +11,6 @@ mod position;
 mod resample;
 #[cfg(test)]
 mod tests;
-mod tiling;
 mod window;
 
 use super::Entry;

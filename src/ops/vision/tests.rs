@@ -68,7 +68,7 @@ fn every_op_lowers_on_the_floor_and_on_a_large_device() {
     assert!(super::OPS.iter().all(|entry| nodes.iter().any(|node| node.op == entry.op)));
     for node in &nodes {
         assert!(plan(node, &Caps::floor()).unwrap().iter().all(|dispatch| dispatch.kernel.family.is_none()));
-        assert!(plan(node, &Caps::large()).unwrap().iter().all(|dispatch| !dispatch.kernel.spills), "{node}");
+        assert!(plan(node, &Caps::large()).unwrap().iter().all(|dispatch| !dispatch.kernel.is_indirect), "{node}");
     }
 }
 

@@ -4,9 +4,9 @@ use super::flow::{Flow, REACH};
 use super::{Step, rotation};
 use crate::caps::Caps;
 use crate::op::Op;
-use crate::ops::attention::NewToken;
+use crate::ops::attention::RopeAppend;
 
-fn ending_at(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, NewToken)> {
+fn ending_at(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, RopeAppend)> {
     let attention = &flow.nodes[index];
     let [queries, keys, values] = attention.srcs().ok()?;
     let rope = |found: &usize| flow.nodes[*found].op == Op::Rope && flow.is_free(*found);
@@ -33,7 +33,7 @@ fn ending_at(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, NewT
         && flow.can_wait(&members, index);
     // The value must exist in memory, and so cannot be something that the group leaves unstored.
     let has_value = flow.producer(value_write, 0).is_none_or(|producer| !members.contains(&producer));
-    let token = NewToken { attention: attention.clone(), query, key, value: flow.nodes[value_write].clone() };
+    let token = RopeAppend { attention: attention.clone(), query, key, value: flow.nodes[value_write].clone() };
     (safe && has_value && token.fits(caps)).then_some((members, token))
 }
 
@@ -43,7 +43,7 @@ pub fn find(flow: &mut Flow, caps: &Caps) {
             && flow.is_free(index)
             && let Some((members, token)) = ending_at(flow, index, caps)
         {
-            flow.commit(&members, Step::NewToken(Box::new(token)));
+            flow.commit(&members, Step::RopeAppend(Box::new(token)));
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::op::Op;
 use crate::ops::Lowering;
 use crate::ops::basic::tail::{Link, MAX_LINKS, Tail};
 use crate::ops::basic::{binary, norm, unary};
-use crate::ops::experts::Blend;
+use crate::ops::moe::Combine;
 use crate::ops::recurrent::conv;
 use crate::tensor::Tensor;
 
@@ -18,7 +18,7 @@ type Lower = fn(&Node, &Tail, &mut Lowering) -> Result<()>;
 pub enum Head {
     /// The node of this number, and how to lower it with a tail.
     Node(usize, Lower),
-    Blend(Box<Blend>),
+    Combine(Box<Combine>),
 }
 
 #[derive(Clone)]
@@ -32,7 +32,7 @@ impl Chain {
     pub fn lower(&self, nodes: &[Node], out: &mut Lowering) -> Result<()> {
         match &self.head {
             &Head::Node(index, lower) => lower(&Node { dst: self.dst, ..nodes[index].clone() }, &self.tail, out),
-            Head::Blend(blend) => blend.lower(&self.tail, &self.dst, out),
+            Head::Combine(combine) => combine.lower(&self.tail, &self.dst, out),
         }
     }
 

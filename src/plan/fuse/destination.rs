@@ -8,7 +8,7 @@ pub fn destination(result: &Tensor, src: &Tensor, dst: &Tensor) -> Option<Tensor
     /// Those that leave rows as they are.
     const ORDERS: [[usize; DIMS]; 6] =
         [[0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2], [0, 2, 3, 1], [0, 3, 1, 2], [0, 3, 2, 1]];
-    // A product's strides have 32 bits, where a copy's have more.
+    // A matmul's strides have 32 bits, where a copy's have more.
     let suits = dst.ty.is_float() && u32::try_from(dst.extent()).is_ok();
     if !suits || src.elements() != dst.elements() || src.elements() != result.elements() {
         return None;

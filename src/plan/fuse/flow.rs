@@ -58,8 +58,8 @@ impl<'a> Flow<'a> {
     fn stores_over(&self, index: usize, tensor: &Tensor) -> bool {
         match &self.steps[index] {
             Step::Folded(_) => false,
-            Step::Route(route) => route.results().any(|result| result.overlaps(tensor)),
-            Step::NewToken(token) => {
+            Step::Router(router) => router.results().any(|result| result.overlaps(tensor)),
+            Step::RopeAppend(token) => {
                 [&token.attention.dst, &token.key.dst, &token.value.dst].iter().any(|result| result.overlaps(tensor))
             }
             _ => self.is_written(tensor, index..index + 1),

@@ -4,24 +4,24 @@
 //! see its file.
 
 mod attention;
-mod blend;
 mod chain;
+mod combine;
 mod destination;
 mod flow;
+mod matmul;
 mod norm;
-mod product;
 mod prologue;
 mod rotation;
-mod route;
+mod router;
 
 use self::chain::Chain;
 use self::flow::Flow;
 use crate::caps::Caps;
 use crate::error::Result;
 use crate::graph::Node;
-use crate::ops::attention::NewToken;
-use crate::ops::experts::Route;
-use crate::ops::product::Product;
+use crate::ops::attention::RopeAppend;
+use crate::ops::matmul::Matmul;
+use crate::ops::moe::Router;
 use crate::ops::rope::Rotation;
 use crate::ops::{self, Lowering};
 
@@ -31,10 +31,10 @@ enum Step {
     Alone,
     /// It is done by the group that runs at this node, or by every group that reads it.
     Folded(usize),
-    Product(Box<Product>),
+    Matmul(Box<Matmul>),
     Rotation(Box<Rotation>),
-    NewToken(Box<NewToken>),
-    Route(Box<Route>),
+    RopeAppend(Box<RopeAppend>),
+    Router(Box<Router>),
     Chain(Box<Chain>),
 }
 
@@ -43,10 +43,10 @@ impl Step {
         match self {
             Self::Alone => ops::lower(&nodes[index], out),
             Self::Folded(_) => Ok(()),
-            Self::Product(product) => product.lower(out),
+            Self::Matmul(matmul) => matmul.lower(out),
             Self::Rotation(rotation) => rotation.lower(out),
-            Self::NewToken(token) => token.lower(out),
-            Self::Route(route) => route.lower(out),
+            Self::RopeAppend(token) => token.lower(out),
+            Self::Router(router) => router.lower(out),
             Self::Chain(chain) => chain.lower(nodes, out),
         }
     }
@@ -78,14 +78,14 @@ pub fn lower(nodes: &[Node], caps: &Caps) -> Result<Lowering> {
 fn groups<'a>(nodes: &'a [Node], barred: &'a [bool], caps: &Caps) -> Flow<'a> {
     let mut flow = Flow::new(nodes, barred);
     // First, because the others must see the stores that it moves.
-    route::find(&mut flow, caps);
-    blend::find(&mut flow, caps);
+    router::find(&mut flow, caps);
+    combine::find(&mut flow, caps);
     attention::find(&mut flow, caps);
     rotation::find(&mut flow, caps);
-    product::find(&mut flow);
+    matmul::find(&mut flow);
     prologue::fold_rms_norms(&mut flow);
     prologue::fold_for_one_token(&mut flow, caps);
-    product::find_siblings(&mut flow);
+    matmul::find_siblings(&mut flow);
     chain::find(&mut flow);
     flow
 }

@@ -2,7 +2,7 @@
 
 use super::flow::Flow;
 use crate::op::Op;
-use crate::ops::product::Norm;
+use crate::ops::matmul::Norm;
 use crate::quant::Type;
 use crate::tensor::Tensor;
 

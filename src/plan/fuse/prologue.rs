@@ -1,31 +1,31 @@
-//! A norm or a soft-max, which the products that read it can do to their input.
+//! A norm or a soft-max, which the matmuls that read it can do to their input.
 
 use super::flow::Flow;
 use super::{Step, norm};
 use crate::caps::Caps;
 use crate::op::Op;
 use crate::ops::basic::soft_max;
-use crate::ops::product::{Input, Product, Prologue};
+use crate::ops::matmul::{Input, Matmul, Prologue};
 use crate::tensor::Tensor;
 
-/// What a product reads, and what it does to that first.
+/// What a matmul reads, and what it does to that first.
 type Intake = (Input, Option<Prologue>);
 
-/// Leaves the work of the `members` to the products whose input is the last one's result, if nothing else reads that
+/// Leaves the work of the `members` to the matmuls whose input is the last one's result, if nothing else reads that
 /// and `intake` has an answer for each.
-fn hand_over(flow: &mut Flow, members: &[usize], intake: impl Fn(&Product) -> Option<Intake>) {
+fn hand_over(flow: &mut Flow, members: &[usize], intake: impl Fn(&Matmul) -> Option<Intake>) {
     let taker = |&(reader, slot): &(usize, usize)| {
         let position = flow.position(reader);
-        let Step::Product(product) = &flow.steps[position] else { return None };
+        let Step::Matmul(matmul) = &flow.steps[position] else { return None };
         let is_input = matches!(flow.nodes[reader].op, Op::MulMat | Op::MulMatId) && slot == 1;
-        let intake = intake(product).filter(|_| is_input && flow.can_wait(members, position))?;
+        let intake = intake(matmul).filter(|_| is_input && flow.can_wait(members, position))?;
         Some((position, intake))
     };
     let uses = members.last().and_then(|&last| flow.uses_of_temporary(last));
     let takers: Option<Vec<_>> = uses.and_then(|uses| uses.iter().map(taker).collect());
     for (position, intake) in takers.unwrap_or_default() {
-        if let Step::Product(product) = &mut flow.steps[position] {
-            (product.input, product.prologue) = intake;
+        if let Step::Matmul(matmul) = &mut flow.steps[position] {
+            (matmul.input, matmul.prologue) = intake;
         }
         for &member in members {
             flow.steps[member] = Step::Folded(position);
@@ -43,13 +43,13 @@ fn same_rows(view: &Tensor, result: &Tensor, input: &Tensor) -> Option<Tensor> {
     (is_reshape && input.is_packed() && view.ne[0] == result.ne[0]).then(|| input.reshaped(view.ne))
 }
 
-/// Every kind of product can do an RMS_NORM and its MUL.
+/// Every kind of matmul can do an RMS_NORM and its MUL.
 pub fn fold_rms_norms(flow: &mut Flow) {
     for (index, node) in flow.nodes.iter().enumerate() {
         let Some(norm::WeightedNorm { members, input, norm }) = norm::ending_at(flow, index) else { continue };
-        hand_over(flow, &members, |product| {
-            let x = same_rows(&product.input.x, &node.dst, &input)?;
-            let is_safe = product.blend.is_none() && !product.dst.overlaps(&norm.weight);
+        hand_over(flow, &members, |matmul| {
+            let x = same_rows(&matmul.input.x, &node.dst, &input)?;
+            let is_safe = matmul.combine.is_none() && !matmul.dst.overlaps(&norm.weight);
             is_safe.then_some((Input { x, norm: Some(norm) }, None))
         });
     }
@@ -89,10 +89,10 @@ pub fn fold_for_one_token(flow: &mut Flow, caps: &Caps) {
             _ => None,
         };
         let Some(Found { members, input, prologue }) = found else { continue };
-        hand_over(flow, &members, |product| {
-            let is_safe = product.input.x.is_same_view(&node.dst)
-                && product.can_prepare(&prologue, caps)
-                && !prologue.operands().any(|operand| product.dst.overlaps(&operand));
+        hand_over(flow, &members, |matmul| {
+            let is_safe = matmul.input.x.is_same_view(&node.dst)
+                && matmul.can_prepare(&prologue, caps)
+                && !prologue.operands().any(|operand| matmul.dst.overlaps(&operand));
             is_safe.then_some((Input { x: input, norm: None }, Some(prologue)))
         });
     }

@@ -40,7 +40,7 @@ fn norms_take_their_weights_and_biases() {
         check("norm", of_input(RmsNorm, &[EPSILON], &lens), &[(Mul, &lens[..1]), (Add, &lens)]);
     }
     check("norm", of_input(L2Norm, &[EPSILON], &[33, 4, 2]), &[(Scale, &[])]);
-    check("standardise", of_input(Norm, &[EPSILON], &[384, 5, 2]), &[(Mul, &[384]), (Add, &[384, 1, 2])]);
+    check("layer_norm", of_input(Norm, &[EPSILON], &[384, 5, 2]), &[(Mul, &[384]), (Add, &[384, 1, 2])]);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_norm_of_very_long_rows_does_its_tail_in_the_last_pass() {
 #[test]
 fn a_group_norm_takes_a_weight_and_a_bias_for_each_channel() {
     // The second has planes that are not whole quads, and a short last group.
-    for (lens, kernels) in [([8, 6, 12, 2], "standardise"), ([3, 5, 11, 1], "standardise standardise")] {
+    for (lens, kernels) in [([8, 6, 12, 2], "layer_norm"), ([3, 5, 11, 1], "layer_norm layer_norm")] {
         let head = |graph: &mut Graph| {
             let x = graph.input(&lens);
             graph.node(GroupNorm, &[3, EPSILON.to_bits()], &[x], Type::F32, &lens)

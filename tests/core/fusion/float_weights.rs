@@ -1,4 +1,4 @@
-//! The product kernels' paths for weights that are not quantised.
+//! The matmul kernels' paths for weights that are not quantised.
 
 use geist_vk::feature::Feature::{Gemm, KnownLayout};
 use geist_vk::quant::Type::{BF16, F16, F32};
@@ -37,9 +37,9 @@ fn few_columns_meet_rows_of_bf16_far_outside_the_range_of_f16() {
             pattern.extend(half::bf16::from_f32(value).to_le_bytes());
         }
         let (weights, x) = (graph.given(BF16, &[len, ROWS], pattern), graph.input(&[len, COLUMNS]));
-        let product = graph.product(weights, x, None);
-        graph.keep(product);
-        assert_eq!(graph.outline(&caps(&[])) == "few", caps(&[]).has(Gemm));
+        let matmul = graph.matmul(weights, x, None);
+        graph.keep(matmul);
+        assert_eq!(graph.outline(&caps(&[])) == "small_n", caps(&[]).has(Gemm));
         let [known, unknown, expected] = [&[], &[KnownLayout][..], FLOOR].map(|off| {
             let results = results(&graph, off);
             results.iter().zip(0..).map(|(result, at)| result / row_size(at % ROWS)).collect::<Vec<_>>()

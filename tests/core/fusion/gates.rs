@@ -4,7 +4,7 @@ use geist_vk::feature::Feature::{self, Coopmat, Fusion};
 use geist_vk::op::Op::*;
 use geist_vk::quant::Type::{self, *};
 
-use super::products::wide_kernels;
+use super::matmuls::wide_kernels;
 use crate::harness::profiles::hopper;
 use crate::harness::{FLOOR, Graph, ROUNDING, Value, assert_agrees, assert_fuses, run, view};
 
@@ -29,8 +29,8 @@ fn tokens(graph: &mut Graph, count: u64, odd_one: u64) -> (Value, (u64, Value)) 
     (graph.input(&[LEN, 1, count]), (EXPERTS, ids))
 }
 
-fn columns(product: Value, first: u64) -> Value {
-    view(product, |tensor| tensor.sliced(0, first..first + ROWS))
+fn columns(matmul: Value, first: u64) -> Value {
+    view(matmul, |tensor| tensor.sliced(0, first..first + ROWS))
 }
 
 fn glu(graph: &mut Graph, is_swapped: bool, sources: &[Value]) {
@@ -40,7 +40,7 @@ fn glu(graph: &mut Graph, is_swapped: bool, sources: &[Value]) {
 }
 
 #[test]
-fn a_product_takes_the_glu_of_its_halves() {
+fn a_matmul_takes_the_glu_of_its_halves() {
     for (is_swapped, count, kernels) in
         [(false, 1, "matvec"), (true, 1, "matvec"), (true, 19, wide_kernels(&[], false))]
     {
@@ -89,8 +89,8 @@ fn gated_experts_take_their_biases() {
         let mut graph = Graph::default();
         let (x, experts) = tokens(&mut graph, count, SKIPPED);
         let [up, gate] = [(); 2].map(|()| {
-            let product = graph.linear(ty, ROWS, x, Some(experts));
-            graph.biased(product, experts)
+            let matmul = graph.linear(ty, ROWS, x, Some(experts));
+            graph.biased(matmul, experts)
         });
         glu(&mut graph, false, &[gate, up]);
         assert_fuses(&graph, disabled, kernels, ROUNDING);
@@ -102,8 +102,8 @@ fn a_sum_after_the_biases_or_a_gate_without_them_stays_apart() {
     for (is_gated, kernels) in [(false, "matvec | binary"), (true, "matvec matvec | glu")] {
         let mut graph = Graph::default();
         let (x, experts) = tokens(&mut graph, 1, 2);
-        let product = graph.linear(F16, ROWS, x, Some(experts));
-        let biased = graph.biased(product, experts);
+        let matmul = graph.linear(F16, ROWS, x, Some(experts));
+        let biased = graph.biased(matmul, experts);
         let other = if is_gated { graph.linear(F16, ROWS, x, Some(experts)) } else { graph.input(&[ROWS, 2]) };
         let result = graph.map(if is_gated { Swiglu } else { Add }, &[], &[other, biased]);
         graph.keep(result);
@@ -115,8 +115,8 @@ fn a_sum_after_the_biases_or_a_gate_without_them_stays_apart() {
 fn biases_that_other_ids_choose_stay_apart() {
     let mut graph = Graph::default();
     let [(x, experts), (_, others)] = [2, 3].map(|second| tokens(&mut graph, 1, second));
-    let product = graph.linear(F16, ROWS, x, Some(experts));
-    let biased = graph.biased(product, others);
+    let matmul = graph.linear(F16, ROWS, x, Some(experts));
+    let biased = graph.biased(matmul, others);
     graph.keep(biased);
     assert_eq!(graph.outline(&hopper()), "matvec | add_id");
     assert_agrees(&graph, &[], ROUNDING);
@@ -126,8 +126,8 @@ fn biases_that_other_ids_choose_stay_apart() {
 fn an_unknown_expert_is_nan_with_its_bias_too() {
     let mut graph = Graph::default();
     let (x, experts) = tokens(&mut graph, 1, 1 << 30);
-    let product = graph.linear(F16, ROWS, x, Some(experts));
-    let biased = graph.biased(product, experts);
+    let matmul = graph.linear(F16, ROWS, x, Some(experts));
+    let biased = graph.biased(matmul, experts);
     graph.keep(biased);
     assert_eq!(graph.outline(&hopper()), "matvec");
     for disabled in [None, Some(Fusion)] {

@@ -3,11 +3,11 @@
 
 mod attention;
 mod chains;
-mod experts;
 mod float_weights;
 mod gates;
-mod parts;
+mod matmuls;
+mod moe;
 mod plans;
-mod products;
 mod prologues;
 mod random;
+mod segments;

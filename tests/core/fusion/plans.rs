@@ -50,7 +50,7 @@ fn a_layer_of_experts_takes_seven_phases_for_a_token() {
         let x = graph.attention(Q4_K, x, true);
         graph.experts(Q4_K, 128, 768, x)
     });
-    let layer = "matvec matvec matvec | decode | matvec | matvec | route | matvec | matvec";
+    let layer = "matvec matvec matvec | decode | matvec | matvec | router | matvec | matvec";
     assert_eq!(plan, [layer; 3].join(" | "));
 }
 
@@ -58,7 +58,8 @@ fn a_layer_of_experts_takes_seven_phases_for_a_token() {
 fn a_prompt_leaves_no_element_wise_node_on_its_own() {
     let dense = layers(4096, 512, |graph, x| graph.feed_forward(Q4_K, 14336, x));
     let sparse = layers(2048, 512, |graph, x| graph.experts(Q4_K, 128, 768, x));
-    for (plan, fused) in [(dense, &[("gemm", 6)][..]), (sparse, &[("route", 3), ("sort", 3), ("blend", 3)])] {
+    for (plan, fused) in [(dense, &[("gemm", 6)][..]), (sparse, &[("router", 3), ("group_tokens", 3), ("combine", 3)])]
+    {
         let count = |kernel: &str| plan.split(' ').filter(|name| *name == kernel).count();
         assert_eq!(["norm", "binary", "unary", "glu", "soft_max", "copy"].map(count), [0; 6], "{plan}");
         assert!(fused.iter().all(|&(kernel, times)| count(kernel) == times), "{plan}");
@@ -90,9 +91,9 @@ fn a_result_that_nothing_overwrites_is_stored() {
         graph.linear(Type::F16, 64, normal, None)
     });
     let mut nodes = graph.lay_out(BufferId(1)).nodes;
-    assert_eq!(outline(&nodes, &hopper()), "halves | gemm");
+    assert_eq!(outline(&nodes, &hopper()), "convert_f16 | gemm");
     dataflow::link(&mut nodes);
-    assert_eq!(outline(&nodes, &hopper()), "norm halves | gemm");
+    assert_eq!(outline(&nodes, &hopper()), "norm convert_f16 | gemm");
 }
 
 #[test]
@@ -111,12 +112,12 @@ fn a_group_that_its_kernel_cannot_do_runs_as_its_nodes() {
 }
 
 #[test]
-fn a_norm_that_more_than_products_read_is_stored() {
+fn a_norm_that_more_than_matmuls_read_is_stored() {
     let plan = planned(|graph| {
         let x = graph.input(&[256]);
         let normal = graph.norm(x);
-        let product = graph.linear(Q4_K, 256, normal, None);
-        graph.map(Add, &[], &[product, normal])
+        let matmul = graph.linear(Q4_K, 256, normal, None);
+        graph.map(Add, &[], &[matmul, normal])
     });
     assert_eq!(plan, "norm | matvec");
 }
@@ -145,10 +146,10 @@ fn a_node_does_not_wait_past_a_write_to_its_input() {
         let bias = graph.input(&[256]);
         graph.map(Add, &[], &[x, bias])
     };
-    let product = |graph: &mut Graph, x| graph.linear(Q4_K, 256, x, None);
+    let matmul = |graph: &mut Graph, x| graph.linear(Q4_K, 256, x, None);
     assert_eq!(disturbed(|graph, x| graph.map(Silu, &[], &[x]), add), "unary | ramp binary");
-    assert_eq!(disturbed(product, add), "matvec | ramp binary");
-    assert_eq!(disturbed(Graph::norm, product), "norm | ramp matvec");
+    assert_eq!(disturbed(matmul, add), "matvec | ramp binary");
+    assert_eq!(disturbed(Graph::norm, matmul), "norm | ramp matvec");
     assert_eq!(disturbed(Graph::norm, |graph, x| graph.rotated(x, 0)), "norm | ramp rope");
 }
 
@@ -164,11 +165,11 @@ fn a_result_may_replace_an_input_only_exactly() {
 }
 
 #[test]
-fn a_product_does_not_store_over_its_weights() {
+fn a_matmul_does_not_store_over_its_weights() {
     let plan = planned_onto_source(0, 0, |graph| {
         let x = graph.input(&[256]);
-        let product = graph.linear(F32, 256, x, None);
-        graph.map(Add, &[], &[product, x])
+        let matmul = graph.linear(F32, 256, x, None);
+        graph.map(Add, &[], &[matmul, x])
     });
     assert_eq!(plan, "matvec | binary");
 }
@@ -177,9 +178,9 @@ fn a_product_does_not_store_over_its_weights() {
 fn a_weighted_sum_over_its_own_input_goes_through_working_memory() {
     let plan = planned_onto_source(0, 0, |graph| {
         let (results, weights) = (graph.input(&[64, 4, 3]), graph.input(&[1, 4, 3]));
-        graph.blend(results, weights)
+        graph.combine(results, weights)
     });
-    assert_eq!(plan, "blend | copy");
+    assert_eq!(plan, "combine | copy");
 }
 
 #[test]
@@ -191,7 +192,7 @@ fn a_value_that_is_read_before_it_is_overwritten_in_place_is_stored() {
         graph.keep(seen);
         graph.in_place(Mul, &[], &[normal, x])
     });
-    assert_eq!(plan, "standardise | copy binary");
+    assert_eq!(plan, "layer_norm | copy binary");
 }
 
 #[test]
@@ -202,7 +203,7 @@ fn probabilities_that_are_kept_are_stored_beside_the_router() {
         graph.keep(choice[0]);
         graph.weigh(QWEN_ROUTER, choice)
     });
-    assert_eq!(plan, "soft_max route");
+    assert_eq!(plan, "soft_max router");
 }
 
 #[test]
@@ -216,8 +217,8 @@ fn the_router_does_not_store_early_over_what_is_still_read() {
     })
     .lay_out(BufferId(1))
     .nodes;
-    assert_eq!(outline(&nodes, &hopper()), "route copy");
+    assert_eq!(outline(&nodes, &hopper()), "router copy");
     nodes.last_mut().unwrap().dst.offset = nodes[2].src(0).unwrap().offset;
     let plan = outline(&nodes, &hopper());
-    assert!(plan.starts_with("route") && plan.ends_with("| binary"), "{plan}");
+    assert!(plan.starts_with("router") && plan.ends_with("| binary"), "{plan}");
 }

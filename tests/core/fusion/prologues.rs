@@ -14,7 +14,7 @@ fn floats(graph: &mut Graph, lens: &[u64], values: impl IntoIterator<Item = f32>
     graph.given(F32, lens, values.into_iter().flat_map(f32::to_le_bytes).collect())
 }
 
-fn normalised_product(graph: &mut Graph, ty: Type, x: Value) -> Value {
+fn normalised_matmul(graph: &mut Graph, ty: Type, x: Value) -> Value {
     let normal = graph.layer_norm(x);
     graph.linear(ty, ROWS, normal, None)
 }
@@ -24,7 +24,7 @@ fn mixed(graph: &mut Graph, params: &[f32], sources: &[Value]) -> Value {
     let [keys, _, heads, sequences] = sources[0].tensor.ne;
     let shares = graph.map(SoftMax, params, sources);
     let cache = graph.typed(F16, &[keys + 9, ROWS, heads / 2, sequences]);
-    graph.product(view(cache, |tensor| tensor.sliced(0, 0..keys)), shares, None)
+    graph.matmul(view(cache, |tensor| tensor.sliced(0, 0..keys)), shares, None)
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_layer_norm_folds_into_the_mat_vec_of_any_type() {
     for (ty, len, disabled) in cases {
         let graph = built(|graph| {
             let x = graph.input(&[len]);
-            normalised_product(graph, ty, x)
+            normalised_matmul(graph, ty, x)
         });
         let is_rounded = ty.is_quantised() && disabled.is_empty();
         assert_fuses(&graph, disabled, "matvec", if is_rounded { NARROWED } else { ROUNDING });
@@ -53,7 +53,7 @@ fn a_layer_norm_keeps_small_differences_beside_a_large_mean() {
     // Sums of these are exact, so both ways find the same mean. Their squares are not.
     let graph = built(|graph| {
         let x = floats(graph, &[256], (0..256u16).map(|at| 4096.0 + f32::from(at % 16) / 4.0));
-        normalised_product(graph, F16, x)
+        normalised_matmul(graph, F16, x)
     });
     assert_fuses(&graph, &[], "matvec", ROUNDING);
 }
@@ -106,9 +106,9 @@ fn what_a_mat_vec_cannot_do_stays_apart() {
     };
     assert_eq!(of_norm(&[64], |_, _| {}), "matvec");
     for lens in [&[64, 2][..], &[64, 1, 2], &[1 << 14]] {
-        assert!(of_norm(lens, |_, _| {}).starts_with("standardise"), "{lens:?}");
+        assert!(of_norm(lens, |_, _| {}).starts_with("layer_norm"), "{lens:?}");
     }
-    assert_eq!(of_norm(&[64], Graph::keep), "standardise | matvec");
+    assert_eq!(of_norm(&[64], Graph::keep), "layer_norm | matvec");
 
     let of_soft_max = |max_bias: f32, has_sinks: bool| {
         let graph = built(|graph| {
@@ -122,13 +122,13 @@ fn what_a_mat_vec_cannot_do_stays_apart() {
 }
 
 #[test]
-fn a_layer_norm_stays_where_its_input_changes_before_the_product() {
+fn a_layer_norm_stays_where_its_input_changes_before_the_matmul() {
     let graph = built(|graph| {
         let x = graph.input(&[64]);
         let normal = graph.layer_norm(x);
         graph.in_place(Tanh, &[], &[x]);
         graph.linear(F16, ROWS, normal, None)
     });
-    assert!(graph.outline(&hopper()).starts_with("standardise"));
+    assert!(graph.outline(&hopper()).starts_with("layer_norm"));
     assert_agrees(&graph, &[], ROUNDING);
 }

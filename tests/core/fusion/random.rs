@@ -28,7 +28,7 @@ fn random_graph(seed: u64, nodes: usize) -> Graph {
         });
         let (op, count) = OPS[index(graph.below(OPS.len() as u64))];
         let value = match op {
-            MulMat => graph.product(sources[1], sources[0], None),
+            MulMat => graph.matmul(sources[1], sources[0], None),
             _ if graph.below(3) == 0 => graph.in_place(op, &[], &sources[..count]),
             _ => graph.map(op, &[], &sources[..count]),
         };
@@ -47,7 +47,7 @@ fn dispatches(graph: &Graph, caps: &Caps) -> usize {
 
 #[test]
 fn random_graphs_give_the_same_results_fused() {
-    /// Rounding errors grow through several products in a row.
+    /// Rounding errors grow through several matmuls in a row.
     const TOLERANCE: f32 = 1e-4;
     let (fused, apart) = (caps(FLOOR), caps(&[FLOOR, &[Feature::Fusion]].concat()));
     let mut shortened = 0;

@@ -13,7 +13,7 @@ use super::{Graph, assert_close, index};
 
 /// For kernels that differ only in the order of their f32 roundings. Tolerances are shares of a result's peak.
 pub const ROUNDING: f32 = 1e-5;
-/// For products that round their input to f16 or to bytes: after the norm's factor when apart, before it when fused.
+/// For matmuls that round their input to f16 or to bytes: after the norm's factor when apart, before it when fused.
 pub const NARROWED: f32 = 3e-3;
 
 pub const FLOOR: &[Feature] = &[Feature::Int64, Feature::SmallStorage, Feature::Subgroups];

@@ -151,7 +151,7 @@ impl Graph {
         self.onto(op, &params, sources, sources[0].tensor)
     }
 
-    pub fn product(&mut self, weights: Value, x: Value, ids: Option<Value>) -> Value {
+    pub fn matmul(&mut self, weights: Value, x: Value, ids: Option<Value>) -> Value {
         let [_, columns, planes, volumes] = x.tensor.ne;
         let lens = [weights.tensor.ne[1], ids.map_or(columns, |ids| ids.tensor.ne[0]), planes, volumes];
         match ids {

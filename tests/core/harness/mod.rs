@@ -1,4 +1,5 @@
-//! What the tests share. An [`Arena`] places the tensors of one node by hand, and a [`Graph`] lays many out as a host does.
+//! What the tests share. An [`Arena`] places the tensors of one node by hand, and a [`Graph`] lays many out as a host
+//! does.
 
 mod arena;
 mod close;

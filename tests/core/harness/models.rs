@@ -56,16 +56,16 @@ impl Graph {
         self.map(Add, &[], &[scaled, bias])
     }
 
-    /// A product with new weights: a matrix for each of `experts`, where `ids` chooses.
+    /// A matmul with new weights: a matrix for each of `experts`, where `ids` chooses.
     pub fn linear(&mut self, ty: Type, rows: u64, x: Value, experts: Option<(u64, Value)>) -> Value {
         let weights = self.typed(ty, &[x.tensor.ne[0], rows, experts.map_or(1, |(count, _)| count)]);
-        self.product(weights, x, experts.map(|(_, ids)| ids))
+        self.matmul(weights, x, experts.map(|(_, ids)| ids))
     }
 
-    /// A product with new weights, and a new bias.
+    /// A matmul with new weights, and a new bias.
     pub fn affine(&mut self, ty: Type, rows: u64, x: Value) -> Value {
-        let (product, bias) = (self.linear(ty, rows, x, None), self.input(&[rows]));
-        self.map(Add, &[], &[product, bias])
+        let (matmul, bias) = (self.linear(ty, rows, x, None), self.input(&[rows]));
+        self.map(Add, &[], &[matmul, bias])
     }
 
     /// Adds a new bias for each of `experts` to the results of those that `ids` chose.
@@ -146,9 +146,9 @@ impl Graph {
         let (heads, cache) = (width / HEAD, self.typed(Type::F16, &[width, keys]));
         self.onto(Cpy, &[], &[k], cache.tensor.sliced(1, keys - 1..keys));
         let k = view(reshaped(cache, &[HEAD, heads, keys]), |tensor| tensor.permuted([0, 2, 1, 3]));
-        let scores = self.product(k, reshaped(q, &[HEAD, 1, heads]), None);
+        let scores = self.matmul(k, reshaped(q, &[HEAD, 1, heads]), None);
         let (shares, v) = (self.map(SoftMax, &[1.0], &[scores]), self.typed(Type::F16, &[keys, HEAD, heads]));
-        let mixed = self.product(v, shares, None);
+        let mixed = self.matmul(v, shares, None);
         let projected = self.affine(ty, width, reshaped(mixed, &[width]));
         let x = self.map(Add, &[], &[projected, x]);
         let normal = self.layer_norm(x);
@@ -201,7 +201,7 @@ impl Graph {
         router.scale.map_or(weights, |scale| self.map(Scale, &[scale], &[weights]))
     }
 
-    pub fn blend(&mut self, results: Value, weights: Value) -> Value {
+    pub fn combine(&mut self, results: Value, weights: Value) -> Value {
         let weighted = self.map(Mul, &[], &[results, weights]);
         let part = |choice| view(weighted, |tensor| tensor.sliced(1, choice..choice + 1).permuted([0, 2, 1, 3]));
         (1..results.tensor.ne[1]).fold(part(0), |sum, choice| self.map(Add, &[], &[sum, part(choice)]))
@@ -214,7 +214,7 @@ impl Graph {
         let (weights, experts) = (self.weigh(QWEN_ROUTER, choice), Some((count, choice[1])));
         let gated = self.gated(ty, hidden, reshaped(normal, &[width, 1, tokens]), experts);
         let results = self.linear(ty, width, gated, experts);
-        let blended = self.blend(results, weights);
-        self.map(Add, &[], &[blended, x])
+        let combined = self.combine(results, weights);
+        self.map(Add, &[], &[combined, x])
     }
 }

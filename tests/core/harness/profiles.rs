@@ -14,7 +14,7 @@ pub fn hopper() -> Caps {
         features: without(&[]),
         float_modes: FloatModes::ALL,
         subgroup: 32,
-        matrix_side: 16,
+        mma_dim: 16,
         emulates_matrices: false,
         cores: 132,
         max_workgroup: 1024,
@@ -25,7 +25,7 @@ pub fn hopper() -> Caps {
 }
 
 pub fn all() -> [(&'static str, Caps); 10] {
-    let no_matrices = Caps { features: without(&[Coopmat, Clock]), matrix_side: 0, ..hopper() };
+    let no_matrices = Caps { features: without(&[Coopmat, Clock]), mma_dim: 0, ..hopper() };
     let mesa = Caps { max_shared_bytes: 64 << 10, max_groups: 65_535, ..no_matrices };
     let no_dot_products = without(&[Coopmat, IntDot, Clock]);
     [
@@ -37,7 +37,7 @@ pub fn all() -> [(&'static str, Caps); 10] {
         // RX 6800 under AMD's Windows driver.
         ("rdna2", Caps { cores: 60, max_shared_bytes: 32 << 10, max_push_bytes: 128, ..mesa }),
         // RX 7900 XTX under RADV.
-        ("rdna3", Caps { features: without(&[KnownLayout, Clock]), matrix_side: 16, cores: 96, ..mesa }),
+        ("rdna3", Caps { features: without(&[KnownLayout, Clock]), mma_dim: 16, cores: 96, ..mesa }),
         // RX Vega 64 under RADV.
         ("vega", Caps { features: no_dot_products, subgroup: 64, cores: 64, ..mesa }),
         // Arc A770 under ANV.

@@ -52,7 +52,7 @@ impl Transformer {
         let (weights, experts) = (graph.weigh(router, choice), Some((count, choice[1])));
         let gated = graph.gated(self.types[0], self.hidden, reshaped(x, &[self.width, 1, x.tensor.ne[1]]), experts);
         let results = graph.linear(self.types[1], self.width, gated, experts);
-        graph.blend(results, weights)
+        graph.combine(results, weights)
     }
 
     fn dense(&self, graph: &mut Graph, tokens: u64, keys: u64) -> Value {
@@ -145,14 +145,14 @@ fn latent(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
         let [q_turned, k_turned] =
             [(q, 192..256), (kv, 512..576)].map(|(all, part)| graph.rotated(view(all, |all| all.sliced(0, part)), 0));
         let (up, down) = (graph.typed(Q8_0, &[192, 512, HEADS]), graph.typed(Q8_0, &[512, 256, HEADS]));
-        let absorbed = by_head(graph.product(up, by_head(view(q, |tensor| tensor.sliced(0, 0..192))), None));
+        let absorbed = by_head(graph.matmul(up, by_head(view(q, |tensor| tensor.sliced(0, 0..192))), None));
         let compressed = graph.norm(view(kv, |tensor| tensor.sliced(0, 0..512)));
         let q = graph.node(Concat, &[0], &[absorbed, q_turned], F32, &[576, HEADS, tokens]);
         let k = graph.node(Concat, &[0], &[compressed, k_turned], F32, &[576, 1, tokens]);
         let k = graph.cached(k, keys);
         let sources = [by_head(q), k, view(k, |tensor| tensor.sliced(0, 0..512)), graph.typed(F16, &[keys, tokens])];
         let mixed = graph.node(FlashAttnExt, &[1f32.to_bits()], &sources, F32, &[512, HEADS, tokens]);
-        let values = by_head(graph.product(down, by_head(mixed), None));
+        let values = by_head(graph.matmul(down, by_head(mixed), None));
         let values = graph.node(Cont, &[], &[values], F32, &[256 * HEADS, tokens]);
         graph.linear(Q4_K, model.width, values, None)
     });
@@ -172,9 +172,9 @@ fn speech_encoder(graph: &mut Graph) -> Value {
         view(heads, |tensor| tensor.permuted([0, 2, 1, 3]))
     });
     let k = graph.node(Cpy, &[], &[k], F16, &k.tensor.ne);
-    let scores = graph.product(k, q, None);
+    let scores = graph.matmul(k, q, None);
     let (shares, v) = (graph.map(SoftMax, &[0.125], &[scores]), graph.typed(F16, &[1500, 64, 12]));
-    let mixed = view(graph.product(v, shares, None), |tensor| tensor.permuted([0, 2, 1, 3]));
+    let mixed = view(graph.matmul(v, shares, None), |tensor| tensor.permuted([0, 2, 1, 3]));
     let mixed = graph.node(Cont, &[], &[mixed], F32, &[768, 1500]);
     let projected = graph.affine(F16, 768, mixed);
     graph.map(Add, &[], &[projected, x])

@@ -61,7 +61,7 @@ fn wide(values: &[f32]) -> Vec<f64> {
     values.iter().map(|&value| value.into()).collect()
 }
 
-fn standardised(row: &[f64]) -> Vec<f64> {
+fn layer_normed(row: &[f64]) -> Vec<f64> {
     let mean = row.iter().sum::<f64>() / row.len() as f64;
     let variance = row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / row.len() as f64;
     row.iter().map(|x| (x - mean) / variance.sqrt()).collect()
@@ -112,7 +112,7 @@ fn row_kernels_handle_every_length_of_row() {
             }))
         });
         check(SoftMax, &[1f32.to_bits()], &[&src], &[len, rows], &soft_max, 0.0);
-        check(Norm, &[], &[&src], &[len, rows], &by_row(standardised), 1e-5);
+        check(Norm, &[], &[&src], &[len, rows], &by_row(layer_normed), 1e-5);
         check(Cumsum, &[], &[&src], &[len, rows], &running, 1e-3);
         check(SumRows, &[], &[&src], &[1, rows], &by_row(|row| vec![row.iter().sum()]), 1e-3);
         check(Sum, &[], &[&src], &[1], &[wide(&values).iter().sum()], 1e-3);
@@ -122,7 +122,7 @@ fn row_kernels_handle_every_length_of_row() {
 #[test]
 fn a_norm_survives_a_large_mean() {
     let values: Vec<f32> = noise(512, 64).iter().map(|x| x + 10_000.0).collect();
-    check(Norm, &[], &[&floats(&[512], &values)], &[512], &standardised(&wide(&values)), 2e-3);
+    check(Norm, &[], &[&floats(&[512], &values)], &[512], &layer_normed(&wide(&values)), 2e-3);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_norm_survives_squares_whose_sum_is_past_f32() {
 #[test]
 fn the_last_group_of_channels_may_be_short() {
     let (lens, values) = ([4, 3, 7, 2], noise(168, 1000));
-    let want: Vec<_> = wide(&values).chunks(84).flat_map(|image| image.chunks(36)).flat_map(standardised).collect();
+    let want: Vec<_> = wide(&values).chunks(84).flat_map(|image| image.chunks(36)).flat_map(layer_normed).collect();
     check(GroupNorm, &[3], &[&floats(&lens, &values)], &lens, &want, 1e-5);
 }
 
@@ -214,7 +214,7 @@ fn a_gated_unit_may_write_over_its_source() {
 }
 
 #[test]
-fn a_row_with_more_segments_than_a_team_has_threads_is_normalised() {
+fn a_row_with_more_segments_than_a_lane_group_has_threads_is_normalised() {
     const LEN: u64 = (1 << 24) + 4096;
     let row = Tensor::packed(Type::F32, [LEN, 1, 1, 1], Region::Nowhere);
     let buffer = device().allocate(row.bytes(), Memory::Device, false).unwrap();

@@ -93,7 +93,7 @@ impl Graph {
         self.random(Type::F32, ne, 1.0)
     }
 
-    /// Weights whose products are no larger than their activations.
+    /// Weights whose matmuls are no larger than their activations.
     pub fn weights(&self, ty: Type, ne: &[usize]) -> Tensor {
         self.random(ty, ne, (ne[0] as f32).sqrt().recip())
     }

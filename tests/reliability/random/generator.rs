@@ -175,13 +175,13 @@ impl Generator<'_> {
         Value { tensor, ..a }
     }
 
-    /// A part of a layer. Its result is mostly an output, or the intervals of unread products would feed each other.
+    /// A part of a layer. Its result is mostly an output, or the intervals of unread matmuls would feed each other.
     fn block(&mut self) -> Value {
         let x = self.shaped([self.width, self.tokens, 1, 1], Tensor::NONE, self.draws.size());
         let result = match self.g.below(8) {
             0..=1 => self.attention(),
             2 => self.experts(x),
-            _ => self.products(x),
+            _ => self.matmuls(x),
         };
         if !self.g.one_in(4) {
             ggml::set_output(result.tensor);

@@ -16,7 +16,7 @@ const RECOMPUTED: [&str; 8] = ["RMS_NORM", "MUL", "ROPE", "SOFT_MAX", "SIGMOID",
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Judged {
     Device,
-    /// It ignores a product's precision, rounds without scaling, and takes GELU from a table of f16.
+    /// It ignores a matmul's precision, rounds without scaling, and takes GELU from a table of f16.
     Cpu,
 }
 

@@ -3,7 +3,7 @@
 use super::array::{Array, rows_of};
 use super::interval::{Interval, ULP};
 use super::judge::Judged;
-use super::products;
+use super::matmuls;
 use crate::harness::Tensor;
 
 /// Where the functions that dip below zero turn.
@@ -178,8 +178,8 @@ pub fn result_of(node: Tensor, read: &impl Fn(Tensor) -> Array, judged: Judged) 
                 (0..ne[0]).map(channel).collect()
             })
         }
-        "MUL_MAT" | "MUL_MAT_ID" => products::product(node, &a, &needed(1), source(2), judged),
-        "FLASH_ATTN_EXT" => products::attention(node, [&a, &needed(1), &needed(2), &needed(3)], judged),
+        "MUL_MAT" | "MUL_MAT_ID" => matmuls::matmul(node, &a, &needed(1), source(2), judged),
+        "FLASH_ATTN_EXT" => matmuls::attention(node, [&a, &needed(1), &needed(2), &needed(3)], judged),
         op => each(&a.values, |x| unary(op, x, judged)),
     }
 }

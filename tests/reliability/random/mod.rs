@@ -10,9 +10,9 @@ mod draws;
 mod generator;
 mod interval;
 mod judge;
+mod matmuls;
 mod meaning;
 mod patterns;
-mod products;
 mod readable;
 
 use std::cell::RefCell;
@@ -68,15 +68,15 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// An eval callback stops at every product, as llama-imatrix does, or at a few nodes of any kind. It reads all
+    /// An eval callback stops at every matmul, as llama-imatrix does, or at a few nodes of any kind. It reads all
     /// that is there, which includes that node's sources.
     fn run_watched(&self, sightings: &mut Sightings) {
         let (dice, asked) = (Graph::new(self.seed), RefCell::new(Vec::new()));
-        let stops_at_products = dice.one_in(2);
+        let stops_at_matmuls = dice.one_in(2);
         self.session.run_watched(Watcher {
             wants: &|node| {
                 asked.borrow_mut().push(node);
-                if stops_at_products { node.op().starts_with("MUL_MAT") } else { dice.one_in(8) }
+                if stops_at_matmuls { node.op().starts_with("MUL_MAT") } else { dice.one_in(8) }
             },
             look: &mut |_| sightings.look(&asked.borrow(), &[]),
         });
@@ -108,7 +108,7 @@ impl<'a> Trial<'a> {
         };
         let line = |&node: &Tensor| {
             let sources = (0..4).map(|slot| node.source(slot)).filter(|&source| source != Tensor::NONE);
-            let precision = (node.op().starts_with("MUL_MAT") && products::asks_for_f32(node)).then(|| "in f32".into());
+            let precision = (node.op().starts_with("MUL_MAT") && matmuls::asks_for_f32(node)).then(|| "in f32".into());
             let sources = sources.map(name).chain(precision).collect::<Vec<_>>().join(", ");
             format!(
                 "{} = {}({sources}) {:?}{:?} at {}\n",

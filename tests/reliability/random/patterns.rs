@@ -1,4 +1,4 @@
-//! Chains, products and experts, in the forms that docs/fusion.md lists and in near misses of them.
+//! Chains, matmuls and experts, in the forms that docs/fusion.md lists and in near misses of them.
 
 use super::generator::{EPSILON, Generator, Value};
 use crate::harness::{Tensor, Type, ggml, int};
@@ -55,7 +55,7 @@ impl Generator<'_> {
         self.g.pick(&types)
     }
 
-    /// Weights for `x`, at times as a view that starts a block in, and the size of their product with it.
+    /// Weights for `x`, at times as a view that starts a block in, and the size of their matmul with it.
     fn weights(&self, ty: Type, ne: &[usize], x: Value) -> (Tensor, f32) {
         let growth = (ne[0] as f32).sqrt();
         let size = self.draws.factor_size(ty, x.size * growth, growth.recip());
@@ -69,16 +69,16 @@ impl Generator<'_> {
     }
 
     /// At times asks for f32, in one of the two words that can.
-    pub fn with_precision(&mut self, product: Tensor, size: f32) -> Value {
+    pub fn with_precision(&mut self, matmul: Tensor, size: f32) -> Value {
         assert!(match self.g.below(10) {
-            0 => ggml::prec_set_acc(product, ggml::PRECISION_F32),
-            1 => ggml::prec_set_src(product, ggml::PRECISION_F32, 1),
+            0 => ggml::prec_set_acc(matmul, ggml::PRECISION_F32),
+            1 => ggml::prec_set_src(matmul, ggml::PRECISION_F32, 1),
             _ => true,
         });
-        self.step(product, size)
+        self.step(matmul, size)
     }
 
-    fn product(&mut self, ty: Type, rows: usize, x: Value) -> Value {
+    fn matmul(&mut self, ty: Type, rows: usize, x: Value) -> Value {
         let (weights, size) = self.weights(ty, &[self.width, rows], x);
         self.with_precision(self.g.mul_mat(weights, x.tensor), size)
     }
@@ -87,7 +87,8 @@ impl Generator<'_> {
         let (g, size) = (self.g, self.draws.size());
         match g.below(8) {
             0..=2 => {
-                // docs/numerics.md: the sums of x * gain * weights must fit f32, so a huge x leaves the others less room.
+                // docs/numerics.md: the sums of x * gain * weights must fit f32, so a huge x leaves the others less
+                // room.
                 let excess = (x.size / 1e9).max(1.0);
                 let normed = self.with_gain(g.rms_norm(x.tensor, EPSILON), x, size.min(1e25 / excess));
                 Value { size: normed.size * excess, ..normed }
@@ -105,18 +106,18 @@ impl Generator<'_> {
         self.step(self.g.glu_split(gate.tensor, up.tensor, self.g.pick(&GLUS)), gate.size * up.size)
     }
 
-    pub fn products(&mut self, x: Value) -> Value {
+    pub fn matmuls(&mut self, x: Value) -> Value {
         let (g, ty, rows) = (self.g, self.weight_type(), self.g.pick(&[14, 64, 96, self.width]));
         let x = self.prologue(x);
         let mut y = if g.one_in(8) {
             let weights = self.leaf([self.width, rows, 1, 1], self.factor_for(x));
             self.with_precision(g.mul_mat(g.neg(weights.tensor), x.tensor), x.size * weights.size)
         } else {
-            self.product(ty, rows, x)
+            self.matmul(ty, rows, x)
         };
         y = match g.below(8) {
             0..=1 => {
-                let up = self.product(ty, rows, x);
+                let up = self.matmul(ty, rows, x);
                 self.glu(y, up)
             }
             2 => self.step(g.glu(y.tensor, g.pick(&GLUS), false), y.size * y.size),
@@ -172,7 +173,7 @@ impl Generator<'_> {
             0 => Value { tensor: g.reshape(self.packed(x), &[self.width, 1, self.tokens]), ..x },
             _ => self.leaf([self.width, choices, self.tokens, 1], x.size),
         };
-        let product = |this: &mut Self| {
+        let matmul = |this: &mut Self| {
             let (matrices, size) = this.weights(ty, &[this.width, ROWS, EXPERTS], x);
             let y = this.with_precision(g.mul_mat_id(matrices, x.tensor, ids), size);
             if has_bias {
@@ -181,9 +182,9 @@ impl Generator<'_> {
                 y
             }
         };
-        let mut y = product(self);
+        let mut y = matmul(self);
         if g.one_in(3) {
-            let up = product(self);
+            let up = matmul(self);
             y = self.glu(y, up);
         }
         let weighted = self.step(g.mul(y.tensor, weights.tensor), y.size).tensor;

@@ -1,4 +1,5 @@
-//! Measures a model on geist-vk and on the host's own backend, each in a process of its own, through the host's libllama.
+//! Measures a model on geist-vk and on the host's own backend, each in a process of its own, through the host's
+//! libllama.
 
 mod llama;
 mod measure;

@@ -33,14 +33,14 @@ impl Graph {
         if self.is_large { (2048, 1024) } else { (256, 64) }
     }
 
-    fn product(&mut self, weights: Value, x: Value) -> Value {
+    fn matmul(&mut self, weights: Value, x: Value) -> Value {
         let [_, columns, planes, _] = x.tensor.ne;
         self.node(MulMat, &[], &[weights, x], F32, &[weights.tensor.ne[1], columns, planes])
     }
 
     fn linear(&mut self, ty: Type, rows: u64, x: Value) -> Value {
         let weights = self.typed(ty, &[x.tensor.ne[0], rows]);
-        self.product(weights, x)
+        self.matmul(weights, x)
     }
 
     /// Joins `x` with a new input that has its first `dims` dimensions.
@@ -93,7 +93,7 @@ impl Graph {
         self.node(FlashAttnExt, &[scale.to_bits()], &[heads_last(q), k, v, mask], F32, &q.tensor.ne);
     }
 
-    /// The router, the chosen experts' gated products, and their weighted sum.
+    /// The router, the chosen experts' gated matmuls, and their weighted sum.
     fn experts(&mut self, ty: Type, tokens: u64) {
         const EXPERTS: u64 = 8;
         const CHOSEN: u64 = 3;
@@ -130,7 +130,7 @@ fn weight_type(g: &mut Graph, ty: Type) {
     g.node(GetRows, &[], &[weights, picks], F32, &[depth, 9]);
     for tokens in BATCHES.into_iter().step_by(if g.is_large { 1 } else { 2 }) {
         let x = g.input(&[depth, tokens]);
-        g.product(weights, x);
+        g.matmul(weights, x);
     }
 }
 
@@ -138,7 +138,7 @@ fn long_sums(g: &mut Graph) {
     let weights = g.typed(Q8_0, &[if g.is_large { 14336 } else { 4352 }, 64]);
     for tokens in BATCHES {
         let x = g.input(&[weights.tensor.ne[0], tokens]);
-        g.product(weights, x);
+        g.matmul(weights, x);
     }
 }
 
@@ -156,18 +156,18 @@ fn biased_layer(g: &mut Graph, tokens: u64) {
     let (width, rows) = g.sizes();
     let x = g.input(&[width, tokens]);
     let normal = g.norm(Norm, x);
-    let product = g.linear(F16, rows, normal);
-    let biased = g.with_input(Add, product, 1);
+    let matmul = g.linear(F16, rows, normal);
+    let biased = g.with_input(Add, matmul, 1);
     let scaled = g.map(Scale, &[0.2], &[biased]);
     let active = g.map(Gelu, &[], &[scaled]);
     g.node(Cpy, &[], &[active], F16, &[rows, tokens]);
 }
 
-fn attention_by_products(g: &mut Graph, tokens: u64) {
+fn attention_by_matmuls(g: &mut Graph, tokens: u64) {
     let (q, k, v) = (g.input(&[64, tokens, 4]), g.typed(F16, &[64, 256, 2]), g.typed(F16, &[256, 64, 2]));
-    let (scores, mask) = (g.product(k, q), g.causal_mask(256, tokens));
+    let (scores, mask) = (g.matmul(k, q), g.causal_mask(256, tokens));
     let shares = g.map(SoftMax, &[0.5], &[scores, mask]);
-    let mixed = g.product(v, shares);
+    let mixed = g.matmul(v, shares);
     g.map(Cont, &[], &[heads_last(mixed)]);
 }
 
@@ -248,7 +248,7 @@ pub fn glance(g: &mut Graph) {
     let weights = g.typed(Q8_0, &[256, 64]);
     for tokens in [1, 64] {
         let x = g.input(&[256, tokens]);
-        g.product(weights, x);
+        g.matmul(weights, x);
         g.map(Sigmoid, &[], &[x]);
     }
 }
@@ -263,7 +263,7 @@ pub fn all() -> Vec<Check> {
         ("sorting", sorting),
         ("images", images),
         ("gradients", gradients),
-        ("products with long sums", long_sums),
+        ("matmuls with long sums", long_sums),
     ];
     plain.into_iter().for_each(|(name, build)| add(name.into(), false, Box::new(build) as Box<dyn Fn(&mut Graph)>));
 
@@ -276,7 +276,7 @@ pub fn all() -> Vec<Check> {
         ("gated layer", gated_layer as fn(&mut Graph, u64)),
         ("biased layer", biased_layer),
         ("experts", |g, tokens| g.experts(Q4_K, tokens)),
-        ("attention by products", attention_by_products),
+        ("attention by matmuls", attention_by_matmuls),
         ("recurrence", recurrence),
     ];
     for (name, build) in layers {

@@ -159,7 +159,8 @@ impl Graph {
         Ok(memory)
     }
 
-    /// Runs the graph in strict mode, so that no kernel stands in for another, and adds its kernels' names to `kernels`.
+    /// Runs the graph in strict mode, so that no kernel stands in for another, and adds its kernels' names to
+    /// `kernels`.
     pub fn check(&self, device: &Arc<Device>, kernels: &mut BTreeSet<&'static str>) -> Result<()> {
         let mut buffers = Vec::new();
         for (tensor, bytes) in &self.buffers {

@@ -1,0 +1,79 @@
+// What comes before one token's attention, done inside it to save a barrier: the norm and the rotation of the queries
+// and the key, and the writes of the key and the value to their f16 caches.
+//
+// Every workgroup makes the rows that it needs, and takes the new key and value from shared memory. For each head of
+// the caches one workgroup stores them, and none reads those rows.
+#include "base/rms.glsl"
+#include "rope/angles.glsl"
+
+const uint NEW_KEY = HEADS, NEW_VALUE = HEADS + 1;
+const uint NEW_PAIRS = (DK / 2 + SUBGROUP - 1) / SUBGROUP;
+
+shared float new_rows[HEADS + 2][DK];
+// Where the key and the value go in their caches.
+uvec2 new_places;
+
+// A subgroup makes a row.
+void make_row(uint which, uint first_head, uint cache_head) {
+    Addr source = which < HEADS ? row_of(q, uvec3(0, first_head + which, 0))
+                                : advance(which == NEW_KEY ? new_keys : new_values, cache_head, 4 * DK);
+    uvec2 columns[NEW_PAIRS];
+    vec2 values[NEW_PAIRS], scales[NEW_PAIRS], turn[NEW_PAIRS];
+    float squares = 0.0;
+    [[unroll]] for (uint i = 0; i < NEW_PAIRS; i++) {
+        uint nth = min(i * SUBGROUP + gl_SubgroupInvocationID, DK / 2 - 1);
+        columns[i] = pair_columns(nth);
+        values[i] = vec2(load_f32(advance(source, 4 * columns[i].x)), load_f32(advance(source, 4 * columns[i].y)));
+#if NORM
+        Addr weights = which < HEADS ? query_norm : key_norm;
+        scales[i] = vec2(load_f32(advance(weights, 4 * columns[i].x)), load_f32(advance(weights, 4 * columns[i].y)));
+#endif
+        turn[i] = rotation(turns(nth) ? nth - first_pair : 0, 0, 1);
+        if (i * SUBGROUP + gl_SubgroupInvocationID < DK / 2) squares += mean_square_part(values[i], 1.0 / DK);
+    }
+#if NORM
+    float factor = rms_factor(subgroupAdd(squares), which < HEADS ? query_eps : key_eps);
+#endif
+    [[unroll]] for (uint i = 0; i < NEW_PAIRS; i++) {
+        uint nth = i * SUBGROUP + gl_SubgroupInvocationID;
+        vec2 pair = values[i];
+#if NORM
+        pair *= factor * scales[i];
+#endif
+        if (turns(nth)) pair = turned(pair, turn[i]);
+        if (which == NEW_VALUE) pair = values[i];
+        if (nth < DK / 2) new_rows[which][columns[i].x] = pair.x, new_rows[which][columns[i].y] = pair.y;
+    }
+}
+
+vec4 new_quad(uint which, uint first) {
+    return vec4(new_rows[which][first], new_rows[which][first + 1], new_rows[which][first + 2], new_rows[which][first + 3]);
+}
+
+uvec4 new_octet(uint which, uint octet) {
+    vec4 low = new_quad(which, 8 * octet), high = new_quad(which, 8 * octet + 4);
+    return uvec4(packHalf2x16(low.xy), packHalf2x16(low.zw), packHalf2x16(high.xy), packHalf2x16(high.zw));
+}
+
+void make_new_rows(uint first_head) {
+    new_places = uvec2(load_index(key_place, uvec4(0)), load_index(value_place, uvec4(0)));
+    for (uint which = thread / SUBGROUP; which < HEADS + 2; which += WORKGROUP / SUBGROUP) {
+        make_row(which, first_head, first_head / gqa_group);
+    }
+    barrier();
+}
+
+void store_new_rows(uint first_head, Addr all_keys, Addr all_values) {
+    if (first_head % gqa_group != 0) return;
+    for (uint octet = thread; octet < DK / 8; octet += WORKGROUP) {
+        if (new_places.x < cache_rows) {
+            store_u32x4(advance(advance(all_keys, new_places.x, k.nb.y), 16 * octet), new_octet(NEW_KEY, octet));
+        }
+        if (new_places.y < cache_rows) {
+            store_u32x4(advance(advance(all_values, new_places.y, v.nb.y), 16 * octet), new_octet(NEW_VALUE, octet));
+        }
+    }
+}
+
+// The rows of the two caches to load for a key: any others in place of the new ones.
+uvec2 old_rows(uint row) { return mix(uvec2(row), uvec2(row == 0 ? 1 : 0), equal(uvec2(row), new_places)); }

@@ -1,0 +1,44 @@
+// The orthonormal Walsh-Hadamard transform of each row. LANES threads take a row, and hold PER_THREAD quads each.
+// For each bit of the column, the two values that differ in only that bit become their sum and their difference.
+#include "base/quads.glsl"
+#include "base/thread_index.glsl"
+
+shared vec4 passing[WORKGROUP];
+
+vec4 from_partner(vec4 mine, uint gap) {
+#if SUBGROUP
+    if (gap < SUBGROUP) return subgroupShuffleXor(mine, gap);
+#endif
+    barrier();
+    passing[thread_index] = mine;
+    barrier();
+    return passing[thread_index ^ gap];
+}
+
+void main() {
+    uint rows = dst.ne.y * dst.ne.z * dst.ne.w, nth = group * (WORKGROUP / LANES) + thread_index / LANES, lane = thread_index % LANES;
+    uvec3 row = nth_row(dst.ne, min(nth, rows - 1));
+    vec4 quads[PER_THREAD];
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+        quads[i] = load(src, Cursor(row, 4 * (i * LANES + lane), 1, 4 * PER_THREAD * LANES));
+    }
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+        vec4 quad = quads[i] * inversesqrt(float(4 * PER_THREAD * LANES));
+        quad = quad.xxzz + quad.yyww * vec4(1, -1, 1, -1);
+        quad = quad.xyxy + quad.zwzw * vec4(1, 1, -1, -1);
+        FOR_EACH_GAP(1, LANES) quad = from_partner(quad, gap) + ((lane & gap) == 0 ? quad : -quad);
+        quads[i] = quad;
+    }
+    FOR_EACH_GAP(1, PER_THREAD) {
+        [[unroll]] for (uint pair = 0; pair < PER_THREAD / 2; pair++) {
+            uint i = pair / gap * 2 * gap + pair % gap;
+            vec4 low = quads[i], high = quads[i + gap];
+            quads[i] = low + high;
+            quads[i + gap] = low - high;
+        }
+    }
+    if (nth >= rows) return;
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+        store(dst, Cursor(row, 4 * (i * LANES + lane), 1, 4 * PER_THREAD * LANES), quads[i]);
+    }
+}

@@ -1,0 +1,137 @@
+// Matmuls with up to COLUMNS columns at a time, built for memory bandwidth.
+//
+// A workgroup takes a block of rows, and a lane group of LANES threads takes a row. Each thread keeps UNROLL units of
+// weights in flight. With STAGED some subgroups first put the input in shared memory, as bytes with INT_DOT, while the
+// others' first weights are on their way: a thread that waits for one load waits for all of its own. The norm's factor
+// is a scalar, so it is applied to the sums.
+#if INT_DOT
+#extension GL_EXT_integer_dot_product : require
+#endif
+#define KEEPS_TO_UNITS
+#define LANE_GROUP LANES
+#include "base/lane_group.glsl"
+#include "matmul/operands.glsl"
+
+// Rows in work at a time. With COMBINE, CHOICES neighbouring lane groups take a row, each in another expert.
+const uint LANE_GROUPS = WORKGROUP / LANES / CHOICES;
+const uint STRIDE = LANES * UNROLL;
+
+uint lane = thread % LANES, my_choice = thread / LANES % CHOICES;
+uint units = div_ceil(w.ne.x, w_UNIT);
+Addr matrices[MATRICES];
+Addr inputs[COLUMNS];
+w_Unit weights[MATRICES][UNROLL];
+float sums[MATRICES][COLUMNS];
+float squares[COLUMNS];
+
+void fetch(uint row, uint first_unit) {
+    [[unroll]] for (uint m = 0; m < MATRICES; m++) {
+        Addr start = advance(matrices[m], row, w.nb.y);
+        // Past the row's end the last unit comes again, unused: cheaper than a branch around each load.
+        [[unroll]] for (uint i = 0; i < UNROLL; i++) {
+            weights[m][i] = w_fetch(start, min(first_unit + i * LANES + lane, units - 1), w.ne.x);
+        }
+    }
+}
+
+#ifdef PROLOGUE
+#include "matmul/prologue.glsl"
+#endif
+#if INT_DOT
+#include "matmul/q8_input.glsl"
+#else
+#include "matmul/float_input.glsl"
+#endif
+
+#if COMBINE
+shared float choice_results[WORKGROUP / LANES];
+
+// The weighted sum over a row's lane groups, in the first of them.
+float combined(float mine) {
+    if (lane == 0) choice_results[thread / LANES] = mine;
+    barrier();
+    float sum = 0.0;
+    [[unroll]] for (uint c = 0; c < CHOICES; c++) sum += choice_results[min(thread / LANES + c, WORKGROUP / LANES - 1)];
+    barrier();
+    return sum;
+}
+#endif
+
+void main() {
+    uint row_block = group, first_column = 0;
+    uvec2 batch = uvec2(0), plane = uvec2(0);
+#if BATCHED
+    uint sweep = group;
+    row_block = divmod(sweep, row_blocks);
+    uvec3 place = nth_row(uvec4(1, div_ceil(dst.ne.y, COLUMNS), dst.ne.zw), sweep);
+    first_column = place.x * COLUMNS;
+    batch = place.yz;
+#if EXPERTS
+    plane = choose_expert(load_index(ids, uvec4(batch, 0, 0)));
+#else
+    plane = shared_plane(batch);
+#endif
+#endif
+#if COMBINE
+    plane = choose_expert(load_index(ids, uvec4(my_choice, 0, 0, 0)));
+    float combine_weight = load(combine_weights, uvec4(0, my_choice, 0, 0));
+#endif
+    find_matrices(plane, matrices);
+    // Past the last column that one is computed again, and not stored.
+    uint columns[COLUMNS];
+    [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+        columns[c] = min(first_column + c, dst.ne.y - 1);
+        inputs[c] = row_of(x, uvec3(columns[c], batch));
+    }
+    uint first_row = row_block * block_rows, end = min(first_row + block_rows, dst.ne.x);
+
+#ifdef PROLOGUE
+    start_prologue(batch);
+#else
+    start_input();
+#endif
+    uint lane_group = thread / LANES / CHOICES, row = lane_group < LANE_GROUPS ? first_row + lane_group : end;
+    if (row < end) fetch(row, 0);
+    w_prepare();
+#ifdef PROLOGUE
+    finish_prologue();
+    start_input();
+#endif
+    finish_input();
+
+    for (uint top = first_row; top < end; top += LANE_GROUPS, row += LANE_GROUPS) {
+        vec2 addends[COLUMNS];
+        [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+            if (row < end) addends[c] = load_addends(rows_of(uvec3(columns[c], batch)), row);
+            if (STAGED == 0) squares[c] = 0.0;
+            [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = 0.0;
+        }
+#if COMBINE && BIASED
+        float bias = load_bias(biases, min(row, end - 1));
+#endif
+        if (row < end) {
+            [[dont_unroll]] for (uint first_unit = 0; first_unit < units; first_unit += STRIDE) {
+                [[unroll]] for (uint i = 0; i < UNROLL; i++) {
+                    uint unit = first_unit + i * LANES + lane;
+                    if (unit < units) accumulate(i, unit);
+                }
+                bool row_ends = first_unit + STRIDE >= units;
+                uint next_row = row_ends ? row + LANE_GROUPS : row;
+                if (next_row < end) fetch(next_row, row_ends ? 0 : first_unit + STRIDE);
+            }
+        }
+        [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+            float factor = norm_factor(NORM != 0 && STAGED == 0 ? lane_group_sum(squares[c]) : squares[c]);
+            [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = lane_group_sum(sums[m][c]) * factor;
+#if COMBINE && BIASED
+            sums[0][c] += bias;
+#endif
+#if COMBINE
+            sums[0][c] = combined(checked(sums[0][c]) * combine_weight);
+#endif
+            if (lane == 0 && my_choice == 0 && row < end && first_column + c < dst.ne.y) {
+                store(dst, uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], addends[c]));
+            }
+        }
+    }
+}

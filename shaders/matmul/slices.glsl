@@ -1,0 +1,13 @@
+// The order in which the matrix kernels take a row. No sum cares about it, as long as weights and input agree.
+//
+// Four threads share a row of weights, and take a unit each: a step. A slice is one run from each of the four, and a
+// K-block is half of each of those runs. Each quad is in the order 0, 2, 1, 3.
+const uint THREADS_PER_ROW = 4, OCTET = 8, K_BLOCK = THREADS_PER_ROW * OCTET;
+
+// The element that belongs at this position of a row of `len`, or `len` for padding.
+uint element_at(uint position, uint len) {
+    uint k_block = position / K_BLOCK, slice = k_block / 2, unit = slice / w_RUNS * THREADS_PER_ROW + position % K_BLOCK / OCTET;
+    return unit * w_UNIT < len ? w_run_index(unit, slice % w_RUNS) * RUN + k_block % 2 * OCTET + position % OCTET : len;
+}
+
+uvec2 quad_f16(vec4 quad) { return uvec2(packHalf2x16(quad.xz), packHalf2x16(quad.yw)); }

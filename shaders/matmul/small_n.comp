@@ -1,0 +1,328 @@
+// Matmuls with up to eight columns on cooperative matrices, with no phase before them to convert the input.
+//
+// Each subgroup takes SPAN elements of the row length. It scales that much of every column into f16 and keeps it in
+// registers, while the workgroup's block of rows passes by a matrix at a time. The subgroups' sums meet in shared
+// memory. With SPLIT_K a row is longer than one workgroup's spans, and the last workgroup to finish joins the K-splits.
+#if WHOLE_STEPS
+#define KEEPS_TO_UNITS
+#endif
+#if EMULATED
+// Unrolled, this kernel takes a CPU driver half a minute to build.
+#define unroll dont_unroll
+#endif
+#define LANE_GROUP SUBGROUP
+#include "base/half_range.glsl"
+#include "base/matrix.glsl"
+#include "base/last_arrival.glsl"
+#include "base/lane_group.glsl"
+#include "matmul/operands.glsl"
+
+const uint COLUMNS = 8, TILES_M = 1, STEPS = SPAN / 4 / w_UNIT;
+#include "matmul/gemm_weights.glsl"
+
+// With a gate, the second half of a matrix is the gate's, for the same rows.
+const uint TILE_ROWS = MMA_DIM / MATRICES, RESULTS = TILE_ROWS * COLUMNS;
+const uint MY_RESULTS = (RESULTS + WORKGROUP - 1) / WORKGROUP;
+
+// A subgroup's own region, counted in octets of f16, first holds a pass of its input: a quad from each thread for each
+// column. Then it holds two matrices of sums in turn. The padding spreads columns over the banks.
+const uint PASSES = SPAN / 4 / SUBGROUP, PASS_K_BLOCKS = 4 * SUBGROUP / K_BLOCK;
+const uint INPUT_PITCH = SUBGROUP / 2 + (KNOWN_LAYOUT != 0 ? 4 : 1), SUM_PITCH = MMA_DIM / 4 + 1;
+const uint REGION = max((KNOWN_LAYOUT != 0 ? COLUMNS : MMA_DIM) * INPUT_PITCH, 2 * MMA_DIM * SUM_PITCH);
+shared uvec4 regions[SUBGROUPS * REGION];
+// What a subgroup divided a column by, and the sum of its squares.
+shared vec2 column_facts[SUBGROUPS][COLUMNS];
+#if ROW_SCALES
+// What a subgroup divided each row of a matrix by, for two matrices in turn. Negative where that loses values.
+shared float row_scales[SUBGROUPS][2][MMA_DIM];
+#endif
+
+uint my_region = my_subgroup * REGION, my_span, end_row;
+Addr matrices[MATRICES];
+vec4 raw_input[COLUMNS][PASSES], norm_input[PASSES];
+vec2 next_addends[MY_RESULTS];
+#if KNOWN_LAYOUT
+uvec4 input_fragments[SPAN / K_BLOCK];
+#else
+FragmentB input_fragments[SPAN / MMA_DIM];
+#endif
+
+// Columns past the end repeat the last one, and are not stored.
+uvec3 column_at(uint column) { return uvec3(min(column, dst.ne.y - 1), 0, 0); }
+
+void fetch_input() {
+    [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+        uint k = element_at(my_span * SPAN + 4 * (pass * SUBGROUP + lane), x.ne.x);
+        norm_input[pass] = norm_quad(k);
+        [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+            raw_input[c][pass] = load_quad(x, row_of(x, column_at(c)), k, WIDE != 0);
+        }
+    }
+}
+
+// Applies the norm's weights, and finds `column_facts`. The sum of a column's sizes stands in for its amax.
+void measure_input() {
+    const uint FACTS = NORM != 0 ? 2 * COLUMNS : COLUMNS;
+    float facts[2 * COLUMNS + 1];
+    [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+        facts[c] = facts[COLUMNS + c] = 0.0;
+        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+            vec4 raw = raw_input[c][pass], scaled = raw * norm_input[pass];
+            raw_input[c][pass] = scaled;
+            facts[c] += (abs(scaled.x) + abs(scaled.y)) + (abs(scaled.z) + abs(scaled.w));
+            facts[COLUMNS + c] += norm_part(raw);
+        }
+    }
+    LANE_GROUP_SUMS(facts, FACTS)
+    [[unroll]] for (uint i = 0; i < (FACTS + LANE_GROUP - 1) / LANE_GROUP; i++) {
+        uint nth = i * LANE_GROUP + group_lane;
+        if (nth < FACTS) {
+            column_facts[my_subgroup][nth % COLUMNS][nth / COLUMNS] = nth < COLUMNS ? scale_under(facts[i]) : facts[i];
+        }
+    }
+    subgroup_sync();
+}
+
+uvec2 converted[COLUMNS][PASSES];
+
+// Turns a pass of `converted` into matrices.
+void load_fragments(uint pass) {
+    [[unroll]] for (uint n = 0; n < 2 * COLUMNS; n++) {
+        regions[my_region + n / 2 * INPUT_PITCH + lane / 2][2 * (lane % 2) + n % 2] = converted[n / 2][pass][n % 2];
+    }
+    subgroup_sync();
+#if KNOWN_LAYOUT
+    [[unroll]] for (uint k_block = 0; k_block < PASS_K_BLOCKS; k_block++) {
+        input_fragments[pass * PASS_K_BLOCKS + k_block] =
+            regions[my_region + lane / THREADS_PER_ROW * INPUT_PITCH + k_block * THREADS_PER_ROW + row_lane];
+    }
+#else
+    const uint PASS_MATRICES = 4 * SUBGROUP / MMA_DIM;
+    [[unroll]] for (uint i = 0; i < PASS_MATRICES; i++) {
+        coopMatLoad(input_fragments[pass * PASS_MATRICES + i], regions, my_region + i * MMA_DIM / OCTET, INPUT_PITCH, COLUMN_MAJOR);
+    }
+#endif
+    subgroup_sync();
+}
+
+void convert_input() {
+    [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+        float inverse = inverse_of(column_facts[my_subgroup][c].x);
+        [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
+            converted[c][pass] = quad_f16(raw_input[c][pass] * inverse);
+        }
+    }
+    SPELT_OUT(PASSES, load_fragments)
+}
+
+uint my_unit(uint step) { return (my_span * STEPS + step) * THREADS_PER_ROW + row_lane; }
+
+// The row within the tile, and the column.
+uvec2 my_result(uint i) {
+    uint nth = min(i * WORKGROUP + thread, RESULTS - 1);
+    return uvec2(nth % TILE_ROWS, nth / TILE_ROWS);
+}
+
+// Rows past the end repeat the last one, and are not stored.
+void fetch_tile(uint top) {
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        uint row = min(top + r * ROWS_AT_ONCE % TILE_ROWS + lane / THREADS_PER_ROW, end_row - 1);
+        weight_rows[r] = advance(matrices[r * ROWS_AT_ONCE / TILE_ROWS], row, w.nb.y);
+        weight_factors[r] = 1.0;
+    }
+    [[unroll]] for (uint step = 0; step < STEPS; step++) fetch_weights(step, my_unit(step));
+    // Loads share their wait, so a later one would wait for the next tile's weights.
+    [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
+        uvec2 at = my_result(i);
+        if (SPLIT_K == 0) next_addends[i] = load_addends(rows_of(column_at(at.y)), min(top + at.x, end_row - 1));
+    }
+}
+
+#if ROW_SCALES
+// Fits this subgroup's span of each row of bf16 into f16. It looks at the bits, as decoded values would fill the
+// registers.
+void scale_rows(uint turn) {
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        uint amax = 0, least = ~0u;
+        [[unroll]] for (uint n = 0; n < 2 * STEPS; n++) {
+            uvec4 pairs = words(weights[n / 2][r].piece[n % 2]);
+            vec4 low = uintBitsToFloat(pairs << 16), high = uintBitsToFloat(pairs & 0xffff0000u);
+            amax = max(amax, exponent_bits(mat2x4(low, high)));
+            least = min(least, min(floor_bits(low), floor_bits(high)));
+        }
+        FOR_EACH_GAP(1, THREADS_PER_ROW) amax = max(amax, shuffle_xor(amax, gap)), least = min(least, shuffle_xor(least, gap));
+        float scale = scale_for(amax);
+        weight_factors[r] = inverse_of(scale);
+        if (row_lane == 0) {
+            row_scales[my_subgroup][turn][r * ROWS_AT_ONCE + lane / THREADS_PER_ROW] = loses_values(amax, least) ? -scale : scale;
+        }
+    }
+}
+#endif
+
+Accumulator multiply() {
+    Accumulator sums = Accumulator(0.0);
+    [[unroll]] for (uint slice = 0; slice < STEPS * w_RUNS; slice++) {
+        decode_run(slice / w_RUNS, my_unit(slice / w_RUNS), slice % w_RUNS);
+#if KNOWN_LAYOUT
+        [[unroll]] for (uint q = 0; q < 4; q++) {
+            uvec4 octet = input_fragments[2 * slice + q / 2];
+            sums = coopMatMulAdd(decoded_a(0, q), input_b(octet, octet, q), sums);
+        }
+#else
+        [[unroll]] for (uint n = 0; n < 2 * K_BLOCK / MMA_DIM; n++) {
+            if (n * MMA_DIM % K_BLOCK == 0) stage_weights(n * MMA_DIM / K_BLOCK);
+            sums = coopMatMulAdd(staged_a(0, n * MMA_DIM % K_BLOCK / OCTET),
+                                 input_fragments[2 * slice * K_BLOCK / MMA_DIM + n], sums);
+        }
+#endif
+    }
+    return sums;
+}
+
+uint sums_start(uint subgroup, uint turn) { return subgroup * REGION + turn * MMA_DIM * SUM_PITCH; }
+
+// The matmul, the gate's, and the input's squares, over this workgroup's spans. `is_lost` says that a weight did not
+// fit in f16: see matmul/exact.glsl.
+vec3 totals_of(uvec2 at, uint turn, out bool is_lost) {
+    vec3 totals = vec3(0);
+    // For each matrix, a total under which the values that its row has lost would show.
+    vec2 faint = vec2(0);
+    float largest_scale = 0.0;
+    [[unroll]] for (uint subgroup = 0; subgroup < SUBGROUPS; subgroup++) {
+        vec2 facts = column_facts[subgroup][at.y];
+        [[unroll]] for (uint m = 0; m < MATRICES; m++) {
+            uint place = sums_start(subgroup, turn) + at.y * SUM_PITCH + (m * TILE_ROWS + at.x) / 4;
+            float sum = uintBitsToFloat(regions[place][at.x % 4]);
+#if ROW_SCALES
+            float row_scale = row_scales[subgroup][turn][m * TILE_ROWS + at.x];
+            totals[m] += unscaled(sum, abs(row_scale), facts.x);
+            faint[m] = fma(max(-row_scale, 0.0), facts.x, faint[m]);
+#else
+            totals[m] = fma(sum * (1.0 / w_F16_SCALE), facts.x, totals[m]);
+#endif
+        }
+        largest_scale = max(largest_scale, facts.x);
+        if (NORM != 0) totals.z += facts.y;
+    }
+    bool has_finite_input = largest_scale < scale_under(INFINITY);
+    is_lost = ROW_SCALES != 0 ? any(lessThan(abs(totals.xy), faint))
+                              : MAY_NOT_FIT != 0 && has_finite_input && !(is_finite(totals.x) && is_finite(totals.y));
+    return totals;
+}
+
+void store_result(uint row, uint column, vec3 totals, vec2 addends) {
+    float factor = norm_factor(totals.z);
+    store(dst, uvec4(row, column, 0, 0), finished(totals.x * factor, totals.y * factor, addends));
+}
+
+#if SPLIT_K
+bool is_partial(uint total) { return total < MATRICES || total == 2 && NORM != 0; }
+
+Partial1 partial(uint row, uint column, uint k_split, uint total) {
+    return Partial1(advance(advance(partials, (total * K_SPLITS + k_split) * COLUMNS + column, 4 * dst.ne.x), row, 4));
+}
+
+void reduce_k_splits(uint first_row) {
+    // Results whose loads are in flight together.
+    const uint BATCH = 2;
+    uint rows = end_row - first_row, count = rows * dst.ne.y;
+    for (uint first = thread; first < count; first += BATCH * WORKGROUP) {
+        uvec2 at[BATCH];
+        vec3 totals[BATCH];
+        vec2 addends[BATCH];
+        [[unroll]] for (uint i = 0; i < BATCH; i++) {
+            at[i].y = min(first + i * WORKGROUP, count - 1);
+            at[i].x = first_row + divmod(at[i].y, rows);
+            addends[i] = load_addends(rows_of(uvec3(at[i].y, 0, 0)), at[i].x);
+            totals[i] = vec3(0);
+            [[unroll]] for (uint n = 0; n < 3 * K_SPLITS; n++) {
+                if (is_partial(n % 3)) totals[i][n % 3] += partial(at[i].x, at[i].y, n / 3, n % 3).value;
+            }
+        }
+        [[unroll]] for (uint i = 0; i < BATCH; i++) {
+            if (first + i * WORKGROUP < count) store_result(at[i].x, at[i].y, totals[i], addends[i]);
+        }
+    }
+}
+#endif
+
+// Stores a result, or this workgroup's K-split of it.
+void deliver(uint row, uint column, uint k_split, vec3 totals, vec2 addends) {
+#if SPLIT_K
+    [[unroll]] for (uint total = 0; total < 3; total++) {
+        if (is_partial(total)) partial(row, column, k_split, total).value = totals[total];
+    }
+#else
+    store_result(row, column, totals, addends);
+#endif
+}
+
+#if MAY_NOT_FIT
+#include "matmul/exact.glsl"
+
+vec4 exact_input(uint column, uint unit, uint run, uint quad) {
+    uint k = w_run_index(unit, run) * RUN + 4 * quad;
+    return load_quad(x, row_of(x, column_at(column)), k, WIDE != 0) * norm_quad(k);
+}
+
+// Does this thread's i-th result again, in each tile that has a bit in `tiles`.
+void redo_results(uint i, uint64_t tiles, uint first_row, uint k_split) {
+    const uint SPLIT_UNITS = SUBGROUPS * SPAN / w_UNIT;
+    uvec2 at = my_result(i);
+    [[dont_unroll]] for (uint row = first_row + at.x; tiles != 0; row += TILE_ROWS, tiles >>= 1) {
+        if ((tiles & 1) == 0) continue;
+        vec3 totals = vec3(0);
+        [[dont_unroll]] for (uint m = 0; m < MATRICES; m++) {
+            Addr start = advance(m == 0 ? matrices[0] : matrices[MATRICES - 1], row, w.nb.y);
+            totals.y = exact_sum(start, at.y, k_split * SPLIT_UNITS, min((k_split + 1) * SPLIT_UNITS, units));
+            if (m == 0) totals.x = totals.y;
+        }
+        for (uint subgroup = 0; NORM != 0 && subgroup < SUBGROUPS; subgroup++) {
+            totals.z += column_facts[subgroup][at.y].y;
+        }
+        deliver(row, at.y, k_split, totals, load_addends(rows_of(column_at(at.y)), row));
+    }
+}
+#endif
+
+void main() {
+    uint row_block = group / K_SPLITS, k_split = group % K_SPLITS, first_row = row_block * block_rows;
+    my_span = k_split * SUBGROUPS + my_subgroup;
+    end_row = min(first_row + block_rows, dst.ne.x);
+    find_matrices(uvec2(0), matrices);
+    fetch_input();
+    // Only LIGHT weights have room in registers beside the unconverted input.
+    if (LIGHT != 0) fetch_tile(first_row);
+    w_prepare();
+    measure_input();
+    convert_input();
+    if (LIGHT == 0) fetch_tile(first_row);
+
+    uint64_t lost_tiles[MY_RESULTS];
+    [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) lost_tiles[i] = 0;
+    [[dont_unroll]] for (uint top = first_row, turn = 0; top < end_row; top += TILE_ROWS, turn ^= 1) {
+        vec2 addends[MY_RESULTS] = next_addends;
+#if ROW_SCALES
+        scale_rows(turn);
+#endif
+        Accumulator sums = multiply();
+        fetch_tile(top + TILE_ROWS);
+        coopMatStore(sums, regions, sums_start(my_subgroup, turn), SUM_PITCH, COLUMN_MAJOR);
+        barrier();
+        [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
+            uvec2 at = my_result(i);
+            if (i * WORKGROUP + thread >= RESULTS || top + at.x >= end_row || at.y >= dst.ne.y) continue;
+            bool is_lost;
+            vec3 totals = totals_of(at, turn, is_lost);
+            if (is_lost) lost_tiles[i] |= uint64_t(1) << ((top - first_row) / TILE_ROWS);
+            else deliver(top + at.x, at.y, k_split, totals, addends[i]);
+        }
+    }
+#if MAY_NOT_FIT
+    [[dont_unroll]] for (uint i = 0; i < MY_RESULTS; i++) redo_results(i, lost_tiles[i], first_row, k_split);
+#endif
+#if SPLIT_K
+    if (arrives_last(advance(counters, row_block, 4), K_SPLITS)) reduce_k_splits(first_row);
+#endif
+}

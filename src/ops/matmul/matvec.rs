@@ -1,0 +1,226 @@
+//! Launches `matmul/matvec.comp`: the kernel for few columns, and the plain kernel for any number.
+
+use super::{Matmul, Prologue, RUN};
+use crate::caps::Caps;
+use crate::config::tune;
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::kernel::sources;
+use crate::ops::Lowering;
+use crate::ops::movement::detached;
+use crate::quant::Type;
+
+/// More columns than this are done in several sweeps over the weights.
+const MAX_COLUMNS: u64 = 4;
+/// Row lengths are rounded up to this when shared memory is sized, so that like lengths share a pipeline.
+const CAPACITY_STEP: u64 = 1024;
+/// Shared memory for the reduction of the norm, and for padding.
+const SPARE_SHARED_BYTES: u64 = 2048;
+/// Threads on a row where there are no subgroups.
+const PLAIN_LANES: u64 = 16;
+/// A thread takes no more rows than this, so that a dispatch can be sliced and no loop runs very long.
+const MAX_ROUNDS: u64 = 64;
+/// With no more rows of floats than this for each core, the time is all latency.
+const FEW_ROWS: u64 = 4;
+/// What a thread's registers hold of a prologue's rows, beside its weights.
+const MAX_PROLOGUE_FLOATS: u64 = 24;
+const SHORT_PROLOGUE_THREADS: u64 = 256;
+
+fn capacity(matmul: &Matmul) -> u64 {
+    let capacity = (matmul.weights.ne[0] * combined_choices(matmul)).next_multiple_of(CAPACITY_STEP);
+    // The rows of a soft-max grow with the context.
+    if matches!(matmul.prologue, Some(Prologue::SoftMax { .. })) { capacity.next_power_of_two() } else { capacity }
+}
+
+/// The shared memory that a prologue leaves its result in.
+fn prepared_bytes(matmul: &Matmul) -> u64 {
+    matmul.prologue.map_or(0, |_| capacity(matmul) * size_of::<f32>() as u64)
+}
+
+/// Whether a workgroup has room for the prologue, and can then hold its result in the best form.
+pub fn can_prepare(matmul: &Matmul, prologue: &Prologue, caps: &Caps) -> bool {
+    let prepared = Matmul { prologue: Some(*prologue), ..matmul.clone() };
+    let operands = if matches!(prologue, Prologue::LayerNorm { .. }) { 3 } else { 1 };
+    caps.has(Feature::MatVec)
+        && caps.has(Feature::Subgroups)
+        && capacity(&prepared).div_ceil(staging_threads(&prepared, caps)) * operands <= MAX_PROLOGUE_FLOATS
+        && prepared_bytes(&prepared) + SPARE_SHARED_BYTES + matmul.weights.ty.table_bytes() <= caps.max_shared_bytes
+        && bytes_fit(&prepared, 1, caps) == bytes_fit(matmul, 1, caps)
+}
+
+fn combined_choices(matmul: &Matmul) -> u64 {
+    matmul.combine.map_or(1, |weights| weights.ne[1])
+}
+
+/// Whether a workgroup can take all of one token's choices, with lane groups for each and all of their inputs.
+pub fn can_combine(matmul: &Matmul, caps: &Caps) -> bool {
+    let (x, subgroups) = (&matmul.input.x, staging_threads(matmul, caps) / caps.subgroup);
+    matmul.ids.is_some_and(|ids| ids.ne[1] == 1 && x.ne[1] == ids.ne[0])
+        && x.is_packed()
+        && x.ne[1] <= subgroups
+        && bytes_fit(&Matmul { combine: Some(*x), ..matmul.clone() }, 1, caps)
+}
+
+/// Every thread takes part in a prologue's sums, so short rows do better with two small workgroups on each core.
+fn has_short_prologue(matmul: &Matmul) -> bool {
+    matmul.prologue.is_some() && capacity(matmul) <= tune("matvec.short_prologue", 2048)
+}
+
+/// Threads in a workgroup that holds one column.
+fn staging_threads(matmul: &Matmul, caps: &Caps) -> u64 {
+    if has_short_prologue(matmul) {
+        return SHORT_PROLOGUE_THREADS.min(caps.max_workgroup);
+    }
+    // These types' units come in many misaligned pieces: two of them need the registers of two threads.
+    let is_heavy = matmul.gate.is_some() && matches!(matmul.weights.ty, Type::Q3_K | Type::Q6_K);
+    let subgroups = if is_heavy { tune("matvec.heavy_subgroups", 16) } else { tune("matvec.subgroups", 32) };
+    (subgroups * caps.subgroup).min(caps.max_workgroup)
+}
+
+/// Half of the threads bring the input in while the rest fetch weights, unless that would take them many passes.
+fn stagers(matmul: &Matmul, threads: u64) -> u64 {
+    let passes = (capacity(matmul) / RUN).div_ceil(threads / 2);
+    if passes <= tune("matvec.half_passes", 2) { threads / 2 } else { threads }
+}
+
+/// Whether this many columns of the input can be held as bytes in shared memory.
+fn bytes_fit(matmul: &Matmul, columns: u64, caps: &Caps) -> bool {
+    let ty = matmul.weights.ty;
+    let run_bytes = RUN + size_of::<[f32; 2]>() as u64;
+    let staged = columns * capacity(matmul) / RUN * run_bytes + prepared_bytes(matmul);
+    let shared = staged + SPARE_SHARED_BYTES + ty.table_bytes();
+    caps.has(Feature::MatVec)
+        && caps.has(Feature::IntDot)
+        && ty.is_quantised()
+        && matmul.may_use_q8()
+        && shared <= caps.max_shared_bytes
+}
+
+/// Whether a normalised column is best held as floats in shared memory.
+fn stages_floats(matmul: &Matmul, caps: &Caps) -> bool {
+    let shared = capacity(matmul) * size_of::<f32>() as u64 + SPARE_SHARED_BYTES;
+    caps.has(Feature::MatVec)
+        && caps.has(Feature::Subgroups)
+        && !matmul.weights.ty.is_quantised()
+        && matmul.input.norm.is_some()
+        && matmul.dst.rows() == 1
+        && matmul.dst.ne[0] > FEW_ROWS * caps.cores
+        && shared <= caps.max_shared_bytes
+}
+
+/// Whether this kernel beats the matrix kernel.
+pub fn is_better(matmul: &Matmul, caps: &Caps) -> bool {
+    /// A matmul this small takes less time than the matrix kernel's extra barrier.
+    const TINY_WORK: u64 = 1 << 21;
+    let columns = matmul.dst.ne[1];
+    if let Some(ids) = &matmul.ids {
+        // Each choice reads its expert again, so this pays until choices start to meet in the same experts.
+        return ids.ne[1] == 1 || ids.elements() * 100 <= matmul.weights.ne[2] * tune("matvec.expert_percent", 50);
+    }
+    let is_tiny = matmul.dst.elements().saturating_mul(matmul.weights.ne[0]) <= TINY_WORK;
+    columns == 1
+        || columns <= 2 * MAX_COLUMNS && is_tiny
+        || columns <= tune("matvec.columns", 3)
+            && (bytes_fit(matmul, columns, caps) || !matmul.weights.ty.is_quantised())
+}
+
+/// Units that a thread's registers hold.
+fn most_units(matmul: &Matmul) -> u64 {
+    let ty = matmul.weights.ty;
+    let unit_bytes = super::gemm_tile::unit_bytes(ty, sources::long_unit_len(ty)) * matmul.matrices();
+    let bytes = if has_short_prologue(matmul) { tune("matvec.short_bytes", 128) } else { tune("matvec.bytes", 72) };
+    (bytes / unit_bytes).clamp(1, tune("matvec.unroll", 4))
+}
+
+/// Units that a thread keeps in flight: as many as it can, without a mostly empty last round.
+fn unroll(matmul: &Matmul, steps: u64) -> u64 {
+    steps.div_ceil(steps.div_ceil(most_units(matmul)))
+}
+
+/// Elements that a thread loads at a time. Each such round waits for memory once.
+pub fn round_len(matmul: &Matmul) -> u64 {
+    sources::long_unit_len(matmul.weights.ty) * most_units(matmul)
+}
+
+pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
+    // Some workgroups would store before others have read.
+    matmul.input.x = detached(out, &matmul.input.x, &matmul.dst)?;
+    let choices = combined_choices(&matmul);
+    if matmul.combine.is_some() {
+        matmul.input.x = matmul.input.x.reshaped([matmul.input.x.elements(), 1, 1, 1]);
+    }
+    let caps = out.caps;
+    let tuned = caps.has(Feature::MatVec);
+    let [rows, all_columns, ..] = matmul.dst.ne;
+    let most_columns = all_columns.div_ceil(all_columns.div_ceil(MAX_COLUMNS));
+    let byte_columns = (1..=most_columns).rfind(|&columns| bytes_fit(&matmul, columns, &caps));
+    let columns = byte_columns.unwrap_or(most_columns);
+    let sweeps = all_columns.div_ceil(columns) * matmul.dst.ne[2] * matmul.dst.ne[3];
+    let staged_columns = byte_columns.or((matmul.prologue.is_some() || stages_floats(&matmul, &caps)).then_some(1));
+
+    // Workgroups that each hold the whole input are few and large, and all run at once.
+    let (threads, per_core) = match staged_columns {
+        Some(1) => (staging_threads(&matmul, &caps), if has_short_prologue(&matmul) { 2 } else { 1 }),
+        Some(_) => (tune("matvec.wide_subgroups", 16) * caps.subgroup, 1),
+        None => (tune("matvec.float_threads", 128), tune("matvec.float_groups", 16)),
+    };
+    let threads = threads.min(caps.max_workgroup);
+    let row_blocks = (matmul.share_of(caps.cores * per_core) / sweeps).max(1);
+    let units = matmul.weights.ne[0].div_ceil(sources::long_unit_len(matmul.weights.ty));
+    // A whole workgroup takes each of few rows; or of long ones, if all of those workgroups run at once.
+    let few_rows = if units >= threads { per_core.max(FEW_ROWS) } else { FEW_ROWS };
+    let has_few_rows = tuned && staged_columns.is_none() && rows * sweeps <= few_rows * caps.cores;
+    let widest = if has_few_rows {
+        threads
+    } else if caps.has(Feature::Subgroups) {
+        caps.subgroup
+    } else {
+        PLAIN_LANES
+    };
+    let mut lanes = units.next_power_of_two().min(widest);
+    // Narrower lane groups keep more loads in flight, as long as there are rows for all of them.
+    let has_spare_rows = |lanes| rows.div_ceil(row_blocks) * choices * lanes > threads;
+    while lanes > tune("matvec.min_lanes", 8)
+        && units.div_ceil(lanes) < most_units(&matmul)
+        && has_spare_rows(lanes)
+        && !has_few_rows
+    {
+        lanes /= 2;
+    }
+    let lane_groups = threads / lanes / choices;
+    let block_rows = rows.div_ceil(row_blocks).min(MAX_ROUNDS * lane_groups).max(if staged_columns.is_some() {
+        1
+    } else {
+        lane_groups
+    });
+
+    let mut launch = out.launch("matmul/matvec").workgroup(threads);
+    if tuned {
+        launch = launch.tuned(Feature::MatVec).define(
+            "FETCH_WIDTH",
+            tune("matvec.fetch", if sources::unit_len(matmul.weights.ty) == super::MAX_UNIT { 8 } else { 4 }),
+        );
+    }
+    let traffic = matmul.weight_bytes() + matmul.input.x.bytes() + matmul.dst.bytes();
+    let launch = matmul.bind(matmul.input.bind(launch));
+    let launch = (matmul.prologue.into_iter().fold(launch, |launch, prologue| prologue.bind(launch)))
+        .define("INT_DOT", byte_columns.is_some())
+        .optional("STAGED", staged_columns, |launch, _| {
+            launch.define("CAPACITY", capacity(&matmul)).define("STAGERS", stagers(&matmul, threads))
+        })
+        .optional("EXPERTS", matmul.ids, |launch, ids| launch.read("ids", &ids))
+        .define("BATCHED", matmul.combine.is_none() && (sweeps > 1 || matmul.ids.is_some()))
+        .define("CHOICES", choices)
+        .optional("COMBINE", matmul.combine, |launch, weights| {
+            launch.fixed(|launch| launch.read("combine_weights", &weights))
+        })
+        .define("LONG_UNITS", true)
+        .define("COLUMNS", columns)
+        .define("LANES", lanes)
+        .define("UNROLL", if tuned { unroll(&matmul, units.div_ceil(lanes)) } else { 1 })
+        .headroom("the number of rows", rows + block_rows + lane_groups)
+        .headroom("the row length", capacity(&matmul) + CAPACITY_STEP)
+        .uint("row_blocks", rows.div_ceil(block_rows))
+        .uint("block_rows", block_rows);
+    out.push(launch.groups(rows.div_ceil(block_rows) * sweeps).traffic(traffic))
+}

@@ -1,0 +1,144 @@
+//! The kernels on either side of a mixture of experts' matmuls. Each stands for a group of nodes, and for no one op.
+
+use super::Lowering;
+use super::basic::layout::in_quads;
+use super::basic::tail::Tail;
+use super::movement::{detached, staged};
+use crate::caps::Caps;
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::op::Op;
+use crate::tensor::Tensor;
+
+/// Experts that a thread of the router keeps in registers.
+const MAX_PER_THREAD: u64 = 32;
+/// In instructions: a round, in which the router ranks one expert; and the sort with its barriers.
+const ROUND_COST: u64 = 100;
+const SORT_COST: u64 = 128 * ROUND_COST;
+/// Small workgroups spread one token's sum over many cores.
+const COMBINE_WORKGROUP: u64 = 128;
+
+/// What the experts are ranked by.
+#[derive(Clone, Copy, Debug)]
+pub enum Scores {
+    Probabilities,
+    /// The probabilities plus this, which has one row or one for each token.
+    Biased(Tensor),
+    Given(Tensor),
+}
+
+/// Divides the weights by their sum.
+#[derive(Clone, Copy, Debug)]
+pub struct Normaliser {
+    /// The unary op that keeps the sum from zero, with its settings.
+    pub guard: Option<(Op, [u64; 4])>,
+    /// Where the divisor goes, if it must be stored.
+    pub divisors: Option<Tensor>,
+}
+
+/// From logits to each token's experts and their weights. Every tensor has a row for each token.
+#[derive(Clone, Debug)]
+pub struct Router {
+    pub logits: Tensor,
+    /// What makes probabilities of them, in order: SOFT_MAX, or up to two unary ops without parameters.
+    pub gating: Vec<Op>,
+    /// The factor before a gating SOFT_MAX.
+    pub gating_scale: f32,
+    pub scores: Scores,
+    /// The best experts in order: at least as many as there are weights.
+    pub ids: Tensor,
+    /// The factor before a SOFT_MAX of the chosen weights.
+    pub late_soft_max: Option<f32>,
+    pub normaliser: Option<Normaliser>,
+    /// A last factor and addend.
+    pub scale: Option<[f32; 2]>,
+    pub weights: Tensor,
+}
+
+impl Router {
+    pub fn fits(&self, caps: &Caps) -> bool {
+        caps.has(Feature::Subgroups)
+            && self.per_thread(caps) <= MAX_PER_THREAD
+            && self.rounds_cost().min(self.counting_cost(caps)) <= SORT_COST
+    }
+
+    fn per_thread(&self, caps: &Caps) -> u64 {
+        self.logits.ne[0].div_ceil(caps.subgroup)
+    }
+
+    fn rounds_cost(&self) -> u64 {
+        self.ids.ne[0] * ROUND_COST
+    }
+
+    /// Of ranking all experts at once, by comparing each with those of the best lanes.
+    fn counting_cost(&self, caps: &Caps) -> u64 {
+        2 * (caps.subgroup + self.per_thread(caps).pow(2) * self.ids.ne[0].min(caps.subgroup))
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = &Tensor> {
+        let divisors = self.normaliser.as_ref().and_then(|normaliser| normaliser.divisors.as_ref());
+        [&self.ids, &self.weights].into_iter().chain(divisors)
+    }
+
+    pub fn lower(&self, out: &mut Lowering) -> Result<()> {
+        // One token's results must not land on what another has yet to read.
+        let mut input = |tensor: Tensor| self.results().try_fold(tensor, |tensor, dst| detached(out, &tensor, dst));
+        let logits = input(self.logits)?;
+        let other = match self.scores {
+            Scores::Probabilities => None,
+            Scores::Biased(other) | Scores::Given(other) => Some(input(other)?),
+        };
+        let gating = |index: usize| self.gating.get(index).map_or(0, |&op| op as u64);
+        let subgroup = out.caps.subgroup;
+        let launch = out
+            .launch("moe/router")
+            .workgroup(subgroup)
+            .define("PER_THREAD", self.per_thread(&out.caps))
+            .define("COUNTS_RANKS", self.counting_cost(&out.caps) < self.rounds_cost())
+            .define("GATING", gating(0))
+            .define("SECOND_GATING", gating(1))
+            .define("BIASED", matches!(self.scores, Scores::Biased(_)))
+            .read("logits", &logits)
+            .write("ids", &self.ids)
+            .write("weights", &self.weights)
+            .define("RANKED", self.ids.ne[0])
+            .float("gating_scale", self.gating_scale)
+            .optional("HAS_OTHER", other, |launch, other| launch.read("other", &other))
+            .optional("LATE_SOFT_MAX", self.late_soft_max, |launch, scale| launch.float("late_scale", scale))
+            .optional("NORMALISES", self.normaliser, |launch, Normaliser { guard, divisors }| {
+                let (op, settings) = guard.map_or((0, [0; 4]), |(op, settings)| (op as u64, settings));
+                let launch = launch.define("GUARD", op).uvec4("guard", settings);
+                launch.optional("KEEPS_DIVISOR", divisors, |launch, divisors| launch.write("divisors", &divisors))
+            })
+            .optional("SCALES", self.scale, |launch, [scale, shift]| {
+                launch.float("scale", scale).float("shift", shift)
+            });
+        out.push(launch.groups(logits.ne[1]))
+    }
+}
+
+/// The weighted sum of the results of each token's experts.
+#[derive(Clone, Copy, Debug)]
+pub struct Combine {
+    /// Columns by choices by tokens.
+    pub results: Tensor,
+    /// One by choices by tokens.
+    pub weights: Tensor,
+    /// The biases and the ids of an ADD_ID that the results pass through first.
+    pub biases: Option<[Tensor; 2]>,
+}
+
+impl Combine {
+    pub fn lower(&self, tail: &Tail, dst: &Tensor, out: &mut Lowering) -> Result<()> {
+        let Self { results, weights, biases } = self;
+        let at_risk = tail.operands().filter(|operand| !operand.is_same_view(dst)).chain([results, weights]);
+        staged(out, at_risk.chain(biases.iter().flatten()), dst, |out, dst| {
+            let launch = out.launch("moe/combine").workgroup(COMBINE_WORKGROUP).define("CHOICES", results.ne[1]);
+            let launch = launch.read("results", results).read("weights", weights).write("dst", dst);
+            let launch = launch
+                .optional("BIASED", *biases, |launch, [rows, ids]| launch.read("biases", &rows).read("ids", &ids));
+            let quads = in_quads([results, dst]) && in_quads(biases.as_ref().map(|[rows, _]| rows));
+            out.push(tail.bind(launch, dst.ne[0], quads).elements(dst.ne))
+        })
+    }
+}

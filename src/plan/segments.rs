@@ -1,0 +1,60 @@
+//! Cuts a graph into segments that are planned one after the other, so that the device can start on the first
+//! meanwhile.
+
+use crate::graph::{self, Node};
+use crate::op::Op;
+
+/// With fewer nodes, a segment's own submission costs more than it gains.
+pub const MIN_SEGMENT_NODES: usize = 64;
+
+/// How often a result is read, and by which node last.
+#[derive(Clone, Copy, Default)]
+struct Reads {
+    count: usize,
+    last: usize,
+}
+
+/// Whether the node may be folded into several readers: a norm's MUL, or a layer norm's ADD for one token.
+fn may_end_norm(nodes: &[Node], node: &Node) -> bool {
+    let before =
+        |node: &Node, op: Op| nodes.get(node.sources.first()?.as_ref()?.producer?).filter(|earlier| earlier.op == op);
+    let follows_norm = || before(node, Op::Mul).and_then(|scaled| before(scaled, Op::Norm)).is_some();
+    node.op == Op::Mul || node.op == Op::Add && node.dst.ne[1] == 1 && follows_norm()
+}
+
+/// A segment ends at a residual sum, and only results that are stored anyway outlive it, so no fusion is lost.
+fn ends(nodes: &[Node], reads: &[Reads]) -> Vec<usize> {
+    let (mut ends, mut start, mut open_until) = (Vec::new(), 0, 0);
+    for (index, (node, reads)) in nodes.iter().zip(reads).enumerate() {
+        if reads.count < 2 || may_end_norm(nodes, node) {
+            open_until = open_until.max(reads.last);
+        }
+        let end = index + 1;
+        if node.op == Op::Add && reads.count >= 2 && open_until < end && end - start >= MIN_SEGMENT_NODES {
+            ends.push(end);
+            start = end;
+        }
+    }
+    ends.push(nodes.len());
+    ends
+}
+
+/// Makes each segment a graph of its own, as it is asked for.
+pub fn split(mut nodes: &mut [Node]) -> impl Iterator<Item = &mut [Node]> {
+    let mut reads = vec![Reads::default(); nodes.len()];
+    for (producer, reader, _) in graph::uses(nodes) {
+        reads[producer] = Reads { count: reads[producer].count + 1, last: reader };
+    }
+    let mut start = 0;
+    ends(nodes, &reads).into_iter().map_while(move |end| {
+        let segment = nodes.split_off_mut(..end - start)?;
+        for (node, reads) in segment.iter_mut().zip(&reads[start..]) {
+            node.temporary &= reads.last < end;
+            for source in node.sources.iter_mut().flatten() {
+                source.producer = source.producer.and_then(|producer| producer.checked_sub(start));
+            }
+        }
+        start = end;
+        Some(segment)
+    })
+}

@@ -1,0 +1,128 @@
+//! The router and the weighted sum of a mixture of experts.
+
+use geist_vk::feature::Feature;
+use geist_vk::op::Op::*;
+use geist_vk::quant::Type;
+
+use crate::harness::models::{Guard, QWEN_ROUTER, Router};
+use crate::harness::{FLOOR, Graph, ROUNDING, Value, assert_agrees, assert_fuses, caps, view};
+
+const ROUTERS: [Router; 7] = [
+    QWEN_ROUTER,
+    Router { normaliser: Some(Guard::ClampInPlace), ..QWEN_ROUTER },
+    Router { normaliser: None, sort: TopK, chosen: 1, ..QWEN_ROUTER },
+    Router { normaliser: Some(Guard::Nothing), chosen: 11, ..QWEN_ROUTER },
+    Router { gating: &[Sigmoid], biased: true, scale: Some(2.5), ..QWEN_ROUTER },
+    Router { gating: &[Softplus, Sqrt], biased: true, normaliser: Some(Guard::Shift), ..QWEN_ROUTER },
+    Router { gating: &[], late_soft_max: true, normaliser: None, chosen: 4, ..QWEN_ROUTER },
+];
+
+/// Reads the ids as an expert matmul does, and keeps them.
+fn use_ids(graph: &mut Graph, ids: Value) {
+    let copy = graph.node(Cont, &[], &[ids], Type::I32, &ids.tensor.ne);
+    graph.keep(copy);
+}
+
+#[test]
+fn every_router_is_one_kernel_and_breaks_ties_as_the_sort_does() {
+    for (router, experts) in ROUTERS.into_iter().zip([128, 60, 13, 11, 64, 37, 32]) {
+        let mut graph = Graph::default();
+        // With so few levels, most choices are between equals.
+        let logits = graph.noise(Type::F32, &[experts, 5], 7);
+        let choice = graph.choose(router, logits);
+        let weights = graph.weigh(router, choice);
+        graph.keep(weights);
+        use_ids(&mut graph, choice[1]);
+        assert_fuses(&graph, &[], "router | copy", ROUNDING);
+    }
+}
+
+#[test]
+fn ids_may_be_read_before_the_weights_are_made() {
+    let mut graph = Graph::default();
+    let logits = graph.input(&[128, 5]);
+    let choice = graph.choose(QWEN_ROUTER, logits);
+    use_ids(&mut graph, choice[1]);
+    let weights = graph.weigh(QWEN_ROUTER, choice);
+    graph.keep(weights);
+    assert_fuses(&graph, &[], "router | copy", ROUNDING);
+}
+
+#[test]
+fn a_sort_that_is_kept_is_stored_whole() {
+    let mut graph = Graph::default();
+    let logits = graph.noise(Type::F32, &[128, 3], 7);
+    let choice = graph.choose(QWEN_ROUTER, logits);
+    let weights = graph.weigh(QWEN_ROUTER, choice);
+    [weights, choice[1]].into_iter().for_each(|value| graph.keep(value));
+    assert_fuses(&graph, &[], "router", ROUNDING);
+}
+
+#[test]
+fn experts_may_be_ranked_by_scores_of_their_own() {
+    let router = Router { gating: &[], ..QWEN_ROUTER };
+    let mut graph = Graph::default();
+    let (scores, logits) = (graph.input(&[40, 3]), graph.input(&[40, 3]));
+    let probabilities = graph.map(Sigmoid, &[], &[logits]);
+    let [_, ids] = graph.choose(router, scores);
+    let weights = graph.weigh(router, [probabilities, ids]);
+    graph.keep(weights);
+    use_ids(&mut graph, ids);
+    assert_fuses(&graph, &[], "router | copy", ROUNDING);
+}
+
+#[test]
+fn the_weighted_sum_takes_the_shared_expert_and_the_residual() {
+    for (columns, choices, tokens, disabled) in [(64, 8, 1, &[][..]), (1030, 2, 7, &[]), (37, 3, 5, FLOOR)] {
+        let mut graph = Graph::default();
+        let results = view(graph.input(&[columns + 4, choices, tokens]), |tensor| tensor.sliced(0, 4..columns + 4));
+        let weights = graph.input(&[1, choices, tokens]);
+        let [shared, residual] = [(); 2].map(|()| graph.input(&[columns, tokens]));
+        let sum = graph.combine(results, weights);
+        let sum = graph.map(Add, &[], &[sum, shared]);
+        let sum = graph.map(Add, &[], &[residual, sum]);
+        graph.keep(sum);
+        assert_fuses(&graph, disabled, "combine", ROUNDING);
+    }
+}
+
+#[test]
+fn the_weighted_sum_takes_the_biases_of_the_experts() {
+    const NO_BIAS: u64 = u32::MAX as u64;
+    let mut graph = Graph::default();
+    let (results, biases, weights) = (graph.input(&[40, 4, 3]), graph.input(&[40, 7]), graph.input(&[1, 4, 3]));
+    let ids = graph.indexes(&[4, 3], |slot| if slot == 5 { NO_BIAS } else { slot * 3 % 7 });
+    let biased = graph.map(AddId, &[], &[results, biases, ids]);
+    let sum = graph.combine(biased, weights);
+    graph.keep(sum);
+    assert_fuses(&graph, &[], "combine", ROUNDING);
+}
+
+#[test]
+fn layers_of_experts_that_reuse_memory_agree_with_their_nodes() {
+    let mut graph = Graph::default();
+    let result = (0..2).fold(graph.input(&[32, 1]), |x, _| graph.experts(Type::F32, 16, 32, x));
+    graph.keep(result);
+    assert_fuses(&graph, &[], &["matvec | router | matvec | matvec | combine"; 2].join(" | "), ROUNDING);
+    assert_agrees(&graph, FLOOR, ROUNDING);
+}
+
+#[test]
+fn one_token_sums_its_experts_inside_their_matmul() {
+    // Three choices do not divide a workgroup's lane groups, and -1 is a choice that adds nothing.
+    for (choices, skipped, has_biases) in [(4, 9, false), (3, 1, false), (3, 1, true)] {
+        let mut graph = Graph::default();
+        let ids = graph.indexes(&[choices, 1], |choice| if choice == skipped { u32::MAX.into() } else { 5 - choice });
+        let (x, weights) = (graph.input(&[256, choices, 1]), graph.input(&[1, choices, 1]));
+        let results = graph.linear(Type::Q4_K, 70, x, Some((6, ids)));
+        let results = if has_biases { graph.biased(results, (6, ids)) } else { results };
+        let (combined, residual) = (graph.combine(results, weights), graph.input(&[70, 1]));
+        let sum = graph.map(Add, &[], &[combined, residual]);
+        graph.keep(sum);
+        if caps(&[]).has(Feature::IntDot) {
+            assert_fuses(&graph, &[], "matvec", ROUNDING);
+        } else {
+            assert_fuses(&graph, &[], "matvec | combine", ROUNDING);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Graphs that keep changing run in segments, which must give the same kernels and bits as the whole.
+
+use geist_vk::backend::Stream;
+use geist_vk::feature::Features;
+use geist_vk::graph::Node;
+use geist_vk::op::Op::*;
+use geist_vk::plan::segments;
+use geist_vk::quant::Type::{F16, Q4_K};
+use geist_vk::tensor::BufferId;
+
+use crate::harness::profiles::hopper;
+use crate::harness::{Graph, Value, outline, run, run_with};
+
+#[track_caller]
+fn assert_segments_fuse_alike(tokens: u64, layer: impl Fn(&mut Graph, Value) -> Value) {
+    let mut graph = Graph::default();
+    let result = (0..12).fold(graph.input(&[2048, tokens]), |x, _| layer(&mut graph, x));
+    graph.keep(result);
+    let nodes = graph.lay_out(BufferId(1)).nodes;
+    let plans: Vec<_> = segments::split(&mut nodes.clone()).map(|segment| outline(segment, &hopper())).collect();
+    assert!(plans.len() >= 3, "{plans:?}");
+    assert_eq!(plans.join(" | "), outline(&nodes, &hopper()));
+}
+
+#[test]
+fn segments_lose_no_fusion() {
+    for (tokens, has_experts) in [(1, false), (8, false), (1, true), (8, true)] {
+        assert_segments_fuse_alike(tokens, |graph, x| {
+            let x = graph.attention(Q4_K, x, true);
+            if has_experts { graph.experts(Q4_K, 16, 256, x) } else { graph.feed_forward(Q4_K, 4096, x) }
+        });
+    }
+    // Layers of other lengths move the cuts.
+    for extra in 0..4 {
+        assert_segments_fuse_alike(1, |graph, x| {
+            let x = (0..extra).fold(x, |x, _| graph.linear(F16, 2048, x, None));
+            graph.speech_layer(F16, 100, x)
+        });
+    }
+}
+
+/// Every layer reads one early result, whose memory later ones would otherwise take.
+fn deep_graph() -> Graph {
+    let mut graph = Graph::default();
+    let first = graph.input(&[64]);
+    let shared = graph.map(Tanh, &[], &[first]);
+    let result = (0..30).fold(first, |x, _| {
+        let x = graph.map(Mul, &[], &[x, shared]);
+        let x = graph.map(Add, &[], &[x, first]);
+        graph.feed_forward(F16, 32, x)
+    });
+    graph.keep(result);
+    graph
+}
+
+/// Queues three small graphs that the stream has not seen.
+fn unsettle(stream: &mut Stream, nodes: &[Node]) {
+    (1..=3).for_each(|count| stream.compute_eagerly(nodes[..count].to_vec(), None).unwrap());
+}
+
+#[test]
+fn a_passing_graph_runs_in_segments_and_is_planned_whole_when_it_returns() {
+    let graph = deep_graph();
+    assert!(segments::split(&mut graph.lay_out(BufferId(1)).nodes).count() >= 3);
+    let whole = run(&graph, Features::default());
+    assert!(whole[0].iter().all(|value| value.is_finite()));
+    for (times, plans) in [(1, 3), (2, 4), (3, 4)] {
+        let found = run_with(&graph, Features::default(), |stream, nodes| {
+            unsettle(stream, &nodes);
+            (0..times).for_each(|_| stream.compute_eagerly(nodes.clone(), None).unwrap());
+            assert_eq!(stream.cached_plans(), plans);
+        });
+        assert_eq!(found, whole);
+    }
+}
