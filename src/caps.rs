@@ -1,5 +1,6 @@
 //! Plain facts about a device.
 
+use crate::architecture::Architecture;
 use crate::feature::{Feature, Features};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +53,10 @@ impl FloatModes {
     };
 }
 
-/// What kernels may rely on.
+/// The profile of a device: what kernels may rely on, and what their tiles are chosen from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caps {
+    pub architecture: Architecture,
     pub features: Features,
     pub float_modes: FloatModes,
     /// The subgroup width, if [`Feature::Subgroups`] is there.
@@ -77,6 +79,12 @@ impl Caps {
         self.features.has(feature)
     }
 
+    /// What each thread of a workgroup of this size can have.
+    pub fn thread_registers(&self, threads: u64) -> u64 {
+        let registers = self.architecture.registers(self.subgroup);
+        registers.per_thread.min(registers.per_core / threads)
+    }
+
     #[must_use]
     pub fn without(mut self, removed: Features) -> Self {
         self.features = self.features.without(removed);
@@ -86,6 +94,7 @@ impl Caps {
     /// The least that Vulkan 1.2 promises.
     pub fn floor() -> Self {
         Self {
+            architecture: Architecture::Other,
             features: [Feature::Fusion, Feature::Replay].into_iter().collect(),
             float_modes: FloatModes::default(),
             subgroup: 1,
@@ -103,6 +112,7 @@ impl Caps {
     #[cfg(test)]
     pub fn large() -> Self {
         Self {
+            architecture: Architecture::Nvidia,
             features: Feature::all().collect(),
             float_modes: FloatModes::ALL,
             subgroup: 32,

@@ -19,6 +19,7 @@ pub mod usage;
 
 pub mod kernel_cache;
 
+pub mod architecture;
 pub mod caps;
 pub mod quirks;
 

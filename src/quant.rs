@@ -1,7 +1,61 @@
 //! Element types and block formats. The names and block layouts are those of ggml and GGUF.
 
+/// Elements in a run of `quant/interface.glsl`.
+pub const RUN: u64 = 16;
+
+/// What the host must know of a type's file in `shaders/quant`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decoder {
+    /// The elements that one thread decodes at a time; and the same in a kernel that defines `LONG_UNITS`.
+    pub unit_len: u64,
+    pub long_unit_len: u64,
+    /// About what a thread needs to keep a unit in flight and to align it.
+    pub registers: u64,
+    /// Of fetching and decoding a weight, counted in the columns that cooperative matrices multiply it by in that time.
+    pub cost: u64,
+    /// Runs that share a scale and a bias, where each 64 elements are whole units.
+    pub factor_runs: u64,
+    /// The shared memory that it fills with its codebook.
+    pub table_bytes: u64,
+}
+
+const fn unit(unit_len: u64, registers: u64, cost: u64) -> Decoder {
+    Decoder { unit_len, long_unit_len: unit_len, registers, cost, factor_runs: 1, table_bytes: 0 }
+}
+
+/// Stands in for a type that no kernel reads.
+const NONE: Decoder = unit(0, 0, 0);
+
+impl Decoder {
+    const fn long(self, long_unit_len: u64) -> Self {
+        Self { long_unit_len, ..self }
+    }
+
+    const fn paired(self) -> Self {
+        Self { factor_runs: 2, ..self }
+    }
+
+    const fn table(self, table_bytes: u64) -> Self {
+        Self { table_bytes, ..self }
+    }
+}
+
+/// How a kernel quantises to a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoder {
+    /// The scales follow from a formula.
+    Formula,
+    /// Each part of this many elements has a scale that is searched for.
+    Search(u64),
+    /// It is not quantised; or it needs a search of a codebook, which ggml too does only offline.
+    Lacking,
+}
+
+use Encoder::*;
+
 macro_rules! types {
-    ($($variant:ident = $number:literal, $name:literal, $block_len:literal, $block_bytes:literal;)+) => {
+    ($($variant:ident = $number:literal, $name:literal, $block_len:literal, $block_bytes:literal, $decoder:expr,
+       $encoder:expr;)+) => {
         /// The numbers are part of the C interface: add new ones at the end.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[allow(non_camel_case_types)]
@@ -30,49 +84,59 @@ macro_rules! types {
             pub const fn block_bytes(self) -> u64 {
                 match self { $(Self::$variant => $block_bytes,)+ }
             }
+
+            /// Meaningful where [`Self::has_decoder`].
+            pub const fn decoder(self) -> &'static Decoder {
+                match self { $(Self::$variant => &const { $decoder },)+ }
+            }
+
+            pub const fn encoder(self) -> Encoder {
+                match self { $(Self::$variant => $encoder,)+ }
+            }
         }
 
         $(const _: () = assert!(Type::$variant.block_len().is_power_of_two());)+
     };
 }
 
+// The C number, the name, the elements and bytes of a block, the decoder and the encoder.
 types! {
-    F32 = 1, "f32", 1, 4;
-    F16 = 2, "f16", 1, 2;
-    BF16 = 3, "bf16", 1, 2;
-    F64 = 4, "f64", 1, 8;
-    F8_E4M3 = 5, "f8_e4m3", 1, 1;
-    I8 = 6, "i8", 1, 1;
-    I16 = 7, "i16", 1, 2;
-    I32 = 8, "i32", 1, 4;
-    I64 = 9, "i64", 1, 8;
-    Q4_0 = 10, "q4_0", 32, 18;
-    Q4_1 = 11, "q4_1", 32, 20;
-    Q5_0 = 12, "q5_0", 32, 22;
-    Q5_1 = 13, "q5_1", 32, 24;
-    Q8_0 = 14, "q8_0", 32, 34;
-    Q8_1 = 15, "q8_1", 32, 36;
-    Q2_K = 16, "q2_K", 256, 84;
-    Q3_K = 17, "q3_K", 256, 110;
-    Q4_K = 18, "q4_K", 256, 144;
-    Q5_K = 19, "q5_K", 256, 176;
-    Q6_K = 20, "q6_K", 256, 210;
-    Q8_K = 21, "q8_K", 256, 292;
-    IQ1_S = 22, "iq1_s", 256, 50;
-    IQ1_M = 23, "iq1_m", 256, 56;
-    IQ2_XXS = 24, "iq2_xxs", 256, 66;
-    IQ2_XS = 25, "iq2_xs", 256, 74;
-    IQ2_S = 26, "iq2_s", 256, 82;
-    IQ3_XXS = 27, "iq3_xxs", 256, 98;
-    IQ3_S = 28, "iq3_s", 256, 110;
-    IQ4_NL = 29, "iq4_nl", 32, 18;
-    IQ4_XS = 30, "iq4_xs", 256, 136;
-    TQ1_0 = 31, "tq1_0", 256, 54;
-    TQ2_0 = 32, "tq2_0", 256, 66;
-    MXFP4 = 33, "mxfp4", 32, 17;
-    NVFP4 = 34, "nvfp4", 64, 36;
-    Q1_0 = 35, "q1_0", 128, 18;
-    Q2_0 = 36, "q2_0", 64, 18;
+    F32 = 1, "f32", 1, 4, unit(16, 16, 10), Lacking;
+    F16 = 2, "f16", 1, 2, unit(16, 8, 10), Lacking;
+    BF16 = 3, "bf16", 1, 2, unit(16, 8, 10), Lacking;
+    F64 = 4, "f64", 1, 8, NONE, Lacking;
+    F8_E4M3 = 5, "f8_e4m3", 1, 1, unit(16, 4, 24), Lacking;
+    I8 = 6, "i8", 1, 1, NONE, Lacking;
+    I16 = 7, "i16", 1, 2, NONE, Lacking;
+    I32 = 8, "i32", 1, 4, NONE, Lacking;
+    I64 = 9, "i64", 1, 8, NONE, Lacking;
+    Q4_0 = 10, "q4_0", 32, 18, unit(32, 13, 22).paired(), Formula;
+    Q4_1 = 11, "q4_1", 32, 20, unit(32, 14, 22).paired(), Formula;
+    Q5_0 = 12, "q5_0", 32, 22, unit(32, 17, 24).paired(), Formula;
+    Q5_1 = 13, "q5_1", 32, 24, unit(32, 17, 24).paired(), Formula;
+    Q8_0 = 14, "q8_0", 32, 34, unit(32, 17, 22).paired(), Formula;
+    Q8_1 = 15, "q8_1", 32, 36, NONE, Lacking;
+    Q2_K = 16, "q2_K", 256, 84, unit(64, 19, 24), Search(16);
+    Q3_K = 17, "q3_K", 256, 110, unit(64, 27, 24), Search(16);
+    Q4_K = 18, "q4_K", 256, 144, unit(32, 8, 11).long(64).paired(), Search(32);
+    Q5_K = 19, "q5_K", 256, 176, unit(32, 12, 11).paired(), Search(32);
+    Q6_K = 20, "q6_K", 256, 210, unit(64, 28, 26), Search(16);
+    Q8_K = 21, "q8_K", 256, 292, NONE, Lacking;
+    IQ1_S = 22, "iq1_s", 256, 50, unit(32, 16, 24).table(4096), Lacking;
+    IQ1_M = 23, "iq1_m", 256, 56, unit(32, 16, 24).table(4096), Lacking;
+    IQ2_XXS = 24, "iq2_xxs", 256, 66, unit(32, 16, 24).table(2048), Lacking;
+    IQ2_XS = 25, "iq2_xs", 256, 74, unit(32, 16, 24).table(4096), Lacking;
+    IQ2_S = 26, "iq2_s", 256, 82, unit(32, 16, 24).table(8192), Lacking;
+    IQ3_XXS = 27, "iq3_xxs", 256, 98, unit(32, 16, 24).table(1024), Lacking;
+    IQ3_S = 28, "iq3_s", 256, 110, unit(32, 16, 24).table(2048), Lacking;
+    IQ4_NL = 29, "iq4_nl", 32, 18, unit(32, 15, 24).paired().table(256), Formula;
+    IQ4_XS = 30, "iq4_xs", 256, 136, unit(32, 15, 24).paired().table(256), Search(32);
+    TQ1_0 = 31, "tq1_0", 256, 54, unit(64, 22, 24), Formula;
+    TQ2_0 = 32, "tq2_0", 256, 66, unit(64, 16, 24), Formula;
+    MXFP4 = 33, "mxfp4", 32, 17, unit(32, 15, 24).paired(), Formula;
+    NVFP4 = 34, "nvfp4", 64, 36, unit(32, 15, 24), Formula;
+    Q1_0 = 35, "q1_0", 128, 18, unit(64, 16, 24), Formula;
+    Q2_0 = 36, "q2_0", 64, 18, unit(64, 16, 24), Formula;
 }
 
 impl Type {
@@ -93,6 +157,11 @@ impl Type {
         matches!(self, Self::F32 | Self::F16 | Self::BF16)
     }
 
+    /// Whether this is a float type that reaches past f16.
+    pub const fn is_wide_float(self) -> bool {
+        matches!(self, Self::F32 | Self::BF16)
+    }
+
     /// What the address of every element or block must be a multiple of.
     pub const fn alignment(self) -> u64 {
         let natural = 1 << self.block_bytes().trailing_zeros();
@@ -100,16 +169,9 @@ impl Type {
         if natural < widest_field { natural } else { widest_field }
     }
 
-    /// The shared memory that the type's decoder fills with its codebook.
-    pub const fn table_bytes(self) -> u64 {
-        match self {
-            Self::IQ4_NL | Self::IQ4_XS => 256,
-            Self::IQ3_XXS => 1 << 10,
-            Self::IQ2_XXS | Self::IQ3_S => 2 << 10,
-            Self::IQ1_S | Self::IQ1_M | Self::IQ2_XS => 4 << 10,
-            Self::IQ2_S => 8 << 10,
-            _ => 0,
-        }
+    /// Whether kernels can read rows of this type.
+    pub const fn has_decoder(self) -> bool {
+        self.decoder().unit_len > 0
     }
 
     /// Whole blocks in `len` elements. Planning asks this of every tensor many times, so it shifts rather than divides.

@@ -1,7 +1,6 @@
 // Rows of f32, f16, bf16 or f8 under the decoders' interface. A unit is one run.
 #define Q_IS_FLOAT
 
-const uint Q(RUNS) = 1;
 const bool Q(HAS_BIAS) = false;
 const uint Q(BYTES) = Q_TYPE == TYPE_F32 ? 4 : Q_TYPE == TYPE_F8_E4M3 ? 1 : 2;
 

@@ -3,10 +3,9 @@
 // A row is read in units, and a unit decodes to runs of 16 neighbouring elements. One thread takes one unit, and
 // neighbouring threads take neighbouring units, so a unit is whatever makes their loads wide and close together.
 // A decoder's file is included with Q(name) adding a prefix, Q_TYPE its type, and Q_ALIGN a power of two up to 16
-// that divides the address of every row. It may be included twice under different prefixes. It defines:
+// that divides the address of every row. Q(RUNS) is the runs in a unit, from the type's row in src/quant.rs: 2 or 4,
+// and never more than one block. The file may be included twice under different prefixes. It defines:
 //
-//   const uint Q(RUNS)                           runs in a unit: 2 or 4, and never more than one block; it may
-//                                                be more where the kernel defines LONG_UNITS
 //   struct Q(Unit)                               the unit's bytes
 //   Q(Unit) Q(fetch)(Addr row, uint unit)        only loads: kernels call it early, and arithmetic would wait for them
 //   uint Q(run_index)(uint unit, uint run)       where a run lies in the row, counted in runs

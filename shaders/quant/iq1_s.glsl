@@ -2,7 +2,6 @@
 // numbers' top three bits, three bits of scale, and whether to move every value down or up by an eighth.
 #include "quant/iq1_table.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
 #define Q_F16_SCALE 8.0
 const uint Q(BLOCK_BYTES) = 50;

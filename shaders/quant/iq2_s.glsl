@@ -3,7 +3,6 @@
 #include "quant/codebook.glsl"
 #include "quant/codebooks/iq2_s.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = false;
 #define Q_F16_SCALE 8.0
 const uint Q(BLOCK_BYTES) = 82;

@@ -4,7 +4,6 @@
 #include "quant/codebooks/iq2_xxs.glsl"
 #include "quant/piece8.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = false;
 #define Q_F16_SCALE 8.0
 const uint Q(BLOCK_BYTES) = 66;

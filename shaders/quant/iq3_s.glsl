@@ -4,7 +4,6 @@
 #include "quant/codebooks/iq3_s.glsl"
 #include "quant/piece8.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = false;
 const uint Q(BLOCK_BYTES) = 110;
 const uint Q(BLOCK_UNITS) = 8;

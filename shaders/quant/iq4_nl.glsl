@@ -2,7 +2,6 @@
 #include "quant/block.glsl"
 #include "quant/iq4_table.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = false;
 const uint Q(BLOCK_BYTES) = 18, Q(SCALE_BYTES) = 2;
 

@@ -3,7 +3,6 @@
 #include "quant/iq4_table.glsl"
 #include "quant/piece8.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = false;
 const uint Q(BLOCK_BYTES) = 136;
 const uint Q(BLOCK_UNITS) = 8;

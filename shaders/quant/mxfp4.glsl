@@ -2,7 +2,6 @@
 #include "quant/block.glsl"
 #include "quant/fp4_values.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
 // No scale fits every exponent. This one fits blocks whose amax is between 3e-9 and 200.
 #define Q_F16_SCALE 256.0

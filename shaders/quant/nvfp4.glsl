@@ -1,7 +1,6 @@
 // 64 elements in 36 bytes: a scale for each 16 elements, then 8 bytes for each 16, low nibbles first.
 #include "quant/fp4_values.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 36;
 const uint Q(BLOCK_UNITS) = 2;

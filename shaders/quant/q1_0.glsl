@@ -1,7 +1,6 @@
 // 128 elements in 18 bytes: an f16 scale, then a bit for each element, set for +1 and clear for -1.
 #include "quant/piece8.glsl"
 
-const uint Q(RUNS) = 4;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 18;
 const uint Q(BLOCK_UNITS) = 2;

@@ -1,7 +1,6 @@
 // 64 elements in 18 bytes: an f16 scale, then bit pairs in order. Values are offset by 1.
 #include "quant/block.glsl"
 
-const uint Q(RUNS) = 4;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 18, Q(SCALE_BYTES) = 2;
 

@@ -2,7 +2,6 @@
 // factors for scales and minima. A byte serves four elements 32 apart, so a unit is four runs 32 apart.
 #include "quant/piece8.glsl"
 
-const uint Q(RUNS) = 4;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 84;
 const uint Q(BLOCK_UNITS) = 4;

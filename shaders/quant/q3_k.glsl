@@ -1,7 +1,6 @@
 // 256 elements in 110 bytes: 32 bytes whose bit i is the third bit of the i-th 32 elements, bit pairs as in Q2_K,
 // sixteen 6-bit scales offset by 32 (8 bytes of nibbles, 4 of top pairs), and an f16 factor. Values are offset by 4.
 
-const uint Q(RUNS) = 4;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 110;
 const uint Q(BLOCK_UNITS) = 4;

@@ -1,7 +1,6 @@
 // 32 elements in 18 bytes: an f16 scale, then 16 bytes whose low nibbles come first. Values are offset by 8.
 #include "quant/block.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 18, Q(SCALE_BYTES) = 2;
 

@@ -1,6 +1,5 @@
 // 32 elements in 20 bytes: an f16 scale and bias, then 16 bytes whose low nibbles come first.
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 20;
 

@@ -2,11 +2,6 @@
 // A unit is 16 of those bytes, or all 32 for a kernel that has the registers and asks for LONG_UNITS.
 #include "quant/k_scales.glsl"
 
-#ifdef LONG_UNITS
-const uint Q(RUNS) = 4;
-#else
-const uint Q(RUNS) = 2;
-#endif
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 144;
 const uint Q(PIECES) = Q(RUNS) / 2, Q(BLOCK_UNITS) = 8 / Q(PIECES);

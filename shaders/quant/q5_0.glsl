@@ -3,7 +3,6 @@
 #include "quant/block.glsl"
 #include "quant/five_bits.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 22, Q(SCALE_BYTES) = 2;
 

@@ -2,7 +2,6 @@
 #include "quant/five_bits.glsl"
 #include "quant/piece8.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 24;
 

@@ -2,7 +2,6 @@
 // as in Q4_K. A unit is 16 bytes of nibbles.
 #include "quant/k_scales.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 176;
 const uint Q(BLOCK_UNITS) = 8;

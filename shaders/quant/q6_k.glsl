@@ -2,7 +2,6 @@
 // an f16 factor. Values are offset by 32. In each half of a block, a byte of bit pairs serves four elements 32 apart,
 // so a unit is four runs 32 apart.
 
-const uint Q(RUNS) = 4;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 210;
 const uint Q(BLOCK_UNITS) = 4;

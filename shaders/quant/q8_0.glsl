@@ -1,7 +1,6 @@
 // 32 elements in 34 bytes: an f16 scale, then signed bytes.
 #include "quant/block.glsl"
 
-const uint Q(RUNS) = 2;
 const bool Q(HAS_BIAS) = false;
 const uint Q(BLOCK_BYTES) = 34, Q(SCALE_BYTES) = 2;
 

@@ -2,7 +2,6 @@
 // Three pieces of 16 bytes give five runs each, the first two taking turns; four more bytes give the last run.
 // A unit is the next four of those runs, which lie in two neighbouring pieces.
 
-const uint Q(RUNS) = 4;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 54;
 const uint Q(BLOCK_UNITS) = 4;

@@ -1,6 +1,5 @@
 // 256 elements in 66 bytes: bit pairs as in Q2_K, then an f16 scale. Values are offset by 1.
 
-const uint Q(RUNS) = 4;
 const bool Q(HAS_BIAS) = true;
 const uint Q(BLOCK_BYTES) = 66;
 const uint Q(BLOCK_UNITS) = 4;

@@ -5,6 +5,7 @@ use std::ffi::{CStr, CString};
 use ash::vk;
 
 use super::instance::Instance;
+use crate::architecture::Architecture;
 use crate::caps::{Caps, DeviceKind, FloatModes, Identity};
 use crate::feature::{Feature, Features};
 use crate::{config, quirks};
@@ -180,6 +181,7 @@ impl Adapter {
             self.max_allocation = self.max_allocation.min(v13.max_buffer_size);
             self.sparse.iter_mut().for_each(|sparse| sparse.max_size = sparse.max_size.min(v13.max_buffer_size));
         }
+        self.caps.architecture = Architecture::of(self.identity.vendor_id, v13.min_subgroup_size);
         let guess = if self.identity.kind == DeviceKind::Discrete { DISCRETE_CORES } else { OTHER_CORES };
         let counted = nvidia.shader_sm_count.max(amd.active_compute_unit_count);
         self.caps.cores = if counted > 0 { counted } else { guess }.into();

@@ -45,7 +45,6 @@ mod tests {
     use crate::caps::Caps;
     use crate::feature::{Feature, Features};
     use crate::graph::Node;
-    use crate::kernel::sources;
     use crate::op::Op;
     use crate::ops::{self, Lowering};
     use crate::quant::Type;
@@ -94,7 +93,7 @@ mod tests {
     #[test]
     fn matmuls_compile_for_a_large_gpu() {
         let mut nodes = Vec::new();
-        for &ty in Type::ALL.iter().filter(|&&ty| sources::has_decoder(ty)) {
+        for &ty in Type::ALL.iter().filter(|&&ty| ty.has_decoder()) {
             for n in [1, 8, 512] {
                 nodes.push(node(
                     Op::MulMat,

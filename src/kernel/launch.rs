@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Argument, Dispatch, Kernel, Name, PUSH_HEADER_WORDS, Pointer, Value, sources};
+use super::{Argument, Dispatch, Kernel, Name, PUSH_HEADER_WORDS, Pointer, Value};
 use crate::caps::{Caps, FloatModes};
 use crate::error::{Error, Result};
 use crate::feature::Feature;
@@ -142,7 +142,7 @@ impl Launch {
     /// Includes the decoder for the rows of `tensor`, with `prefix` and an underscore before its names.
     /// `quant/interface.glsl` describes them.
     pub fn decoder(mut self, prefix: &'static str, tensor: &Tensor) -> Self {
-        if !sources::has_decoder(tensor.ty) {
+        if !tensor.ty.has_decoder() {
             self.refuse(Error::Unsupported(format!("no kernel reads {}", tensor.ty)));
         } else if !tensor.has_packed_rows() {
             self.refuse(Error::Unsupported(format!("the rows of {tensor} have gaps")));

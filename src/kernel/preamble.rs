@@ -4,7 +4,7 @@ use std::fmt::{Result, Write};
 
 use super::{Argument, Kernel, Name, Value, sources};
 use crate::op::Op;
-use crate::quant::Type;
+use crate::quant::{RUN, Type};
 
 impl Argument {
     fn words(self) -> usize {
@@ -88,6 +88,9 @@ impl Kernel {
         for (prefix, ty, alignment) in &self.decoders {
             writeln!(text, "#define Q(name) {prefix}_##name")?;
             writeln!(text, "#define Q_TYPE {}\n#define Q_ALIGN {alignment}", ty.shader_name())?;
+            let has_long_units = self.defines.iter().any(|(name, _)| name.0 == "LONG_UNITS");
+            let unit_len = if has_long_units { ty.decoder().long_unit_len } else { ty.decoder().unit_len };
+            writeln!(text, "const uint Q(RUNS) = {};", unit_len / RUN)?;
             writeln!(text, "#include \"quant/interface.glsl\"\n#include \"{}\"", sources::decoder_file(*ty))?;
             writeln!(text, "#include \"quant/derived.glsl\"\n#undef Q\n#undef Q_TYPE\n#undef Q_ALIGN")?;
         }

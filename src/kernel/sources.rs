@@ -1,7 +1,6 @@
 //! The shader sources: built into the library, or read from `GEIST_VK_SHADER_DIR`.
 
 use std::borrow::Cow;
-use std::sync::OnceLock;
 
 use xxhash_rust::xxh3::Xxh3;
 
@@ -39,34 +38,6 @@ pub(super) fn decoder_file(ty: Type) -> String {
     } else {
         format!("quant/{}.glsl", ty.name().to_lowercase())
     }
-}
-
-/// The fewest and the most elements in a unit of the type's decoder, as its file declares them.
-fn declared_unit_lens(ty: Type) -> Option<(u64, u64)> {
-    const RUN: u64 = 16;
-    static LENGTHS: OnceLock<Vec<Option<(u64, u64)>>> = OnceLock::new();
-    let parse = |&ty: &Type| {
-        let text = read(&decoder_file(ty))?;
-        let runs =
-            || text.split("const uint Q(RUNS) = ").filter_map(|rest| rest.split_once(';')?.0.parse::<u64>().ok());
-        Some((RUN * runs().min()?, RUN * runs().max()?))
-    };
-    LENGTHS.get_or_init(|| Type::ALL.iter().map(parse).collect())[Type::ALL.iter().position(|&known| known == ty)?]
-}
-
-/// Whether kernels can read rows of this type. Adding the decoder's file is all that it takes.
-pub fn has_decoder(ty: Type) -> bool {
-    declared_unit_lens(ty).is_some()
-}
-
-/// The elements that one thread decodes at a time.
-pub fn unit_len(ty: Type) -> u64 {
-    declared_unit_lens(ty).map_or(ty.block_len(), |lens| lens.0)
-}
-
-/// The same, in a kernel that defines `LONG_UNITS`.
-pub fn long_unit_len(ty: Type) -> u64 {
-    declared_unit_lens(ty).map_or(ty.block_len(), |lens| lens.1)
 }
 
 #[cfg(test)]

@@ -3,7 +3,6 @@
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::graph::Node;
-use crate::kernel::sources::unit_len;
 use crate::op::Op;
 use crate::ops::basic::layout::in_quads;
 use crate::ops::movement::staged;
@@ -67,11 +66,11 @@ fn suits_matrices(out: &Lowering, k: &Tensor) -> bool {
     let (caps, len) = (&out.caps, k.ne[0]);
     let keys = SUBGROUPS * KEY_TILES * caps.mma_dim;
     // Padded rows of f16, then each key's scale and column of f32 sums.
-    let shared = keys * (2 * (len + 8) + 4 * (1 + caps.mma_dim)) + k.ty.table_bytes();
+    let shared = keys * (2 * (len + 8) + 4 * (1 + caps.mma_dim)) + k.ty.decoder().table_bytes;
     caps.has(Feature::Gemm)
         && len.is_power_of_two()
-        && (unit_len(k.ty)..=MAX_TUNED_LEN).contains(&len)
-        && caps.subgroup >= len / unit_len(k.ty)
+        && (k.ty.decoder().unit_len..=MAX_TUNED_LEN).contains(&len)
+        && caps.subgroup >= len / k.ty.decoder().unit_len
         && shared <= caps.max_shared_bytes
 }
 
@@ -105,7 +104,7 @@ fn tuned(out: &mut Lowering, &Operands { q, k, weights, mask, dst, flops }: &Ope
     let token_blocks_per_group = (token_blocks * key_groups / (8 * out.caps.cores)).clamp(1, token_blocks.min(16));
     let launch = start(out, "indexer/indexer_matrices")
         .define("KEY_TILES", KEY_TILES)
-        .define("LANE_GROUP", len / unit_len(k.ty))
+        .define("LANE_GROUP", len / k.ty.decoder().unit_len)
         .decoder("k", k)
         .read("k", k)
         .read_address("tiles", &tiles)

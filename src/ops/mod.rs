@@ -5,6 +5,7 @@
 
 pub mod attention;
 pub mod basic;
+mod candidate;
 mod hyper_connections;
 mod indexer;
 mod lowering;

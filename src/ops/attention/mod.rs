@@ -115,7 +115,7 @@ impl<'a> Attention<'a> {
     }
 
     fn table_bytes(&self) -> u64 {
-        self.k.ty.table_bytes() + self.v.ty.table_bytes()
+        self.k.ty.decoder().table_bytes + self.v.ty.decoder().table_bytes
     }
 
     fn bind_result(&self, launch: Launch) -> Launch {

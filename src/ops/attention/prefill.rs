@@ -6,6 +6,7 @@ use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::ops::Lowering;
+use crate::ops::candidate::{Candidate, cheapest};
 use crate::quant::Type;
 use crate::tensor::Tensor;
 
@@ -100,6 +101,7 @@ impl Tiling {
         let most = tune("prefill.subgroups", 8).min(caps.max_workgroup / caps.subgroup);
         let row_steps = rows.div_ceil(caps.mma_dim).next_power_of_two();
         let small_heads = k.ne[0] + v.ne[0] <= MAX_WHOLE_HEAD;
+        // From the fastest.
         let mut tilings = Vec::new();
         // With few rows, slices also give every subgroup work.
         if (is_large || !small_heads && row_steps == 1) && most >= SLICES {
@@ -120,7 +122,14 @@ impl Tiling {
             }
             tilings.push(narrow);
         }
-        tilings.into_iter().find(|tiling| tiling.shared_bytes(attention, caps) <= caps.max_shared_bytes)
+        let candidates = tilings.into_iter().zip(0u8..).map(|(tile, rank)| Candidate {
+            tile,
+            threads: tile.subgroups * caps.subgroup,
+            shared_bytes: tile.shared_bytes(attention, caps),
+            registers: 0,
+            cost: rank.into(),
+        });
+        cheapest(caps, candidates)
     }
 
     /// How many keys a workgroup takes.

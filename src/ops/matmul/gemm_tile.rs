@@ -4,7 +4,8 @@ use super::{Matmul, RUN, gemm};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::feature::Feature;
-use crate::kernel::{Launch, sources};
+use crate::kernel::Launch;
+use crate::ops::candidate::{Candidate, cheapest, choices};
 use crate::quant::Type;
 
 /// Threads that share a row of weights, each taking a unit.
@@ -17,6 +18,34 @@ const COLUMN_BYTES: u64 = 32;
 const MAX_WIDE_K_SPLITS: u64 = 4;
 /// The layout probe, the arrival count and the matrices' addresses.
 pub const SPARE_SHARED_BYTES: u64 = 1056;
+
+/// Rows from this length on are worth splitting, rather than taking smaller tiles.
+const LONG_ROW: u64 = 8192;
+/// The subgroups of this kernel that keep a core busy.
+const BUSY_SUBGROUPS: u64 = 8;
+/// What a thread needs besides its sums and its weights; and more for each matrix of results, as it stores them.
+const BASE_REGISTERS: u64 = 71;
+const STORING_REGISTERS: u64 = 4;
+/// Loads of 16 bytes are fewer, but a decoder that needs more registers than this has no room for them in a wide tile.
+const WIDE_FETCH_REGISTERS: u64 = 24;
+
+/// The costs of [`Tiling::cost`], where a multiplication on the matrix units takes 1. They are fitted to the tiles that
+/// win on an H100.
+mod cost {
+    /// Of bringing an element of the input into shared memory, and of reading it from there for each subgroup's sum.
+    pub const STAGE_INPUT: f32 = 24.0;
+    pub const LOAD_INPUT: f32 = 0.19;
+    /// Of passing a weight through shared memory, where the fragments' layout is not known.
+    pub const STAGE_WEIGHT: f32 = 30.0;
+    /// Of starting and ending a tile, and of joining its K-splits: as more elements of the row length.
+    pub const START: f32 = 150.0;
+    pub const JOIN: f32 = 71.0;
+    /// Factors: for a core with half of its subgroups, and for a second barrier in each step.
+    pub const HALF_BUSY: f32 = 0.21;
+    pub const SINGLE_BUFFER: f32 = 1.05;
+    /// With this share of the cores at work, more of them gain nothing.
+    pub const ENOUGH_CORES: f32 = 0.77;
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {
@@ -74,7 +103,7 @@ impl Tiling {
 
     /// Has the decoder use this tiling's units.
     pub fn ask_for_units(&self, launch: Launch, ty: Type) -> Launch {
-        if self.unit_len > sources::unit_len(ty) { launch.define("LONG_UNITS", true) } else { launch }
+        if self.unit_len > ty.decoder().unit_len { launch.define("LONG_UNITS", true) } else { launch }
     }
 
     pub fn rows(&self, matmul: &Matmul, caps: &Caps) -> u64 {
@@ -117,9 +146,9 @@ impl Tiling {
         let wanted = matmul.columns_per_matrix() * if matmul.ids.is_some() { 2 } else { 1 };
         let columns = wanted.div_ceil(half_dim).next_power_of_two().min(4) * half_dim;
         let unit_len = if tune("direct.long", 1) == 1 && columns == half_dim {
-            sources::long_unit_len(ty)
+            ty.decoder().long_unit_len
         } else {
-            sources::unit_len(ty)
+            ty.decoder().unit_len
         };
         // With more than an expert's few columns, half a matrix would leave too little work for each load of the input.
         let least = if matmul.ids.is_some() { least_tiles_m(matmul, caps) } else { matmul.matrices() };
@@ -127,7 +156,7 @@ impl Tiling {
         let mut tiling =
             Self { is_direct: true, ..Self::plain(tune("direct.subgroups", 8), tiles_m, columns, unit_len) };
 
-        // Larger teams, until there are enough subgroups to fill the device or too few steps to share out.
+        // More subgroups on a row, until there are enough subgroups to fill the device or too few steps to share out.
         let row_steps = matmul.weights.ne[0].div_ceil(THREADS_PER_ROW * unit_len);
         let enough = matmul.share_of(caps.cores * tune("direct.fill", 12));
         while tiling.k_subgroups < tiling.subgroups
@@ -149,54 +178,26 @@ impl Tiling {
             needed @ 1..=4 => mma_dim * needed,
             needed => mma_dim * needed.next_multiple_of(2),
         };
-        // Large or misaligned units take the registers that the widest tile needs.
-        let is_heavy =
-            unit_bytes(ty, sources::unit_len(ty)) > 32 || ty.is_quantised() && !ty.block_bytes().is_multiple_of(16);
-        let is_roomy = caps.has(Feature::KnownLayout) && matmul.ids.is_none() && wanted > 4 * mma_dim;
-        // Q6_K takes so long to decode that it does better with half the rows. Q4_0 just fits, which pays with a gate.
-        let halves_rows = is_roomy && ty == Type::Q6_K;
-        let is_wide = !is_heavy || halves_rows || is_roomy && ty == Type::Q4_0 && matmul.gate.is_some();
-        let columns = fitted(if is_wide { tune("gemm.tiles_n", 8) } else { tune("gemm.heavy_tiles_n", 4) });
-        let is_narrow = columns <= 2 * mma_dim || matmul.ids.is_some();
-        // Two small workgroups on a core hide each other's start, which is much of the time where rows are short.
-        let is_small = is_narrow || !is_wide && matmul.weights.ne[0] <= tune("gemm.short_row", 1024);
-        let subgroups = if is_small { tune("gemm.narrow_subgroups", 4) } else { tune("gemm.subgroups", 8) };
-        let tiles_m = if is_narrow && matmul.ids.is_none() || halves_rows {
-            tune("gemm.narrow_tiles_m", 1)
-        } else {
-            tune("gemm.tiles_m", 2)
-        };
-        let subgroups = subgroups.min(caps.max_workgroup / caps.subgroup);
-        let mut tiling = Self::plain(
-            subgroups,
-            tiles_m.next_multiple_of(least_tiles_m(matmul, caps)),
-            columns,
-            sources::unit_len(ty),
-        );
-
-        // Too few tiles leave cores idle. Smaller ones cost less than splitting short rows.
-        let cores = matmul.share_of(caps.cores);
-        let k_splits = if matmul.weights.ne[0] < tune("gemm.long_row", 8192) { 1 } else { MAX_WIDE_K_SPLITS };
-        for (tiles_n, subgroups, tiles_m) in [(4, 8, 2), (4, 8, 1), (4, 4, 1)].into_iter().filter(|_| !is_narrow) {
-            let is_sparse = tiling.tiles(matmul, caps) * k_splits * 100 < cores * tune("gemm.fill_percent", 70);
-            if is_sparse || tiling.rows(matmul, caps) / 2 >= matmul.dst.ne[0] {
-                tiling.columns = tiling.columns.min(fitted(tiles_n));
-                tiling.subgroups = tiling.subgroups.min(subgroups);
-                tiling.tiles_m = least_tiles_m(matmul, caps).max(tiles_m);
+        // These wait for memory, and so want many small workgroups.
+        let is_narrow = wanted <= 2 * mma_dim || matmul.ids.is_some();
+        let has_one_tile_m = caps.emulates_matrices || is_narrow && matmul.ids.is_none();
+        let least_m = if caps.emulates_matrices { matmul.matrices() } else { least_tiles_m(matmul, caps) };
+        let mut candidates = Vec::new();
+        for subgroups in choices("gemm.subgroups", if is_narrow { &[4] } else { &[8, 4] }) {
+            for tiles_m in choices("gemm.tiles_m", if has_one_tile_m { &[1] } else { &[2, 1] }) {
+                for tiles_n in choices("gemm.tiles_n", if caps.emulates_matrices { &[1] } else { &[8, 4] }) {
+                    // Only a second workgroup on the core hides the wait for a single buffer.
+                    for buffers in choices("gemm.buffers", if subgroups < BUSY_SUBGROUPS { &[2, 1] } else { &[2] }) {
+                        let plain =
+                            Self::plain(subgroups, tiles_m.max(least_m), fitted(tiles_n), ty.decoder().unit_len);
+                        candidates.push(Self { buffers, ..plain }.candidate(matmul, caps));
+                    }
+                }
             }
         }
-        tiling.fetch_width = tune("gemm.fetch", if halves_rows && tiling.columns > 4 * mma_dim { 8 } else { 16 });
-        if caps.emulates_matrices {
-            (tiling.tiles_m, tiling.columns) = (matmul.matrices(), mma_dim);
-        }
-        while tiling.shared_bytes(ty, caps) > caps.max_shared_bytes {
-            match tiling {
-                Self { subgroups: 5.., .. } => tiling.subgroups /= 2,
-                Self { buffers: 2, .. } => tiling.buffers = 1,
-                _ if tiling.columns > mma_dim => tiling.columns = (tiling.columns / 2).next_multiple_of(mma_dim),
-                _ => return None,
-            }
-        }
+        let mut tiling = cheapest(caps, candidates)?;
+        let is_crowded = ty.decoder().registers > WIDE_FETCH_REGISTERS && tiling.columns > 4 * mma_dim;
+        tiling.fetch_width = tune("gemm.fetch", if is_crowded { 8 } else { 16 });
         // Fewer barriers take more registers, which gated experts cannot spare.
         let batched = Self { batch: tune("gemm.batch", 2).clamp(1, 2).min(tiling.unit_len / RUN), ..tiling };
         if batched.shared_bytes(ty, caps) <= caps.max_shared_bytes && matmul.ids.and(matmul.gate).is_none() {
@@ -208,12 +209,53 @@ impl Tiling {
         u32::try_from(reach).is_ok().then_some(tiling)
     }
 
+    fn candidate(self, matmul: &Matmul, caps: &Caps) -> Candidate<Self> {
+        let (ty, weight_rows) = (matmul.weights.ty, self.tiles_m * caps.mma_dim);
+        let sums = weight_rows * self.columns / caps.subgroup;
+        let weights = weight_rows * THREADS_PER_ROW / caps.subgroup * ty.decoder().registers;
+        Candidate {
+            tile: self,
+            threads: self.subgroups * caps.subgroup,
+            shared_bytes: self.shared_bytes(ty, caps),
+            registers: BASE_REGISTERS + sums + weights + STORING_REGISTERS * self.tiles_m / matmul.matrices(),
+            cost: self.cost(matmul, caps),
+        }
+    }
+
+    /// Larger tiles decode and stage less for each multiplication, but too few of them leave cores idle.
+    fn cost(&self, matmul: &Matmul, caps: &Caps) -> f32 {
+        let Matmul { weights, dst, .. } = matmul;
+        let jobs = matmul.columns_per_matrix().div_ceil(self.columns) * weights.ne[2] * weights.ne[3];
+        let (tiles, cores) = (dst.ne[0].div_ceil(self.rows(matmul, caps)) * jobs, matmul.share_of(caps.cores));
+        let k_splits = if weights.ne[0] < LONG_ROW { 1 } else { (cores / tiles).clamp(1, MAX_WIDE_K_SPLITS) };
+        let [groups, cores, rows, columns, subgroups] =
+            [tiles * k_splits, cores, self.subgroups * self.tiles_m * caps.mma_dim, self.columns, self.subgroups]
+                .map(|count| count as f32);
+
+        let staging = if caps.has(Feature::KnownLayout) { 0.0 } else { cost::STAGE_WEIGHT };
+        let each = 1.0
+            + (weights.ty.decoder().cost as f32 + staging) / columns
+            + cost::STAGE_INPUT / rows
+            + cost::LOAD_INPUT / self.tiles_m as f32;
+        // Two small workgroups on a core hide each other's start.
+        let start = cost::START * subgroups / BUSY_SUBGROUPS as f32 + if k_splits > 1 { cost::JOIN } else { 0.0 };
+        let busy = (subgroups * (groups / cores).max(1.0) / BUSY_SUBGROUPS as f32).min(1.0);
+        let waiting =
+            (1.0 + cost::HALF_BUSY * (1.0 / busy - 1.0)) * if self.buffers == 1 { cost::SINGLE_BUFFER } else { 1.0 };
+        groups.max(cores * cost::ENOUGH_CORES)
+            * rows
+            * columns
+            * (weights.ne[0] as f32 / k_splits as f32 + start)
+            * each
+            * waiting
+    }
+
     fn shared_bytes(&self, ty: Type, caps: &Caps) -> u64 {
         let weight_rows = if caps.has(Feature::KnownLayout) { 0 } else { self.subgroups * self.tiles_m * caps.mma_dim };
         (2 * self.buffers * self.batch * self.columns + weight_rows) * K_BLOCK_ROW_BYTES
             + self.columns * COLUMN_BYTES
             + SPARE_SHARED_BYTES
-            + ty.table_bytes()
+            + ty.decoder().table_bytes
     }
 
     /// Shares the tiles that would leave cores idle at the end among several workgroups each.
@@ -221,7 +263,7 @@ impl Tiling {
         let (per_core, shortest_split, waves, most_k_splits) = if is_narrow {
             (tune("gemm.narrow_groups", 4), tune("gemm.narrow_split", 256), 1, 16)
         } else {
-            let per_core = (tune("gemm.core_subgroups", 8) / self.subgroups).max(1);
+            let per_core = (BUSY_SUBGROUPS / self.subgroups).max(1);
             (per_core, tune("gemm.k_split", 1024), tune("gemm.split_waves", 6), MAX_WIDE_K_SPLITS)
         };
         let (at_once, tiles) = (matmul.share_of(caps.cores * per_core), self.tiles(matmul, caps));

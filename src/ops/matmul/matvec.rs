@@ -5,10 +5,9 @@ use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
-use crate::kernel::sources;
 use crate::ops::Lowering;
+use crate::ops::candidate::{Candidate, cheapest, choices};
 use crate::ops::movement::detached;
-use crate::quant::Type;
 
 /// More columns than this are done in several sweeps over the weights.
 const MAX_COLUMNS: u64 = 4;
@@ -24,6 +23,8 @@ const MAX_ROUNDS: u64 = 64;
 const FEW_ROWS: u64 = 4;
 /// What a thread's registers hold of a prologue's rows, beside its weights.
 const MAX_PROLOGUE_FLOATS: u64 = 24;
+/// What a thread needs besides its weights.
+const BASE_REGISTERS: u64 = 20;
 const SHORT_PROLOGUE_THREADS: u64 = 256;
 
 fn capacity(matmul: &Matmul) -> u64 {
@@ -44,7 +45,8 @@ pub fn can_prepare(matmul: &Matmul, prologue: &Prologue, caps: &Caps) -> bool {
     caps.has(Feature::MatVec)
         && caps.has(Feature::Subgroups)
         && capacity(&prepared).div_ceil(staging_threads(&prepared, caps)) * operands <= MAX_PROLOGUE_FLOATS
-        && prepared_bytes(&prepared) + SPARE_SHARED_BYTES + matmul.weights.ty.table_bytes() <= caps.max_shared_bytes
+        && prepared_bytes(&prepared) + SPARE_SHARED_BYTES + matmul.weights.ty.decoder().table_bytes
+            <= caps.max_shared_bytes
         && bytes_fit(&prepared, 1, caps) == bytes_fit(matmul, 1, caps)
 }
 
@@ -66,15 +68,17 @@ fn has_short_prologue(matmul: &Matmul) -> bool {
     matmul.prologue.is_some() && capacity(matmul) <= tune("matvec.short_prologue", 2048)
 }
 
-/// Threads in a workgroup that holds one column.
+/// Threads in a workgroup that stages one column: as many as have the registers, to keep the most loads in flight.
 fn staging_threads(matmul: &Matmul, caps: &Caps) -> u64 {
     if has_short_prologue(matmul) {
         return SHORT_PROLOGUE_THREADS.min(caps.max_workgroup);
     }
-    // These types' units come in many misaligned pieces: two of them need the registers of two threads.
-    let is_heavy = matmul.gate.is_some() && matches!(matmul.weights.ty, Type::Q3_K | Type::Q6_K);
-    let subgroups = if is_heavy { tune("matvec.heavy_subgroups", 16) } else { tune("matvec.subgroups", 32) };
-    (subgroups * caps.subgroup).min(caps.max_workgroup)
+    let registers = BASE_REGISTERS + matmul.matrices() * matmul.weights.ty.decoder().registers;
+    let candidates = choices("matvec.subgroups", &[32, 16, 8]).map(|subgroups| {
+        let threads = (subgroups * caps.subgroup).min(caps.max_workgroup);
+        Candidate { tile: threads, threads, shared_bytes: 0, registers, cost: (threads as f32).recip() }
+    });
+    cheapest(caps, candidates).unwrap_or(caps.max_workgroup)
 }
 
 /// Half of the threads bring the input in while the rest fetch weights, unless that would take them many passes.
@@ -88,7 +92,7 @@ fn bytes_fit(matmul: &Matmul, columns: u64, caps: &Caps) -> bool {
     let ty = matmul.weights.ty;
     let run_bytes = RUN + size_of::<[f32; 2]>() as u64;
     let staged = columns * capacity(matmul) / RUN * run_bytes + prepared_bytes(matmul);
-    let shared = staged + SPARE_SHARED_BYTES + ty.table_bytes();
+    let shared = staged + SPARE_SHARED_BYTES + ty.decoder().table_bytes;
     caps.has(Feature::MatVec)
         && caps.has(Feature::IntDot)
         && ty.is_quantised()
@@ -127,7 +131,7 @@ pub fn is_better(matmul: &Matmul, caps: &Caps) -> bool {
 /// Units that a thread's registers hold.
 fn most_units(matmul: &Matmul) -> u64 {
     let ty = matmul.weights.ty;
-    let unit_bytes = super::gemm_tile::unit_bytes(ty, sources::long_unit_len(ty)) * matmul.matrices();
+    let unit_bytes = super::gemm_tile::unit_bytes(ty, ty.decoder().long_unit_len) * matmul.matrices();
     let bytes = if has_short_prologue(matmul) { tune("matvec.short_bytes", 128) } else { tune("matvec.bytes", 72) };
     (bytes / unit_bytes).clamp(1, tune("matvec.unroll", 4))
 }
@@ -139,13 +143,13 @@ fn unroll(matmul: &Matmul, steps: u64) -> u64 {
 
 /// Elements that a thread loads at a time. Each such round waits for memory once.
 pub fn round_len(matmul: &Matmul) -> u64 {
-    sources::long_unit_len(matmul.weights.ty) * most_units(matmul)
+    matmul.weights.ty.decoder().long_unit_len * most_units(matmul)
 }
 
 pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     // Some workgroups would store before others have read.
     matmul.input.x = detached(out, &matmul.input.x, &matmul.dst)?;
-    let choices = combined_choices(&matmul);
+    let experts = combined_choices(&matmul);
     if matmul.combine.is_some() {
         matmul.input.x = matmul.input.x.reshaped([matmul.input.x.elements(), 1, 1, 1]);
     }
@@ -166,7 +170,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     };
     let threads = threads.min(caps.max_workgroup);
     let row_blocks = (matmul.share_of(caps.cores * per_core) / sweeps).max(1);
-    let units = matmul.weights.ne[0].div_ceil(sources::long_unit_len(matmul.weights.ty));
+    let units = matmul.weights.ne[0].div_ceil(matmul.weights.ty.decoder().long_unit_len);
     // A whole workgroup takes each of few rows; or of long ones, if all of those workgroups run at once.
     let few_rows = if units >= threads { per_core.max(FEW_ROWS) } else { FEW_ROWS };
     let has_few_rows = tuned && staged_columns.is_none() && rows * sweeps <= few_rows * caps.cores;
@@ -179,7 +183,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     };
     let mut lanes = units.next_power_of_two().min(widest);
     // Narrower lane groups keep more loads in flight, as long as there are rows for all of them.
-    let has_spare_rows = |lanes| rows.div_ceil(row_blocks) * choices * lanes > threads;
+    let has_spare_rows = |lanes| rows.div_ceil(row_blocks) * experts * lanes > threads;
     while lanes > tune("matvec.min_lanes", 8)
         && units.div_ceil(lanes) < most_units(&matmul)
         && has_spare_rows(lanes)
@@ -187,7 +191,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     {
         lanes /= 2;
     }
-    let lane_groups = threads / lanes / choices;
+    let lane_groups = threads / lanes / experts;
     let block_rows = rows.div_ceil(row_blocks).min(MAX_ROUNDS * lane_groups).max(if staged_columns.is_some() {
         1
     } else {
@@ -198,7 +202,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     if tuned {
         launch = launch.tuned(Feature::MatVec).define(
             "FETCH_WIDTH",
-            tune("matvec.fetch", if sources::unit_len(matmul.weights.ty) == super::MAX_UNIT { 8 } else { 4 }),
+            tune("matvec.fetch", if matmul.weights.ty.decoder().unit_len == super::MAX_UNIT { 8 } else { 4 }),
         );
     }
     let traffic = matmul.weight_bytes() + matmul.input.x.bytes() + matmul.dst.bytes();
@@ -210,7 +214,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
         })
         .optional("EXPERTS", matmul.ids, |launch, ids| launch.read("ids", &ids))
         .define("BATCHED", matmul.combine.is_none() && (sweeps > 1 || matmul.ids.is_some()))
-        .define("CHOICES", choices)
+        .define("CHOICES", experts)
         .optional("COMBINE", matmul.combine, |launch, weights| {
             launch.fixed(|launch| launch.read("combine_weights", &weights))
         })

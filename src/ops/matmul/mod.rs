@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::graph::Node;
 use crate::kernel::Launch;
 use crate::op::Op;
-use crate::quant::Type;
+use crate::quant::{RUN, Type};
 use crate::tensor::Tensor;
 
 /// Words 0 and 3 ask for a precision. Word 1 is a hint.
@@ -290,7 +290,7 @@ impl Matmul {
 
     /// Whether the weights' type reaches past f16.
     fn has_wide_weights(&self) -> bool {
-        matches!(self.weights.ty, Type::F32 | Type::BF16)
+        self.weights.ty.is_wide_float()
     }
 
     /// What the kernels on cooperative matrices need to know of the weights' type.
@@ -309,7 +309,5 @@ impl Matmul {
     }
 }
 
-/// Elements in a run of `quant/interface.glsl`.
-const RUN: u64 = 16;
 /// No decoder's unit is longer than this.
 const MAX_UNIT: u64 = 4 * RUN;

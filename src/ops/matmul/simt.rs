@@ -5,8 +5,9 @@ use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
-use crate::kernel::{Launch, sources};
+use crate::kernel::Launch;
 use crate::ops::Lowering;
+use crate::ops::candidate::{Candidate, cheapest};
 use crate::ops::movement::detached;
 use crate::quant::Type;
 use crate::tensor::Tensor;
@@ -21,6 +22,14 @@ const QUANTISING_THREADS: u64 = 256;
 /// Split-K: the most workgroups that share a tile, and the shortest stretch of a row that one takes.
 const MAX_K_SPLITS: u64 = 16;
 const MIN_SPLIT_LEN: u64 = 128;
+
+/// What a thread needs besides its tile.
+const BASE_REGISTERS: u64 = 40;
+/// A thread takes no fewer sums than these to fill the device, without split-K and with it.
+const FEWEST_SUMS: u64 = 4;
+const FEWEST_SPLIT_SUMS: u64 = 16;
+/// Of leaving cores idle: more than any tile's loads for each sum.
+const IDLE_COST: f32 = 2.0;
 
 /// How a slice of bytes is divided, counted in runs.
 #[derive(Clone, Copy, Debug)]
@@ -42,12 +51,6 @@ pub struct Tiling {
     k_splits: u64,
 }
 
-/// Two for the types whose factors serve 32 elements, and whose units cover each 64 elements by themselves.
-fn piece_runs(ty: Type) -> u64 {
-    use Type::*;
-    if matches!(ty, Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q4_K | Q5_K | IQ4_NL | IQ4_XS | MXFP4) { 2 } else { 1 }
-}
-
 impl Tiling {
     fn rows(&self) -> u64 {
         self.thread_m * ROW_THREADS
@@ -61,6 +64,11 @@ impl Tiling {
         let factors = size_of::<[f32; 2]>() as u64;
         let each = |slice: Slice| slice.runs * RUN + slice.runs / slice.piece * factors;
         (self.rows() + self.columns() + 2 * PADDING) * self.bytes.map_or(Type::F32.row_bytes(RUN), each)
+    }
+
+    /// The sums, their operands, and the next slice on its way.
+    fn registers(&self, ty: Type) -> u64 {
+        BASE_REGISTERS + self.thread_m * self.thread_n + 4 * (self.thread_m + self.thread_n) + ty.decoder().registers
     }
 
     /// For experts, the most that any choice can need.
@@ -104,7 +112,8 @@ impl Tiling {
             threads: power("simt.threads", 256).clamp(2 * ROW_THREADS, 1 << caps.max_workgroup.ilog2()),
             thread_m: power("simt.thread_m", 8).max(matmul.matrices()),
             thread_n: power("simt.thread_n", 8),
-            bytes: in_bytes.then(|| Slice { runs: power("simt.slice", 64).max(MAX_UNIT) / RUN, piece: piece_runs(ty) }),
+            bytes: in_bytes
+                .then(|| Slice { runs: power("simt.slice", 64).max(MAX_UNIT) / RUN, piece: ty.decoder().factor_runs }),
             k_splits: 1,
         };
         while tiling.thread_n > 1 && tiling.columns() / 2 >= columns {
@@ -113,24 +122,26 @@ impl Tiling {
         while tiling.thread_m > matmul.matrices() && tiling.rows() / 2 >= matmul.dst.ne[0] * matmul.matrices() {
             tiling.thread_m /= 2;
         }
-        while tiling.shared_bytes() + ty.table_bytes() > caps.max_shared_bytes || tiling.rows() > tiling.threads {
-            tiling = tiling.halved(matmul)?;
-        }
         // Smaller tiles do less with each load, which is better than leaving cores idle. Where sums can be split, that
         // is better still.
         let wanted = matmul.share_of(caps.cores * tune("simt.core_percent", 75) / 100);
         let most_k_splits = (matmul.weights.ne[0] / tune("simt.k_split", MIN_SPLIT_LEN)).clamp(1, MAX_K_SPLITS);
         let may_split = !in_bytes && matmul.ids.is_none() && most_k_splits >= 4;
-        let fewest_sums = |tiling: &Self| match may_split && tiling.tiles(matmul) * most_k_splits >= wanted {
-            true => tune("simt.split_sums", 16),
-            false => tune("simt.fewest_sums", 4),
+        let candidate = |tile: Self| {
+            let (tiles, sums) = (tile.tiles(matmul), tile.thread_m * tile.thread_n);
+            let fewest_sums =
+                if may_split && tiles * most_k_splits >= wanted { FEWEST_SPLIT_SUMS } else { FEWEST_SUMS };
+            let loads = (tile.thread_m + tile.thread_n) as f32 / sums as f32;
+            Candidate {
+                tile,
+                threads: tile.threads,
+                shared_bytes: tile.shared_bytes() + ty.decoder().table_bytes,
+                registers: tile.registers(ty),
+                cost: loads + if tiles < wanted && sums > fewest_sums { IDLE_COST } else { 0.0 },
+            }
         };
-        while tiling.tiles(matmul) < wanted
-            && tiling.thread_m * tiling.thread_n > fewest_sums(&tiling)
-            && let Some(smaller) = tiling.halved(matmul)
-        {
-            tiling = smaller;
-        }
+        let tiles = std::iter::successors(Some(tiling), |tile| tile.halved(matmul));
+        tiling = cheapest(caps, tiles.filter(|tile| tile.rows() <= tile.threads).map(candidate))?;
         if may_split && tiling.tiles(matmul) < wanted {
             let k_splits = (tune("simt.split_fill", 2) * wanted).div_ceil(tiling.tiles(matmul));
             tiling.k_splits = k_splits.next_power_of_two().min(1 << most_k_splits.ilog2());
@@ -204,7 +215,7 @@ pub fn lower(matmul: &Matmul, tiling: Tiling, out: &mut Lowering) -> Result<()> 
             .headroom("a column's k_splits", partials.nb[2])
     };
     let launch = launch.optional("SPLIT_K", partials, |launch, partials| {
-        let split_units = weights.ne[0].div_ceil(sources::unit_len(weights.ty)).div_ceil(tiling.k_splits);
+        let split_units = weights.ne[0].div_ceil(weights.ty.decoder().unit_len).div_ceil(tiling.k_splits);
         bind_split_k(launch, &partials).write_address("partials", &partials).uint("split_units", split_units)
     });
     out.push(launch.groups(tiling.tiles(matmul) * tiling.k_splits).traffic(traffic))?;

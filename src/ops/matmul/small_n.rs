@@ -19,6 +19,8 @@ const MAX_K_SPLITS: u64 = 16;
 /// shader has a bit for each.
 const MAX_TILES: u64 = 64;
 
+/// The most of a row's span that a thread has registers for.
+const MAX_ROW_BYTES: u64 = 128;
 /// Of one lane in every subgroup. The more subgroups a workgroup has, the fewer registers each gets.
 const LIGHT_BYTES: u64 = 820;
 
@@ -48,14 +50,13 @@ impl Division {
         let usable = caps.has(Feature::Gemm)
             && matmul.may_use_f16()
             && matmul.ids.is_none()
-            // A span of f32 does not fit in registers.
-            && weights.ty != Type::F32
+            && unit_bytes(weights.ty, SPAN / THREADS_PER_ROW) <= MAX_ROW_BYTES
             && matmul.dst.rows() == columns
             && (tune("small_n.columns", 2)..=COLUMNS).contains(&columns)
             && weights.ne[0] >= SPAN
             // A gate takes half of a matrix, which must be whole rounds of a subgroup's rows.
             && (caps.mma_dim / 2).is_multiple_of(caps.subgroup / THREADS_PER_ROW);
-        let room = caps.max_shared_bytes.saturating_sub(SPARE_SHARED_BYTES + weights.ty.table_bytes());
+        let room = caps.max_shared_bytes.saturating_sub(SPARE_SHARED_BYTES + weights.ty.decoder().table_bytes);
         let wanted = tune("small_n.subgroups", 16).min(caps.max_workgroup / caps.subgroup);
         let most = usable.then(|| wanted.min(room / subgroup_shared_bytes(matmul, caps)));
         let spans = weights.ne[0].div_ceil(SPAN);

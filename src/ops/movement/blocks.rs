@@ -3,30 +3,16 @@
 use super::chunk::is_number;
 use super::copy::copy;
 use crate::error::{Error, Result};
-use crate::kernel::sources::unit_len;
 use crate::ops::{Lowering, require_floats};
-use crate::quant::Type;
+use crate::quant::{Encoder, Type};
 use crate::tensor::Tensor;
 
 /// Threads that share a unit in `movement/decode`.
 const THREADS_PER_UNIT: u64 = 4;
-/// The shader that searches for scales. It tries about twenty on each element.
-const FIT: &str = "movement/fit";
+/// Elements that each thread of `movement/encode` takes.
+const FORMULA_ELEMENTS: u64 = 8;
+/// `movement/fit` tries about twenty scales on each element.
 const FIT_FLOPS_PER_ELEMENT: u64 = 400;
-
-/// The shader that quantises to a format, and the elements that each of its threads takes. The formats that are left
-/// need a search of a codebook, which ggml too does only offline.
-fn quantiser(ty: Type) -> Option<(&'static str, u64)> {
-    use Type::*;
-    match ty {
-        Q1_0 | Q2_0 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | IQ4_NL | MXFP4 | NVFP4 | TQ1_0 | TQ2_0 => {
-            Some(("movement/encode", 8))
-        }
-        Q2_K | Q3_K | Q6_K => Some((FIT, 16)),
-        Q4_K | Q5_K | IQ4_XS => Some((FIT, 32)),
-        _ => None,
-    }
-}
 
 /// A copy between different types, at least one of them quantised.
 pub fn convert(out: &mut Lowering, src: &Tensor, dst: &Tensor) -> Result<()> {
@@ -58,15 +44,18 @@ pub fn decode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &
         .read("src", src)
         .write("dst", dst)
         .optional("INDEXED", indexes, |launch, indexes| launch.read("indexes", indexes))
-        .threads(dst.elements() / unit_len(src.ty) * THREADS_PER_UNIT);
+        .threads(dst.elements() / src.ty.decoder().unit_len * THREADS_PER_UNIT);
     out.push(launch.traffic(dst.bytes() + src.ty.row_bytes(dst.elements())))
 }
 
 /// Quantises each row of `src` into the row of `dst` that `indexes` names, or into the same row.
 pub fn encode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &Tensor) -> Result<()> {
     require_floats([src])?;
-    let (shader, per_thread) =
-        quantiser(dst.ty).ok_or_else(|| Error::Unsupported(format!("no kernel quantises to {}", dst.ty)))?;
+    let (shader, per_thread, flops_per_element) = match dst.ty.encoder() {
+        Encoder::Formula => ("movement/encode", FORMULA_ELEMENTS, 0),
+        Encoder::Search(part_len) => ("movement/fit", part_len, FIT_FLOPS_PER_ELEMENT),
+        Encoder::Lacking => return Err(Error::Unsupported(format!("no kernel quantises to {}", dst.ty))),
+    };
     let launch = out
         .launch(shader)
         .define("QUADS", has_aligned_quads(src))
@@ -77,6 +66,6 @@ pub fn encode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &
         .write("dst", dst)
         .optional("INDEXED", indexes, |launch, indexes| launch.read("indexes", indexes))
         .threads(src.elements() / per_thread);
-    let flops = if shader == FIT { src.elements() * FIT_FLOPS_PER_ELEMENT } else { 0 };
+    let flops = src.elements() * flops_per_element;
     out.push(launch.traffic(src.bytes() + dst.ty.row_bytes(src.elements())).flops(flops))
 }

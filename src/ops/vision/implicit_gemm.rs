@@ -3,6 +3,7 @@
 use crate::caps::Caps;
 use crate::config;
 use crate::feature::Feature;
+use crate::ops::candidate::{Candidate, cheapest};
 
 /// The taps that a workgroup takes between barriers.
 pub const STEP: u64 = 32;
@@ -67,18 +68,22 @@ impl ImplicitGemm {
             return None;
         }
         let largest = (8 * subgroup).min(config::tune("conv_workgroup", 256)).min(caps.max_workgroup);
-        let fits = |tile: &Tile| {
-            tile.workgroup.is_power_of_two()
-                && tile.workgroup >= (2 * STEP).max(2 * subgroup).max(tile.rows)
-                && tile.coopmat_shared_bytes() <= caps.max_shared_bytes
+        let suits = |tile: &Tile| {
+            tile.workgroup.is_power_of_two() && tile.workgroup >= (2 * STEP).max(2 * subgroup).max(tile.rows)
         };
         // Gathering a tile's patches takes about as long as multiplying them by this many rows.
         let gather_rows = 6 * mma_dim;
-        let time = |tile: &Tile| (self.tiles(tile) * self.most_splits()).max(caps.cores) * (tile.rows + gather_rows);
+        let candidate = |tile: Tile| Candidate {
+            tile,
+            threads: tile.workgroup,
+            shared_bytes: tile.coopmat_shared_bytes(),
+            registers: 0,
+            cost: (self.tiles(&tile) * self.most_splits()).max(caps.cores) as f32 * (tile.rows + gather_rows) as f32,
+        };
         [largest, largest / 2].into_iter().find_map(|workgroup| {
             let tiles =
                 [2, 4, 8].map(|tall| Tile { coopmat: true, workgroup, rows: tall * mma_dim, pixels: workgroup / 2 });
-            tiles.into_iter().filter(fits).min_by_key(time)
+            cheapest(caps, tiles.into_iter().filter(suits).map(candidate))
         })
     }
 }

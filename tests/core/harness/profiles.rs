@@ -1,5 +1,6 @@
 //! Profiles of real devices, as their drivers report them and after the quirks, so that planning for one needs none.
 
+use geist_vk::architecture::Architecture;
 use geist_vk::caps::{Caps, FloatModes};
 use geist_vk::feature::Feature::{self, *};
 use geist_vk::feature::Features;
@@ -11,6 +12,7 @@ fn without(lacking: &[Feature]) -> Features {
 /// An H100 under NVIDIA's driver.
 pub fn hopper() -> Caps {
     Caps {
+        architecture: Architecture::Nvidia,
         features: without(&[]),
         float_modes: FloatModes::ALL,
         subgroup: 32,
@@ -26,7 +28,7 @@ pub fn hopper() -> Caps {
 
 pub fn all() -> [(&'static str, Caps); 10] {
     let no_matrices = Caps { features: without(&[Coopmat, Clock]), mma_dim: 0, ..hopper() };
-    let mesa = Caps { max_shared_bytes: 64 << 10, max_groups: 65_535, ..no_matrices };
+    let amd = Caps { architecture: Architecture::Amd, max_shared_bytes: 64 << 10, max_groups: 65_535, ..no_matrices };
     let no_dot_products = without(&[Coopmat, IntDot, Clock]);
     [
         ("hopper", hopper()),
@@ -35,17 +37,26 @@ pub fn all() -> [(&'static str, Caps); 10] {
         // GTX 1080, which has no f16 arithmetic.
         ("pascal", Caps { features: without(&[Tuned]), float_modes: FloatModes::default(), cores: 20, ..no_matrices }),
         // RX 6800 under AMD's Windows driver.
-        ("rdna2", Caps { cores: 60, max_shared_bytes: 32 << 10, max_push_bytes: 128, ..mesa }),
+        ("rdna2", Caps { cores: 60, max_shared_bytes: 32 << 10, max_push_bytes: 128, ..amd }),
         // RX 7900 XTX under RADV.
-        ("rdna3", Caps { features: without(&[KnownLayout, Clock]), mma_dim: 16, cores: 96, ..mesa }),
+        ("rdna3", Caps { features: without(&[KnownLayout, Clock]), mma_dim: 16, cores: 96, ..amd }),
         // RX Vega 64 under RADV.
-        ("vega", Caps { features: no_dot_products, subgroup: 64, cores: 64, ..mesa }),
+        ("vega", Caps { features: no_dot_products, subgroup: 64, cores: 64, ..amd }),
         // Arc A770 under ANV.
-        ("arc-a", Caps { cores: 32, max_push_bytes: 128, ..mesa }),
+        ("arc-a", Caps { architecture: Architecture::Xe, cores: 32, max_push_bytes: 128, ..amd }),
         // Arc B580 under Intel's Windows driver.
-        ("xe2", Caps { cores: 20, max_shared_bytes: 48 << 10, ..mesa }),
+        ("xe2", Caps { architecture: Architecture::Xe2, cores: 20, max_shared_bytes: 48 << 10, ..amd }),
         // M2 under MoltenVK.
-        ("apple", Caps { features: no_dot_products, cores: 10, max_shared_bytes: 32 << 10, ..no_matrices }),
+        (
+            "apple",
+            Caps {
+                architecture: Architecture::Apple,
+                features: no_dot_products,
+                cores: 10,
+                max_shared_bytes: 32 << 10,
+                ..no_matrices
+            },
+        ),
         ("floor", Caps::floor()),
     ]
 }

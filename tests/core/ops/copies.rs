@@ -1,6 +1,5 @@
 //! Copies, gathers and scatters.
 
-use geist_vk::kernel::sources::has_decoder;
 use geist_vk::op::Op;
 use geist_vk::quant::Type::{self, *};
 use geist_vk::tensor::Tensor;
@@ -57,7 +56,7 @@ fn narrowing_rounds_to_even_in_place() {
 #[test]
 fn decoding_does_not_depend_on_alignment() {
     let mut arena = Arena::new();
-    for ty in Type::ALL.iter().copied().filter(|&ty| ty.is_quantised() && has_decoder(ty)) {
+    for ty in Type::ALL.iter().copied().filter(|&ty| ty.is_quantised() && ty.has_decoder()) {
         let ne = [ty.block_len() * 3, 4, 1, 1];
         // Without this bit, no scale is infinite.
         let bytes: Vec<u8> = random_bytes(&mut arena, ty.row_bytes(ne[0]) * 4).iter().map(|byte| byte & 0xbf).collect();

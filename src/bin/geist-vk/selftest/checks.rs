@@ -270,7 +270,7 @@ pub fn all() -> Vec<Check> {
     let holds_weights =
         |ty: &&Type| **ty != I32 && weights::decode(**ty, &vec![0; index(ty.block_bytes())], 0).is_some();
     for &ty in Type::ALL.iter().filter(holds_weights) {
-        add(format!("weights of {ty}"), ty.table_bytes() >= 1 << 10, Box::new(move |g| weight_type(g, ty)));
+        add(format!("weights of {ty}"), ty.decoder().table_bytes >= 1 << 10, Box::new(move |g| weight_type(g, ty)));
     }
     let layers = [
         ("gated layer", gated_layer as fn(&mut Graph, u64)),
