@@ -29,6 +29,8 @@ pub mod tensor;
 pub mod graph;
 pub mod op;
 
+pub mod expr;
+
 pub mod kernel;
 
 pub mod ops;

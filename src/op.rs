@@ -146,6 +146,20 @@ ops! {
     SwigluClamp = 307, "SWIGLU_CLAMP";
 }
 
+/// How an op is a term of a fused expression.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// Each element comes from the same element of the one source.
+    Unary,
+    /// The second source repeats to the shape of the first.
+    Binary,
+    /// A gated linear unit.
+    Glu,
+    /// Each element also depends on a sum over its row.
+    RowWise,
+    Copy,
+}
+
 impl Op {
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|op| op.name() == name)
@@ -155,9 +169,29 @@ impl Op {
         Self::ALL.iter().copied().find(|&op| op as u32 == number)
     }
 
-    /// Whether this is one of the gated linear units.
-    pub const fn is_glu(self) -> bool {
-        self as u32 >= Self::Reglu as u32 && self as u32 <= Self::SwigluClamp as u32
+    pub const fn form(self) -> Option<Form> {
+        use Op::*;
+        Some(match self {
+            Add | Add1 | Sub | Mul | Div => Form::Binary,
+            Sqr | Sqrt | Log | Sin | Cos | LeakyRelu | Scale | Clamp => Form::Unary,
+            RmsNorm | L2Norm | Norm | SoftMax => Form::RowWise,
+            Cont => Form::Copy,
+            _ if self as u32 >= Reglu as u32 => Form::Glu,
+            _ if self as u32 >= Abs as u32 => Form::Unary,
+            _ => return None,
+        })
+    }
+
+    /// The floats among its parameters that a term takes, in the order in which `base/activation.glsl` does.
+    pub const fn parameter_words(self) -> std::ops::Range<usize> {
+        use Op::*;
+        match self {
+            LeakyRelu | RmsNorm | L2Norm | Norm => 0..1,
+            Scale | Clamp => 0..2,
+            Xielu => 1..5,
+            SwigluOai | SwigluClamp => 2..4,
+            _ => 0..0,
+        }
     }
 
     /// Whether the op changes its sources as well as its result.

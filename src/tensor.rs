@@ -143,6 +143,16 @@ impl Tensor {
             && (0..DIMS).all(|dim| self.steps(dim) <= 1 || self.nb[dim] == other.nb[dim])
     }
 
+    /// Whether this is all of a packed tensor's elements, in their order.
+    pub fn is_reshape_of(&self, other: &Self) -> bool {
+        other.is_packed() && self.elements() == other.elements() && self.is_same_view(&other.reshaped(self.ne))
+    }
+
+    /// Whether this is one packed row of `len` f32.
+    pub fn is_f32_row(&self, len: u64) -> bool {
+        self.ty == Type::F32 && self.ne == [len, 1, 1, 1] && self.is_packed()
+    }
+
     /// Whether repeating this tensor a whole number of times along each dimension gives `ne`.
     pub fn repeats_to(&self, ne: [u64; DIMS]) -> bool {
         (0..DIMS).all(|dim| ne[dim].is_multiple_of(self.ne[dim]))
@@ -158,6 +168,35 @@ impl Tensor {
     #[must_use]
     pub fn reshaped(&self, ne: [u64; DIMS]) -> Self {
         Self { offset: self.offset, ..Self::packed(self.ty, ne, self.region) }
+    }
+
+    /// A view that repeats to shape `to` with the elements, in order, that this one gives when it repeats to `from`.
+    /// None where no strides say that. The type is not quantised.
+    pub fn broadcast_reshaped(&self, from: [u64; DIMS], to: [u64; DIMS]) -> Option<Self> {
+        if from == to {
+            return Some(*self);
+        }
+        // What is left of a run of dimensions whose steps continue each other: its length and its stride.
+        let (mut left, mut stride) = (1, 0);
+        let mut dims = (0..DIMS).filter(|&dim| from[dim] > 1);
+        let mut view = Self { ne: [1; DIMS], nb: [self.ty.block_bytes(), 0, 0, 0], ..*self };
+        for dim in (0..DIMS).filter(|&dim| to[dim] > 1) {
+            while left % to[dim] != 0 {
+                let next = dims.next().filter(|&next| [1, from[next]].contains(&self.ne[next]))?;
+                let step = if self.ne[next] == 1 { 0 } else { self.nb[next] };
+                if left == 1 {
+                    stride = step;
+                } else if Some(step) != stride.checked_mul(left) {
+                    return None;
+                }
+                left *= from[next];
+            }
+            if stride > 0 {
+                (view.ne[dim], view.nb[dim]) = (to[dim], stride);
+            }
+            (left, stride) = (left / to[dim], stride.saturating_mul(to[dim]));
+        }
+        (left == 1 && dims.next().is_none()).then_some(view)
     }
 
     /// The view whose dimension `i` is this one's `order[i]`.
@@ -196,6 +235,20 @@ mod tests {
         let view = packed(Type::Q4_0, [64, 16, 1, 1]).sliced(1, 3..5).sliced(0, 32..64);
         assert_eq!(view.span().bytes, 126..180);
         assert_eq!((view.bytes(), view.row_alignment(), view.is_packed()), (36, 2, false));
+    }
+
+    #[test]
+    fn a_broadcast_view_is_reshaped_where_strides_can_say_it() {
+        let view = |tensor: Tensor, from, to| tensor.broadcast_reshaped(from, to).map(|view| (view.ne, view.nb));
+        let (flat, heads) = ([24, 5, 1, 1], [8, 3, 5, 1]);
+        assert_eq!(view(packed(Type::F32, [24, 1, 1, 1]), flat, heads), Some(([8, 3, 1, 1], [4, 32, 0, 0])));
+        assert_eq!(view(packed(Type::F32, [1, 5, 1, 1]), flat, heads), Some(([1, 1, 5, 1], [4, 0, 4, 0])));
+        assert_eq!(view(packed(Type::F32, [1, 3, 1, 1]), heads, flat), None);
+        assert_eq!(view(packed(Type::F32, [8, 5, 1, 1]), flat, heads), None, "a short row repeats");
+        let gapped = packed(Type::F16, [16, 3, 5, 1]).sliced(0, 8..16);
+        assert_eq!(view(gapped, heads, flat), None);
+        assert_eq!(view(gapped, heads, [2, 4, 15, 1]), Some(([2, 4, 15, 1], [2, 4, 32, 0])));
+        assert_eq!(view(gapped, heads, [8, 3, 1, 1]), None, "elements are left over");
     }
 
     #[test]

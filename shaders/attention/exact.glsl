@@ -75,12 +75,13 @@ bool redo_row(uvec3 row, bool is_real, bool is_faint, uint kv_split, uint first_
     if (is_needed == 0 || !is_real) return false;
 
     float factor = finish_row(row, kv_split, vec2(max_score, sum), slice == 0 && lane % THREADS_PER_ROW == 0);
-    Addr results = results_of(row, kv_split, 0);
+    Results results = results_of(row, kv_split, 0);
     [[unroll]] for (uint n = 0; n < 4 * MY_V_OCTETS; n++) {
         uint nth = n / 4 * THREADS_PER_ROW + lane % THREADS_PER_ROW, octet = slice * SLICE_OCTETS + nth;
         vec4 quad = totals[n / 4][n / 2 % 2] * factor;
+        uint column = 8 * octet + 2 * (n % 4);
         if (nth < SLICE_OCTETS && octet < DV / 8) {
-            store_pair(results, 0, 8 * octet + 2 * (n % 4), n % 2 == 0 ? quad.xy : quad.zw);
+            store_pair(results, 0, column, finish_pair(results, column, n % 2 == 0 ? quad.xy : quad.zw));
         }
     }
     return true;

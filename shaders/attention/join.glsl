@@ -19,7 +19,8 @@ void join_slots(uvec3 first_row, uint first_column, uint kv_split) {
         uvec3 row = first_row + uvec3(h, 0, 0);
         values *= finish_row(row, kv_split, vec2(max_score, sum), quad == 0);
         uint column = first_column + 4 * quad;
-        Addr results = results_of(row, kv_split, column);
+        Results results = results_of(row, kv_split, column);
+        values = vec4(finish_pair(results, column, values.xy), finish_pair(results, column + 2, values.zw));
         store_pair(results, column, 0, values.xy);
         store_pair(results, column, 2, values.zw);
     }

@@ -184,15 +184,31 @@ void store_rows(uint first_row, uint row_count, uint kv_split) {
     uint redone = redo_rows(first_row, row_count, kv_split);
     bool is_due[MY_ROWS];
     float factors[MY_ROWS];
-    Addr results[MY_ROWS];
+    Results results[MY_ROWS];
     uint first_column = slice * V_STEPS * MMA_DIM + pair_column(0);
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         results[r] = results_of(rows[r], kv_split, first_column);
         is_due[r] = first_row + pair_row(r) < row_count && (redone >> r & 1) == 0;
         factors[r] = finish_row(rows[r], kv_split, vec2(bases[r], sums[r]), is_due[r] && slice == 0 && lane % THREADS_PER_ROW == 0);
     }
+#if EPILOGUE_LENGTH
+    // All loads come before the first store, which might alias them.
+    Pairs finished[V_STEPS];
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
+        finished[step] = pairs_of(outputs[step]);
+        [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
+            uint r = n / MY_PAIRS, p = n % MY_PAIRS, column = first_column + later_column(step, p);
+            finished[step].at[r][p] = finish_pair(results[r], column, finished[step].at[r][p] * factors[r]);
+        }
+    }
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) factors[r] = 1.0;
+#endif
+    [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
+#if EPILOGUE_LENGTH
+        Pairs pairs = finished[step];
+#else
         Pairs pairs = pairs_of(outputs[step]);
+#endif
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
             uint r = n / MY_PAIRS, later = later_column(step, n % MY_PAIRS);
             vec2 values = pairs.at[r][n % MY_PAIRS] * factors[r];

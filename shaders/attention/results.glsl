@@ -8,10 +8,13 @@ const float NO_MAX = -1e38;
 // `row` is head, token and batch.
 uint row_number(uvec3 row) { return (row.z * dst.ne.z + row.y) * dst.ne.y + row.x; }
 
-// Each form has `finish_row`, which returns what to multiply the row's values by; `results_of`, the address of a
-// column; and `store_pair`, for two values that are `later` columns on from there. Where that is a constant, it costs
-// nothing.
+// Each form has `finish_row`, which returns what to multiply the row's values by; `results_of`, where a column goes;
+// `finish_pair`, the epilogue of two values; and `store_pair`, for two that are `later` columns on from there. Where
+// that is a constant, it costs nothing.
 #if SPLIT_KV
+#define Results Addr
+#define EPILOGUE_LENGTH 0
+
 float finish_row(uvec3 row, uint kv_split, vec2 max_and_sum, bool stores) {
     // The stored sum is brought near one, so that it can multiply any value.
     float max_score = max_and_sum.x, sum = max_and_sum.y;
@@ -22,14 +25,19 @@ float finish_row(uvec3 row, uint kv_split, vec2 max_and_sum, bool stores) {
     return sum == 0.0 ? 0.0 : 1.0 / sum;
 }
 
-Addr results_of(uvec3 row, uint kv_split, uint first_column) {
+Results results_of(uvec3 row, uint kv_split, uint first_column) {
     return advance(advance(partials, row_number(row) * kv_splits + kv_split, 4 * DV), 4 * first_column);
 }
 
-void store_pair(Addr results, uint first_column, uint later, vec2 values) {
+vec2 finish_pair(Results results, uint column, vec2 values) { return values; }
+
+void store_pair(Results results, uint first_column, uint later, vec2 values) {
     store_u32x2(advance(results, 4 * later), floatBitsToUint(values));
 }
 #else
+#include "expr/epilogue.glsl"
+#define Results Rows
+
 float finish_row(uvec3 row, uint kv_split, vec2 max_and_sum, bool stores) {
     float max_score = max_and_sum.x, sum = max_and_sum.y, shrink = 1.0;
 #if SINKS
@@ -41,16 +49,23 @@ float finish_row(uvec3 row, uint kv_split, vec2 max_and_sum, bool stores) {
     return sum == 0.0 ? 0.0 : shrink / sum;
 }
 
-Addr results_of(uvec3 row, uint kv_split, uint first_column) { return advance(row_of(dst, row), first_column, dst.nb.x); }
+Results results_of(uvec3 row, uint kv_split, uint first_column) {
+    return rows_from(advance(row_of(dst, row), first_column, dst.nb.x), row);
+}
 
-void store_pair(Addr results, uint first_column, uint later, vec2 values) {
+vec2 finish_pair(Results results, uint column, vec2 values) {
+    uvec2 at = min(uvec2(column, column + 1), uvec2(V_LEN - 1));
+    return vec2(epilogue(values.x, fetch_operands(results, at.x)), epilogue(values.y, fetch_operands(results, at.y)));
+}
+
+void store_pair(Results results, uint first_column, uint later, vec2 values) {
     uint column = first_column + later;
     if (V_LEN != DV && column >= V_LEN) return;
 #if WIDE_RESULT
-    store_u32x2(advance(results, 4 * later), floatBitsToUint(values));
+    store_u32x2(advance(results.start[0], 4 * later), floatBitsToUint(values));
 #else
-    store(dst, results, later, values.x);
-    if (V_LEN % 2 == 0 || column + 1 < V_LEN) store(dst, results, later + 1, values.y);
+    store(dst, results.start[0], later, values.x);
+    if (V_LEN % 2 == 0 || column + 1 < V_LEN) store(dst, results.start[0], later + 1, values.y);
 #endif
 }
 #endif

@@ -38,7 +38,7 @@ void make_row(uint which, uint first_head, uint cache_head) {
         uint nth = i * SUBGROUP + gl_SubgroupInvocationID;
         vec2 pair = values[i];
 #if NORM
-        pair *= factor * scales[i];
+        pair = weighted(pair, factor, scales[i]);
 #endif
         if (turns(nth)) pair = turned(pair, turn[i]);
         if (which == NEW_VALUE) pair = values[i];

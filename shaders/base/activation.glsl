@@ -72,7 +72,8 @@ float activate(uint op, float x) {
 
 // Every unary op, with its parameters in `p`.
 float activate(uint op, float x, vec4 p) {
-    if (op == OP_SCALE) return x * p.x + p.y;
+    precise float scaled = fma(x, p.x, p.y);
+    if (op == OP_SCALE) return scaled;
     if (op == OP_CLAMP) return max(min(x, p.y), p.x);
     if (op == OP_LEAKY_RELU) return x > 0.0 ? x : x < 0.0 ? p.x * x : 0.0;
     if (op != OP_XIELU) return activate(op, x);
@@ -86,7 +87,8 @@ vec4 activate(uint op, vec4 x, vec4 p) {
 }
 
 // SWIGLU_OAI reads `alpha` and `limit`, SWIGLU_CLAMP reads `limit`, and the others read neither.
-float gated(uint op, float gate, float up, float alpha, float limit) {
+float gated(uint op, float gate, float up, vec4 p) {
+    float alpha = p.x, limit = p.y;
     if (op == OP_REGLU) return gate > 0.0 ? gate * up : 0.0;
     if (op == OP_GEGLU) return activate(OP_GELU, gate) * up;
     if (op == OP_GEGLU_ERF) return activate(OP_GELU_ERF, gate) * up;
@@ -96,6 +98,11 @@ float gated(uint op, float gate, float up, float alpha, float limit) {
     gate = gate > limit ? limit : gate;
     up = up > limit ? limit : up < -limit ? -limit : up;
     return op == OP_SWIGLU_OAI ? gate * sigmoid(alpha * gate) * (up + 1.0) : activate(OP_SILU, gate) * up;
+}
+
+vec4 gated(uint op, vec4 gate, vec4 up, vec4 p) {
+    [[unroll]] for (uint i = 0; i < 4; i++) up[i] = gated(op, gate[i], up[i], p);
+    return up;
 }
 
 #endif

@@ -30,22 +30,31 @@ float lane_group_sum(float mine) {
     FOR_EACH_GAP(1, LANE_GROUP) mine += shuffle_xor(mine, gap);
     return mine;
 }
+
+float lane_group_max(float mine) {
+    FOR_EACH_GAP(1, LANE_GROUP) mine = max(mine, shuffle_xor(mine, gap));
+    return mine;
+}
 #else
 // Two barriers in all, where exchanges would take two each.
-float lane_group_sum(float mine) {
+float lane_group_reduce(float mine, bool take_max) {
     const uint SLOT = SUBGROUP > 0 ? SUBGROUP : 1;
 #if SUBGROUP
-    mine = subgroupAdd(mine);
+    mine = take_max ? subgroupMax(mine) : subgroupAdd(mine);
 #endif
     if (thread % SLOT == 0) lane_group_slots[thread / SLOT] = floatBitsToUint(mine);
     barrier();
-    float whole = 0.0;
+    float whole = take_max ? -INFINITY : 0.0;
     for (uint slot = 0; slot < LANE_GROUP / SLOT; slot++) {
-        whole += uintBitsToFloat(lane_group_slots[thread / LANE_GROUP * LANE_GROUP / SLOT + slot]);
+        float part = uintBitsToFloat(lane_group_slots[thread / LANE_GROUP * LANE_GROUP / SLOT + slot]);
+        whole = take_max ? max(whole, part) : whole + part;
     }
     barrier();
     return whole;
 }
+
+float lane_group_sum(float mine) { return lane_group_reduce(mine, false); }
+float lane_group_max(float mine) { return lane_group_reduce(mine, true); }
 #endif
 
 // Sums each of the first `count` numbers of `sums` over the lane group, with about one exchange for each: in every
@@ -64,11 +73,6 @@ float lane_group_sum(float mine) {
             sums[i] = kept + shuffle_xor(given, gap);                                                       \
         }                                                                                                   \
     }
-
-float lane_group_max(float mine) {
-    FOR_EACH_GAP(1, LANE_GROUP) mine = max(mine, shuffle_xor(mine, gap));
-    return mine;
-}
 
 uint lane_group_or(uint mine) {
     FOR_EACH_GAP(1, LANE_GROUP) mine |= shuffle_xor(mine, gap);

@@ -87,6 +87,11 @@ float rounded_as(uint type, float value) {
     return type == TYPE_BF16 ? from_bf16(to_bf16(value)) : value;
 }
 
+vec4 rounded_as(uint type, vec4 values) {
+    [[unroll]] for (uint i = 0; i < 4; i++) values[i] = rounded_as(type, values[i]);
+    return values;
+}
+
 uint div_ceil(uint count, uint size) {
     return count / size + uint(count % size != 0);
 }

@@ -8,16 +8,6 @@ uvec4 columns(Cursor cursor) { return cursor.first + uvec4(0, 1, 2, 3) * cursor.
 bvec4 inside(Cursor cursor) { return lessThan(QUADS != 0 ? uvec4(cursor.first) : columns(cursor), uvec4(cursor.end)); }
 Cursor in_row(Cursor cursor, uvec3 row) { return Cursor(row, cursor.first, cursor.step, cursor.end); }
 
-// An index into a dimension of `size` that repeats. It divides only where it must.
-uint wrap(uint index, uint size) {
-    if (index < size) return index;
-    if (size == 1) return 0;
-    return index % size;
-}
-
-// The row of `t` that lands on `row` when `t` repeats.
-uvec3 repeated_row(Tensor t, uvec3 row) { return uvec3(wrap(row.x, t.ne.y), wrap(row.y, t.ne.z), wrap(row.z, t.ne.w)); }
-
 // Any four columns of a row; zero where `wanted` is false.
 vec4 gather(Tensor t, Addr row, uvec4 at, bvec4 wanted) {
     vec4 values = vec4(0);

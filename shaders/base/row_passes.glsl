@@ -7,8 +7,8 @@
 //   Summary merge(Summary, Summary)    associative and commutative
 //
 // and, where the host sets REWRITES, `Summary conclude(Summary)` and `void emit(Item, Cursor, Summary concluded)`;
-// otherwise `void report(Summary)`, which one thread of each row calls. A kernel with a tail also defines
-// `Item refine(Item, Summary concluded)`, which comes before the tail. All of a round's tails come before its stores,
+// otherwise `void report(Summary)`, which one thread of each row calls. A kernel with an epilogue also defines
+// `Item refine(Item, Summary concluded)`, which comes before it. All of a round's epilogues come before its stores,
 // so that their loads do not wait for those.
 
 #if SUBGROUP
@@ -61,7 +61,7 @@ void fetch_round(uint round) {
 }
 
 void main() {
-#if defined(LINKS) && HURRIED
+#if defined(EPILOGUE_LENGTH) && HURRIED
     Operands operands[PER_THREAD];
     [[unroll]] for (uint i = 0; i < PER_THREAD; i++) operands[i] = fetch_operands(nth_cursor(0, i));
 #endif
@@ -88,11 +88,11 @@ void main() {
     whole = conclude(whole);
     // Backwards: the last round is still in registers, and those before it are the likeliest to be in cache.
     [[dont_unroll]] for (uint round = rounds - 1;; round--) {
-#if defined(LINKS) && HURRIED
-        [[unroll]] for (uint i = 0; i < PER_THREAD; i++) held[i] = with_tail(refine(held[i], whole), operands[i]);
-#elif defined(LINKS)
+#if defined(EPILOGUE_LENGTH) && HURRIED
+        [[unroll]] for (uint i = 0; i < PER_THREAD; i++) held[i] = epilogue(refine(held[i], whole), operands[i]);
+#elif defined(EPILOGUE_LENGTH)
         [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
-            held[i] = with_tail(refine(held[i], whole), nth_cursor(round, i));
+            held[i] = with_epilogue(refine(held[i], whole), nth_cursor(round, i));
         }
 #endif
         [[unroll]] for (uint i = 0; i < PER_THREAD; i++) emit(held[i], nth_cursor(round, i), whole);

@@ -36,6 +36,19 @@ uvec3 nth_row(uvec4 ne, uint n) {
     return uvec3(row, plane, n);
 }
 
+// An index into a dimension of `size` that repeats. It divides only where it must.
+uint wrap(uint index, uint size) {
+    if (index < size) return index;
+    if (size == 1) return 0;
+    return index % size;
+}
+
+// The row of `t` that lands on `row` when `t` repeats.
+uvec3 repeated_row(Tensor t, uvec3 row) { return uvec3(wrap(row.x, t.ne.y), wrap(row.y, t.ne.z), wrap(row.z, t.ne.w)); }
+
+// One packed row of f32, which serves for every row.
+Tensor f32_row(Addr data) { return Tensor(data, uvec4(~0u, 1, 1, 1), uvec4(4, 0, 0, 0), TYPE_F32); }
+
 Addr element_of(Tensor t, uvec4 at) { return advance(row_of(t, at.yzw), at.x, t.nb.x); }
 
 float load(Tensor t, uvec4 at) { return load_as(t.type, element_of(t, at)); }

@@ -1,6 +1,6 @@
 // NORM and GROUP_NORM: gives each row a mean of 0 and a variance of 1.
 #include "base/rows.glsl"
-#include "base/tail.glsl"
+#include "expr/quad_epilogue.glsl"
 
 #define Item vec4
 // The mean, the squared distances from it, and the count. Sums of raw squares would cancel when the mean is large.

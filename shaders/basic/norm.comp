@@ -1,7 +1,7 @@
 // RMS_NORM and L2_NORM: scales each row by a function of its sum of squares.
 #include "base/rms.glsl"
 #include "base/rows.glsl"
-#include "base/tail.glsl"
+#include "expr/quad_epilogue.glsl"
 
 #define Item vec4
 #define Summary float
@@ -12,7 +12,7 @@ Summary summarise(Item x, Cursor cursor) { return OP == OP_L2_NORM ? dot(x, x) :
 Summary merge(Summary a, Summary b) { return a + b; }
 
 Summary conclude(Summary squares) {
-    return OP == OP_L2_NORM ? 1.0 / max(sqrt(squares), epsilon) : rms_factor(squares, epsilon);
+    return OP == OP_L2_NORM ? l2_factor(squares, epsilon) : rms_factor(squares, epsilon);
 }
 
 Item refine(Item x, Summary scale) { return x * scale; }

@@ -2,6 +2,7 @@
 #include "base/alibi.glsl"
 #include "base/rows.glsl"
 #include "basic/exponentials.glsl"
+#include "expr/quad_epilogue.glsl"
 
 #define Item vec4
 #define Summary vec2
@@ -30,6 +31,7 @@ Summary conclude(Summary row) {
     return vec2(row.x, 1.0 / row.y);
 }
 
-void emit(Item x, Cursor cursor, Summary row) { store(dst, cursor, exp(x - row.x) * row.y); }
+Item refine(Item x, Summary row) { return exp(x - row.x) * row.y; }
+void emit(Item y, Cursor cursor, Summary row) { store(dst, cursor, y); }
 
 #include "base/row_passes.glsl"

@@ -2,6 +2,7 @@
 // amax near the top of f16's range, so that no value overflows and small rows keep their precision.
 //
 // `scales` gets what undoes that, times the norm's factor. LANE_GROUP threads take a row, and keep KEPT quads each.
+// With a prologue, that is the whole row.
 //
 // With CONVERT, `input_f16` gets the values in the order of slices.glsl, so that gemm.comp reads neighbouring bytes
 // only: by K-block, row, and row lane, with zeros up to `padded_len`. For quantised weights, a row that is not finite
@@ -56,25 +57,47 @@ uint padded_len = x.ne.x;
 uint element_at(uint position, uint len) { return position; }
 #endif
 
+const uint STEP = 4 * LANE_GROUP;
+uint first = 4 * (thread % LANE_GROUP);
+
+vec4 measured(vec4 quad) {
+    [[unroll]] for (uint i = 0; i < 4; i++) amax = max(amax, exponent_bits(quad[i]) - WRAP);
+    if (CONVERT == 0) least = min(least, floor_bits(quad));
+    return quad;
+}
+
 vec4 take(Addr row, uint position) {
     uint k = element_at(position, x.ne.x);
     vec4 raw = load_quad(x, row, k, WIDE != 0);
     vec4 scaled = raw * norm_quad(k);
     squares += norm_part(raw);
-    [[unroll]] for (uint i = 0; i < 4; i++) amax = max(amax, exponent_bits(scaled[i]) - WRAP);
-    if (CONVERT == 0) least = min(least, floor_bits(scaled));
-    return scaled;
+    return measured(scaled);
 }
 
+#ifdef PROLOGUE_LENGTH
+#include "base/lane_group.glsl"
+
+const uint OWN_QUADS = KEPT;
+uint own_start(uint i) { return element_at(first + i * STEP, x.ne.x); }
+#define row_sum lane_group_sum
+#define row_max lane_group_max
+#include "expr/row.glsl"
+#endif
+
 void main() {
-    const uint STEP = 4 * LANE_GROUP;
-    uint rows = x.ne.y * x.ne.z * x.ne.w, first = 4 * (thread % LANE_GROUP);
-    uint nth = global_thread / LANE_GROUP;
-    Addr row = row_of(x, nth_row(x.ne, min(nth, rows - 1)));
+    uint rows = x.ne.y * x.ne.z * x.ne.w, nth = global_thread / LANE_GROUP;
+    uvec3 place = nth_row(x.ne, min(nth, rows - 1));
+    Addr row = row_of(x, place);
 
     vec4 kept[KEPT];
+#ifdef PROLOGUE_LENGTH
+    fetch_row(place);
+    evaluate_row(place, nth < rows);
+    FOR_OWN_QUADS kept[i] = measured(own[i]);
+#else
     [[unroll]] for (uint i = 0; i < KEPT; i++) kept[i] = take(row, first + i * STEP);
     for (uint k = first + KEPT * STEP; k < padded_len; k += STEP) take(row, k);
+#endif
     reduce();
     if (nth >= rows) return;
 

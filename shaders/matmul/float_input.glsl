@@ -1,6 +1,6 @@
 // The mat-vec's input as floats. With STAGED it waits in shared memory: otherwise every row loads it again, and the
 // norm's weights too, which is four times the bytes of a row of f16.
-#ifdef PROLOGUE
+#ifdef PROLOGUE_LENGTH
 void start_input() {}
 void finish_input() {}
 

@@ -113,15 +113,15 @@ void store_tile(uint first_row, uvec2 plane, uint lost_rows) {
     }
     [[unroll]] for (uint a = 0; a < TILES_N; a++) {
         // All of a batch's loads come before its stores, which might alias them.
-        vec2 addends[MY_RESULTS];
+        Operands extras[MY_RESULTS];
         [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
-            addends[n] = load_addends(column_rows[columns[n] + a * MMA_DIM], rows[n]);
+            extras[n] = fetch_extras(column_rows[columns[n] + a * MMA_DIM], rows[n]);
         }
         [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
             uint gate_n = n + (MATRICES - 1) * MY_RESULTS, column = columns[n] + a * MMA_DIM;
             float up = TRUE_SUM(sums[n / FRAGMENT_LEN][a][n % FRAGMENT_LEN], column_scales[column], undone[n].x);
             float gate_sum = TRUE_SUM(sums[gate_n / FRAGMENT_LEN][a][gate_n % FRAGMENT_LEN], column_scales[column], undone[n].y);
-            float value = finished(up, gate_sum, addends[n]);
+            float value = finished(up, gate_sum, extras[n]);
             Addr place = advance(column_rows[column].start[0], rows[n], dst.nb.x);
             // A branch here would make each result wait for the one before.
             store_as(dst.type, column < ends[n] ? place : discarded, value);

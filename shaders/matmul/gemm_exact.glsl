@@ -51,7 +51,7 @@ void redo_rows(uint rows, uint first_row) {
                 both.y = exact_sum(advance(tile_matrices[m], row, w.nb.y), column, 0, units);
                 if (m == 0) both.x = both.y;
             }
-            store(dst, column_rows[column].start[0], row, finished(both.x, both.y, load_addends(column_rows[column], row)));
+            store(dst, column_rows[column].start[0], row, finished(both.x, both.y, fetch_extras(column_rows[column], row)));
         }
     }
 }

@@ -34,7 +34,7 @@ void fetch(uint row, uint first_unit) {
     }
 }
 
-#ifdef PROLOGUE
+#ifdef PROLOGUE_LENGTH
 #include "matmul/prologue.glsl"
 #endif
 #if INT_DOT
@@ -85,24 +85,24 @@ void main() {
     }
     uint first_row = row_block * block_rows, end = min(first_row + block_rows, dst.ne.x);
 
-#ifdef PROLOGUE
-    start_prologue(batch);
+#ifdef PROLOGUE_LENGTH
+    fetch_row(uvec3(0, batch));
 #else
     start_input();
 #endif
     uint lane_group = thread / LANES / CHOICES, row = lane_group < LANE_GROUPS ? first_row + lane_group : end;
     if (row < end) fetch(row, 0);
     w_prepare();
-#ifdef PROLOGUE
-    finish_prologue();
+#ifdef PROLOGUE_LENGTH
+    finish_prologue(uvec3(0, batch), row_block == 0);
     start_input();
 #endif
     finish_input();
 
     for (uint top = first_row; top < end; top += LANE_GROUPS, row += LANE_GROUPS) {
-        vec2 addends[COLUMNS];
+        Operands extras[COLUMNS];
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-            if (row < end) addends[c] = load_addends(rows_of(uvec3(columns[c], batch)), row);
+            if (row < end) extras[c] = fetch_extras(rows_of(uvec3(columns[c], batch)), row);
             if (STAGED == 0) squares[c] = 0.0;
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = 0.0;
         }
@@ -130,7 +130,7 @@ void main() {
             sums[0][c] = combined(checked(sums[0][c]) * combine_weight);
 #endif
             if (lane == 0 && my_choice == 0 && row < end && first_column + c < dst.ne.y) {
-                store(dst, uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], addends[c]));
+                store(dst, uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], extras[c]));
             }
         }
     }

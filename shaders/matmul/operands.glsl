@@ -1,6 +1,6 @@
 // What all matmul kernels share: reading the input, and finishing a result.
 //
-//   dst[row, column] = activate((gated(gate . x + gate_biases, w . x + biases) + addends) * gain)
+//   dst[row, column] = epilogue(w . x + biases, gate . x + gate_biases)
 //
 // where x may first be normalised and scaled by norm_weight. Only experts have biases.
 
@@ -38,32 +38,16 @@ float norm_factor(float squares) { return 1.0; }
 #endif
 #endif
 
-#ifdef GLU
-#if GLU || ACTIVATION
-#include "base/activation.glsl"
-#endif
+#ifdef GATED
+#include "expr/epilogue.glsl"
+
 // The mat-vec alone can sum over the choices of experts. It then sees to each one's bias and check.
 #ifndef COMBINE
 #define COMBINE 0
 #endif
-const uint MATRICES = GLU != 0 ? 2 : 1;
+const uint MATRICES = GATED != 0 ? 2 : 1;
 
-// Where one column starts in the result, and in each addend.
-struct Rows {
-    Addr start[1 + ADDENDS];
-};
-
-Rows rows_of(uvec3 column) {
-    Rows rows;
-    rows.start[0] = row_of(dst, column);
-#if ADDENDS > 0
-    rows.start[1] = row_of(addend0, column);
-#endif
-#if ADDENDS > 1
-    rows.start[2] = row_of(addend1, column);
-#endif
-    return rows;
-}
+Rows rows_of(uvec3 column) { return rows_from(row_of(dst, column), column); }
 
 // The expert that this workgroup multiplies by. A choice of -1 gives zeros, and any other unknown one NaN.
 const uint SKIPPED = ~0u;
@@ -81,48 +65,31 @@ float load_bias(Addr table, uint row) {
     return load_f32(advance(advance(table, expert < w.ne.z ? expert : 0, 4 * w.ne.y), row, 4));
 }
 
-// The addends, or the biases in their place. Apart from `finished`, so that kernels can start these loads early.
-vec2 load_addends(Rows rows, uint row) {
-    vec2 both = vec2(0);
+// The epilogue's operands, which are at most two, and then the biases.
+Operands fetch_extras(Rows rows, uint row) {
+    Operands extras = fetch_operands(rows, row);
 #if BIASED && !COMBINE
-    both.x = load_bias(biases, row);
+    extras.z = load_bias(biases, row);
 #endif
-#if BIASED && GLU
-    both.y = load_bias(gate_biases, row);
+#if BIASED && GATED
+    extras.w = load_bias(gate_biases, row);
 #endif
-#if ADDENDS > 0
-    both.x = load(addend0, rows.start[1], row);
-#endif
-#if ADDENDS > 1
-    both.y = load(addend1, rows.start[2], row);
-#endif
-    return both;
+    return extras;
 }
 
-float finished(float up, float gate_sum, vec2 addends) {
+float finished(float up, float gate_sum, Operands extras) {
 #if !COMBINE
-    if (BIASED != 0) up += addends.x, gate_sum += addends.y;
+    if (BIASED != 0) up += extras.z, gate_sum += extras.w;
     up = checked(up);
     gate_sum = checked(gate_sum);
 #endif
-#if GLU
-    up = gated(GLU, gate_sum, up, alpha, limit);
-#endif
-    if (ADDENDS > 0) up += addends.x;
-    if (ADDENDS > 1) up += addends.y;
-#if HAS_GAIN
-    up *= gain;
-#endif
-#if ACTIVATION
-    up = activate(ACTIVATION, up);
-#endif
-    return up;
+    return epilogue(up, gate_sum, extras);
 }
 
 // Where a batch's matrices start. `plane` counts along dimensions 2 and 3 of the weights.
 void find_matrices(uvec2 plane, out Addr matrices[MATRICES]) {
     matrices[0] = row_of(w, uvec3(0, plane));
-#if GLU
+#if GATED
     matrices[1] = row_of(Tensor(gate, w.ne, w.nb, w.type), uvec3(0, plane));
 #endif
 }

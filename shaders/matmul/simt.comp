@@ -73,15 +73,15 @@ void store_results() {
         uvec3 place = place_of(my_column(c));
         float factor = column_factor(my_column(c));
         // Loads come first: each would wait for the store before it.
-        vec2 addends[RESULTS_M];
+        Operands extras[RESULTS_M];
         [[unroll]] for (uint r = 0; r < RESULTS_M; r++) {
             uint row = first_row + my_row(r);
-            if (row < dst.ne.x) addends[r] = load_addends(rows_of(place), row);
+            if (row < dst.ne.x) extras[r] = fetch_extras(rows_of(place), row);
         }
         [[unroll]] for (uint r = 0; r < RESULTS_M; r++) {
             uint row = first_row + my_row(r);
             float up = sums[c][r] * factor, gate_sum = sums[c][THREAD_M - RESULTS_M + r] * factor;
-            if (row < dst.ne.x) store(dst, uvec4(row, place), finished(up, gate_sum, addends[r]));
+            if (row < dst.ne.x) store(dst, uvec4(row, place), finished(up, gate_sum, extras[r]));
         }
     }
 }

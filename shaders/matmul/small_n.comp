@@ -40,7 +40,7 @@ shared float row_scales[SUBGROUPS][2][MMA_DIM];
 uint my_region = my_subgroup * REGION, my_span, end_row;
 Addr matrices[MATRICES];
 vec4 raw_input[COLUMNS][PASSES], norm_input[PASSES];
-vec2 next_addends[MY_RESULTS];
+Operands next_extras[MY_RESULTS];
 #if KNOWN_LAYOUT
 uvec4 input_fragments[SPAN / K_BLOCK];
 #else
@@ -134,7 +134,7 @@ void fetch_tile(uint top) {
     // Loads share their wait, so a later one would wait for the next tile's weights.
     [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
         uvec2 at = my_result(i);
-        if (SPLIT_K == 0) next_addends[i] = load_addends(rows_of(column_at(at.y)), min(top + at.x, end_row - 1));
+        if (SPLIT_K == 0) next_extras[i] = fetch_extras(rows_of(column_at(at.y)), min(top + at.x, end_row - 1));
     }
 }
 
@@ -211,9 +211,9 @@ vec3 totals_of(uvec2 at, uint turn, out bool is_lost) {
     return totals;
 }
 
-void store_result(uint row, uint column, vec3 totals, vec2 addends) {
+void store_result(uint row, uint column, vec3 totals, Operands extras) {
     float factor = norm_factor(totals.z);
-    store(dst, uvec4(row, column, 0, 0), finished(totals.x * factor, totals.y * factor, addends));
+    store(dst, uvec4(row, column, 0, 0), finished(totals.x * factor, totals.y * factor, extras));
 }
 
 #if SPLIT_K
@@ -230,31 +230,31 @@ void reduce_k_splits(uint first_row) {
     for (uint first = thread; first < count; first += BATCH * WORKGROUP) {
         uvec2 at[BATCH];
         vec3 totals[BATCH];
-        vec2 addends[BATCH];
+        Operands extras[BATCH];
         [[unroll]] for (uint i = 0; i < BATCH; i++) {
             at[i].y = min(first + i * WORKGROUP, count - 1);
             at[i].x = first_row + divmod(at[i].y, rows);
-            addends[i] = load_addends(rows_of(uvec3(at[i].y, 0, 0)), at[i].x);
+            extras[i] = fetch_extras(rows_of(uvec3(at[i].y, 0, 0)), at[i].x);
             totals[i] = vec3(0);
             [[unroll]] for (uint n = 0; n < 3 * K_SPLITS; n++) {
                 if (is_partial(n % 3)) totals[i][n % 3] += partial(at[i].x, at[i].y, n / 3, n % 3).value;
             }
         }
         [[unroll]] for (uint i = 0; i < BATCH; i++) {
-            if (first + i * WORKGROUP < count) store_result(at[i].x, at[i].y, totals[i], addends[i]);
+            if (first + i * WORKGROUP < count) store_result(at[i].x, at[i].y, totals[i], extras[i]);
         }
     }
 }
 #endif
 
 // Stores a result, or this workgroup's K-split of it.
-void deliver(uint row, uint column, uint k_split, vec3 totals, vec2 addends) {
+void deliver(uint row, uint column, uint k_split, vec3 totals, Operands extras) {
 #if SPLIT_K
     [[unroll]] for (uint total = 0; total < 3; total++) {
         if (is_partial(total)) partial(row, column, k_split, total).value = totals[total];
     }
 #else
-    store_result(row, column, totals, addends);
+    store_result(row, column, totals, extras);
 #endif
 }
 
@@ -281,7 +281,7 @@ void redo_results(uint i, uint64_t tiles, uint first_row, uint k_split) {
         for (uint subgroup = 0; NORM != 0 && subgroup < SUBGROUPS; subgroup++) {
             totals.z += column_facts[subgroup][at.y].y;
         }
-        deliver(row, at.y, k_split, totals, load_addends(rows_of(column_at(at.y)), row));
+        deliver(row, at.y, k_split, totals, fetch_extras(rows_of(column_at(at.y)), row));
     }
 }
 #endif
@@ -302,7 +302,7 @@ void main() {
     uint64_t lost_tiles[MY_RESULTS];
     [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) lost_tiles[i] = 0;
     [[dont_unroll]] for (uint top = first_row, turn = 0; top < end_row; top += TILE_ROWS, turn ^= 1) {
-        vec2 addends[MY_RESULTS] = next_addends;
+        Operands extras[MY_RESULTS] = next_extras;
 #if ROW_SCALES
         scale_rows(turn);
 #endif
@@ -316,7 +316,7 @@ void main() {
             bool is_lost;
             vec3 totals = totals_of(at, turn, is_lost);
             if (is_lost) lost_tiles[i] |= uint64_t(1) << ((top - first_row) / TILE_ROWS);
-            else deliver(top + at.x, at.y, k_split, totals, addends[i]);
+            else deliver(top + at.x, at.y, k_split, totals, extras[i]);
         }
     }
 #if MAY_NOT_FIT

@@ -7,7 +7,7 @@ void main() {
     if (global_thread >= thread_count) return;
     uint column = global_thread, row = divmod(column, dst.ne.x);
     uvec3 place = nth_row(dst.ne, column);
-    vec2 addends = load_addends(rows_of(place), row);
+    Operands extras = fetch_extras(rows_of(place), row);
     // The matmul, the gate's, and the input's squares.
     vec3 totals = vec3(0);
     [[unroll]] for (uint k_split = 0; k_split < K_SPLITS; k_split++) {
@@ -15,5 +15,5 @@ void main() {
         if (NORM != 0) totals.z += load_f32(partial_squares(k_split, column));
     }
     totals *= norm_factor(totals.z);
-    store(dst, uvec4(row, place), finished(totals.x, totals[MATRICES - 1], addends));
+    store(dst, uvec4(row, place), finished(totals.x, totals[MATRICES - 1], extras));
 }

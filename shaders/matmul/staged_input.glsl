@@ -25,7 +25,7 @@ Fetched fetch_input(uint pass) {
     uint first = at.x < CHOICES * units ? w_run_index(at.x, at.y) * RUN : 0;
     Fetched found;
     [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
-#ifdef PROLOGUE
+#ifdef PROLOGUE_LENGTH
         found.raw.quad[quad] = prepared[quad][first / RUN];
 #else
         found.raw.quad[quad] = load_quad(x, inputs[pass % COLUMNS], first + 4 * quad, WIDE != 0);

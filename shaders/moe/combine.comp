@@ -1,6 +1,6 @@
 // dst[column, token] = the sum over a token's CHOICES of results[column, choice, token] * weights[choice, token].
 #include "base/elements.glsl"
-#include "base/tail.glsl"
+#include "expr/quad_epilogue.glsl"
 #if BIASED
 #include "basic/biases.glsl"
 #endif
@@ -20,5 +20,5 @@ void main() {
     }
     vec4 sum = parts[0] * factors[0];
     [[unroll]] for (uint choice = 1; choice < CHOICES; choice++) sum += parts[choice] * factors[choice];
-    store(dst, cursor, with_tail(sum, cursor));
+    store(dst, cursor, with_epilogue(sum, cursor));
 }

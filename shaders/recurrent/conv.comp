@@ -1,6 +1,6 @@
 // dst[channel, token] = the sum over i of x[token + i, channel] * taps[i, channel]. A thread takes one result.
 // TAPS is their number, or zero where they are too many to unroll.
-#include "base/tail.glsl"
+#include "expr/epilogue.glsl"
 
 void main() {
     if (global_thread >= thread_count) return;
@@ -14,5 +14,5 @@ void main() {
     for (uint i = 0; i < taps.ne.x; i++)
 #endif
         sum += load(x, samples, row.x + i) * load(taps, weights, i);
-    store(dst, uvec4(channel, row), with_tail(sum, uvec4(channel, row)));
+    store(dst, uvec4(channel, row), with_epilogue(sum, uvec4(channel, row)));
 }

@@ -1,6 +1,6 @@
 // As recurrent/conv, for many tokens. A tile passes through shared memory, so that neighbouring threads read
 // neighbouring tokens and write neighbouring channels.
-#include "base/tail.glsl"
+#include "expr/epilogue.glsl"
 
 const uint SPAN = TILE_TOKENS + TAPS - 1;
 const uint LOADS = (TILE_CHANNELS * SPAN + WORKGROUP - 1) / WORKGROUP;
@@ -40,7 +40,7 @@ void main() {
         [[unroll]] for (uint i = 0; i < TAPS; i++) sum += samples[nth + i] * weights[i];
         if (channel < left.y && token + nth < dst.ne.y - first_token) {
             uvec4 at = uvec4(first_channel + channel, first_token + token + nth, sequence, 0);
-            store(dst, at, with_tail(sum, at));
+            store(dst, at, with_epilogue(sum, at));
         }
     }
 }

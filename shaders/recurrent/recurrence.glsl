@@ -10,6 +10,13 @@
 //   vec4 ready_vector(uint which, vec4 loaded), vec4 ready_numbers(vec4 loaded)      arithmetic on those, done once
 //   float take(inout Parts state, uint held, Parts vectors[VECTORS], vec4 numbers)   this thread's part of the result
 //   float result_scale
+//
+// and RESULT_ROW(row) where the epilogue does not see a result's row and head as the recurrence does.
+#include "expr/epilogue.glsl"
+
+#ifndef RESULT_ROW
+#define RESULT_ROW(row) uvec2(row, head)
+#endif
 
 const uint VECTOR_QUAD_COUNT = LANE_GROUP * PARTS;
 const uint VECTOR_LOADS = (STRETCH * VECTOR_QUAD_COUNT + WORKGROUP - 1) / WORKGROUP;
@@ -70,9 +77,13 @@ Token staged_token(uint nth) {
     return token;
 }
 
-void store_result(uint token, uint held, float sum) {
+Operands operands_of(uint token, uint held) {
+    return fetch_operands(uvec4(RESULT_ROW(min(group_row + lane_group_row + held, shape.x - 1)), token, sequence));
+}
+
+void store_result(uint token, uint held, float sum, Operands operands) {
     uint row = group_row + lane_group_row + held;
-    if (row < shape.x) store(VIEW(results), uvec4(row, head, token, sequence), sum * result_scale);
+    if (row < shape.x) store(VIEW(results), uvec4(row, head, token, sequence), epilogue(sum * result_scale, operands));
 }
 
 void store_state(uint age) {
@@ -96,6 +107,13 @@ void store_state(uint age) {
 void take_stretch(uint first) {
     const uint RESULTS = STRETCH * ROWS;
     float sums[RESULTS + 1];
+    Operands operands[(RESULTS + LANE_GROUP - 1) / LANE_GROUP];
+#if EPILOGUE_OPERANDS
+    [[unroll]] for (uint i = 0; i < operands.length(); i++) {
+        uint result = min(i * LANE_GROUP + group_lane, RESULTS - 1);
+        operands[i] = operands_of(first + result / ROWS, result % ROWS);
+    }
+#endif
     Token next = staged_token(0);
     [[unroll]] for (uint nth = 0; nth < STRETCH; nth++) {
         // Read a token ahead, so that the wait for shared memory is not part of the chain from token to token.
@@ -108,7 +126,7 @@ void take_stretch(uint first) {
     LANE_GROUP_SUMS(sums, RESULTS)
     [[unroll]] for (uint i = 0; i < (RESULTS + LANE_GROUP - 1) / LANE_GROUP; i++) {
         uint result = i * LANE_GROUP + group_lane;
-        if (result < RESULTS) store_result(first + result / ROWS, result % ROWS, sums[i]);
+        if (result < RESULTS) store_result(first + result / ROWS, result % ROWS, sums[i], operands[i]);
     }
 }
 
@@ -118,8 +136,9 @@ void take_singly(uint first) {
     [[dont_unroll]] for (uint nth = 0; nth < count; nth++) {
         Token token = staged_token(nth);
         [[unroll]] for (uint held = 0; held < ROWS; held++) {
+            Operands operands = operands_of(first + nth, held);
             float sum = lane_group_sum(take(state[held], held, token.vectors, token.numbers[held]));
-            if (group_lane == 0) store_result(first + nth, held, sum);
+            if (group_lane == 0) store_result(first + nth, held, sum, operands);
         }
         uint age = shape.z - 1 - (first + nth);
         if (age > 0 && age < snapshots) store_state(age);

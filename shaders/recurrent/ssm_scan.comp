@@ -16,6 +16,8 @@ uvec2 model_row(uint row) {
     return uvec2(whole % head_rows, whole / head_rows);
 }
 
+#define RESULT_ROW model_row
+
 vec4 start(uint held, uint row, uint part) {
     uvec2 at = model_row(row);
 #if DECAY_VARIES

@@ -1,9 +1,10 @@
-// Rotary position embedding, after an optional RMS norm of each head, and optionally scaled or stored straight into
+// Rotary position embedding, after an optional RMS norm of each head, with an epilogue or stored straight into
 // rows of a cache.
 //
 // `lanes` threads share a head, and each takes PAIRS pairs of it. A thread does the same pairs of HEADS heads, which
 // turn by the same angles.
 #include "base/rms.glsl"
+#include "expr/epilogue.glsl"
 #include "rope/angles.glsl"
 
 void main() {
@@ -38,7 +39,7 @@ void main() {
             if (lane + i * lanes < a.ne.x / 2) squares += mean_square_part(values[h][i], 1.0 / float(a.ne.x));
         }
         float factor = rms_factor(subgroupAdd(squares), eps);
-        [[unroll]] for (uint i = 0; i < PAIRS; i++) values[h][i] *= factor * scales[i];
+        [[unroll]] for (uint i = 0; i < PAIRS; i++) values[h][i] = weighted(values[h][i], factor, scales[i]);
 #endif
         target.x = place.x * HEADS + h;
         if (global_thread >= thread_count || target.x >= a.ne.y || target.y >= dst.ne.z) continue;
@@ -47,9 +48,7 @@ void main() {
             uint nth = lane + i * lanes;
             if (nth >= a.ne.x / 2) continue;
             vec2 v = turns(nth) ? turned(values[h][i], turn[i]) : values[h][i];
-#if GAIN
-            v *= gain;
-#endif
+            v = vec2(with_epilogue(v.x, uvec4(columns[i].x, target)), with_epilogue(v.y, uvec4(columns[i].y, target)));
             store(dst, row, columns[i].x, v.x);
             store(dst, row, columns[i].y, v.y);
         }

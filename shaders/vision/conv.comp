@@ -61,6 +61,12 @@ void main() {
     [[unroll]] for (uint p = 0; p < MY_PIXELS; p++) {
         Place place = place_of(first_pixel + p * WORKGROUP + thread);
         uvec3 row = row_at(first_row);
+#if EPILOGUE_LENGTH
+        uvec3 early = row;
+        [[unroll]] for (uint i = 0; i < TILE_ROWS; i++, early = row_after(early)) {
+            sums[p][i] = finished(place, early, sums[p][i]);
+        }
+#endif
         [[unroll]] for (uint i = 0; i < TILE_ROWS; i++) {
             put(place, row, sums[p][i]);
             row = row_after(row);

@@ -232,6 +232,12 @@ void store_sums(bool scaled) {
                 values[i] = value;
             }
         }
+#if EPILOGUE_LENGTH
+        uvec3 early = row;
+        [[unroll]] for (uint i = 0; i < MMA_DIM; i++, early = row_after(early)) {
+            values[i] = finished(place, early, values[i]);
+        }
+#endif
         [[unroll]] for (uint i = 0; i < MMA_DIM; i++) {
             put(place, row, values[i]);
             row = row_after(row);

@@ -1,4 +1,5 @@
 // Adds up the splits of a convolution, which follow each other along the last dimension of `parts`.
+#include "expr/epilogue.glsl"
 #include "vision/unravel.glsl"
 
 void main() {
@@ -12,5 +13,6 @@ void main() {
         }
         [[unroll]] for (uint i = 0; i < BURST; i++) sum += terms[i];
     }
-    store(dst, unravel(global_thread, dst.ne.xyz), sum);
+    uvec4 at = unravel(global_thread, dst.ne.xyz);
+    store(dst, at, with_epilogue(sum, at));
 }

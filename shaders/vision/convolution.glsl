@@ -3,6 +3,7 @@
 //
 // A TRANSPOSED convolution with stride s is s interleaved ordinary ones along each axis, each with every s-th weight
 // in reverse. So there a row is a phase along x, a phase along y and a channel, and a pixel is a block of the result.
+#include "expr/epilogue.glsl"
 #include "vision/patches.glsl"
 
 #if TRANSPOSED
@@ -51,6 +52,8 @@ struct Place {
     Addr data;
     // How many phases lie inside the result: none for a pixel past the last one.
     uvec2 room;
+    // The pixel and the batch.
+    uvec4 at;
 };
 
 Place place_of(uint pixel) {
@@ -60,11 +63,20 @@ Place place_of(uint pixel) {
 #else
     uvec2 room = phases;
 #endif
-    return Place(result_at(at), pixel < pixels ? room : uvec2(0));
+    return Place(result_at(at), pixel < pixels ? room : uvec2(0), at);
+}
+
+bool is_in_result(Place place, uvec3 row) { return all(lessThan(row, uvec3(place.room, result_channels))); }
+
+// Kernels finish many values before they put the first, since a store might alias the epilogue's loads.
+float finished(Place place, uvec3 row, float value) {
+    uvec4 at = SOLID != 0 ? uvec4(place.at.xyz, place.at.w * result_channels + row.z)
+                          : uvec4(place.at.xy + row.xy, row.z, place.at.w);
+    return with_epilogue(value, is_in_result(place, row) ? at : uvec4(0));
 }
 
 void put(Place place, uvec3 row, float value) {
-    if (!all(lessThan(row, uvec3(place.room, result_channels)))) return;
+    if (!is_in_result(place, row)) return;
     uvec2 bytes = row.xy * bytes_of(RESULT_TYPE);
     Addr pixel = advance(advance(place.data, bytes.y, result_steps.y), bytes.x, result_steps.x);
     store_as(RESULT_TYPE, in_channel(pixel, row.z), value);

@@ -1,4 +1,5 @@
 // A convolution of each channel with its own kernel. A thread makes STRIP pixels, one above the other.
+#include "expr/epilogue.glsl"
 #include "vision/unravel.glsl"
 
 float sums[STRIP];
@@ -42,6 +43,9 @@ void main() {
 
     [[unroll]] for (uint i = 0; i < STRIP; i++) sums[i] = 0;
     add_taps(row_of(image, uvec3(0, at.zw)), at.xy * stride.xy - padding.xy, at.z);
+    [[unroll]] for (uint i = 0; i < STRIP; i++) {
+        sums[i] = with_epilogue(sums[i], uvec4(at.x, min(at.y + i, dst.ne.y - 1), at.zw));
+    }
     [[unroll]] for (uint i = 0; i < STRIP; i++) {
         if (at.y + i < dst.ne.y) store(dst, at + uvec4(0, i, 0, 0), sums[i]);
     }

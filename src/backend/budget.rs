@@ -128,7 +128,7 @@ mod tests {
 
     /// A dispatch that one core is expected to take `millis` over.
     fn dispatch(groups: u64, millis: u64) -> Dispatch {
-        Launch::new("basic/binary", &Caps::floor()).groups(groups).traffic(millis * 2_000_000).finish().unwrap()
+        Launch::new("expr/map", &Caps::floor()).groups(groups).traffic(millis * 2_000_000).finish().unwrap()
     }
 
     #[test]

@@ -1,22 +1,10 @@
 //! Refuses results that would race with their own sources or with themselves.
 
 use super::Request;
-use super::shapes::is_elementwise;
 use super::value::{Home, Value};
 use crate::error::Result;
-use crate::op::Op;
+use crate::ops;
 use crate::tensor::{DIMS, Tensor};
-
-/// Whether the result may be the very same view as source `index`.
-fn works_in_place(op: Op, index: usize) -> bool {
-    use Op::*;
-    match op {
-        Add | Sub | Mul | Div => true,
-        AddId | Add1 | Acc | Set | Cpy | Norm | RmsNorm | L2Norm | GroupNorm | SoftMax | Rope | RopeBack => index == 0,
-        DiagMaskInf | DiagMaskZero | AddRelPos | OptStepAdamw | OptStepSgd => index == 0,
-        _ => index == 0 && is_elementwise(op),
-    }
-}
 
 /// Whether each dimension steps over all the narrower ones, so that no two elements share an address.
 fn is_distinct(tensor: &Tensor) -> bool {
@@ -34,7 +22,8 @@ pub(super) fn check(request: &Request, name: &str, target: &Value) -> Result<()>
     ensure!(is_distinct(dst), "{name} has strides {:?}, which may give two elements one address", dst.nb);
     for (index, (source_name, source)) in request.sources.iter().enumerate() {
         let Some(source) = source.filter(|source| !matches!(source.home, Home::Nowhere)) else { continue };
-        let in_place = source.tensor.is_same_view(dst) && works_in_place(request.op, index);
+        let in_place =
+            source.tensor.is_same_view(dst) && ops::entry(request.op).is_some_and(|op| op.works_in_place(index));
         ensure!(in_place || !source.tensor.overlaps(dst), "{name} overlaps {source_name}, and would spoil it");
     }
     Ok(())

@@ -4,7 +4,7 @@ use super::value::{Home, Value};
 use super::{aliasing, shapes};
 use crate::error::{Error, Result};
 use crate::graph::{Node, PARAM_WORDS, Source};
-use crate::op::Op;
+use crate::op::{Form, Op};
 use crate::quant::Type;
 use crate::tensor::{DIMS, Region, Tensor};
 
@@ -68,7 +68,7 @@ impl<'a> Request<'a> {
             Scale | Clamp | LeakyRelu | Fill | Xielu | SwigluOai | SwigluClamp => false,
             Sum | SumRows | Mean | Cumsum | Argmax => count == 1,
             Add | Sub | Mul | Div => count == 2,
-            _ => op.is_glu() || shapes::is_elementwise(op) && count == 1,
+            _ => op.form() == Some(Form::Glu) || op.form() == Some(Form::Unary) && count == 1,
         };
         ensure!(fits, "op is {op}, which needs other arguments: use its own function, or geist_vk_graph_append");
         Ok(self)

@@ -4,18 +4,11 @@
 
 use super::Request;
 use crate::error::{Error, Result};
-use crate::op::Op;
+use crate::op::{Form, Op};
 use crate::quant::Type;
 use crate::tensor::{DIMS, Tensor};
 
 type Shape = (Type, [u64; DIMS]);
-
-/// Whether each element of the result comes from the same element of the one source.
-pub(super) fn is_elementwise(op: Op) -> bool {
-    use Op::*;
-    let activation = (Abs as u32..=Trunc as u32).contains(&(op as u32));
-    activation || matches!(op, Sqr | Sqrt | Log | Sin | Cos | Scale | Clamp | LeakyRelu | Fill)
-}
 
 /// None where the caller must say.
 pub(super) fn infer(request: &Request) -> Result<Option<Shape>> {
@@ -24,8 +17,8 @@ pub(super) fn infer(request: &Request) -> Result<Option<Shape>> {
     let like_first = || first().map(|a| (a.ty, a.ne));
     let with_width = |ty, width, a: &Tensor| (ty, [width, a.ne[1], a.ne[2], a.ne[3]]);
     Ok(Some(match request.op {
-        op if is_elementwise(op) => like_first()?,
-        op if op.is_glu() => glu(request)?,
+        op if op == Fill || op.form() == Some(Form::Unary) => like_first()?,
+        op if op.form() == Some(Form::Glu) => glu(request)?,
         Dup | Cont | Cumsum | Norm | RmsNorm | GroupNorm | L2Norm | SoftMax | AddId | Add1 | Roll | Tri => {
             like_first()?
         }

@@ -2,9 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Argument, Dispatch, Kernel, Name, PUSH_HEADER_WORDS, Pointer, Value};
+use super::{Access, Argument, Dispatch, Kernel, Name, PUSH_HEADER_WORDS, Pointer, Program, Role, Value};
 use crate::caps::{Caps, FloatModes};
 use crate::error::{Error, Result};
+use crate::expr::Expr;
 use crate::feature::Feature;
 use crate::narrow;
 use crate::tensor::{DIMS, Tensor};
@@ -33,6 +34,8 @@ struct Draft {
     dispatch: Dispatch,
     error: Option<Error>,
     is_fixing: bool,
+    /// What follows the name of the next argument.
+    number: Option<usize>,
 }
 
 impl Launch {
@@ -48,6 +51,7 @@ impl Launch {
             arguments: Vec::with_capacity(USUAL_ARGUMENTS),
             fixed_words: SmallVec::new(),
             decoders: SmallVec::new(),
+            programs: SmallVec::new(),
         };
         let dispatch = Dispatch {
             kernel,
@@ -59,7 +63,7 @@ impl Launch {
             bytes: 0,
             flops: 0,
         };
-        Self(Box::new(Draft { caps: *caps, dispatch, error: None, is_fixing: false }))
+        Self(Box::new(Draft { caps: *caps, dispatch, error: None, is_fixing: false, number: None }))
             .define("NATIVE_F16", caps.has(Feature::Tuned) && caps.float_modes == FloatModes::ALL)
             .define("HAS_INT64", caps.has(Feature::Int64))
             .define("HAS_SMALL_STORAGE", caps.has(Feature::SmallStorage))
@@ -151,6 +155,27 @@ impl Launch {
         self
     }
 
+    /// Adds an expression, with its tensors and numbers as arguments.
+    pub fn program(mut self, role: Role, expr: &Expr, access: impl Fn(&Tensor) -> Access) -> Self {
+        let [operand, parameter, store] = role.names();
+        let operands: SmallVec<_> = expr.operands.iter().map(access).collect();
+        for (nth, (tensor, Access { is_row, .. })) in expr.operands.iter().zip(&operands).enumerate() {
+            self.0.number = Some(nth);
+            self = if *is_row { self.read_address(operand, tensor) } else { self.read(operand, tensor) };
+        }
+        for (nth, &value) in expr.parameters.iter().enumerate() {
+            self.0.number = Some(nth);
+            self = self.float(parameter, value);
+        }
+        for (nth, tensor) in expr.stored().enumerate() {
+            self.0.number = Some(nth);
+            self = self.write(store, tensor);
+        }
+        let (terms, stores) = (expr.terms.clone(), expr.stores.iter().map(|&(value, _)| value).collect());
+        self.0.dispatch.kernel.programs.push(Program { role, terms, operands, result: expr.result(), stores });
+        self
+    }
+
     /// Launches this many workgroups: `group` in the shader counts them.
     pub fn groups(mut self, count: u64) -> Self {
         self.0.dispatch.groups = self.narrow("the number of workgroups", count);
@@ -235,7 +260,7 @@ impl Launch {
     fn argument(mut self, name: &'static str, kind: Argument, words: &[u32]) -> Self {
         let address_words = if matches!(kind, Argument::Address | Argument::Tensor(_)) { 2 } else { 0 };
         let (passed, fixed) = words.split_at(if self.0.is_fixing { address_words } else { words.len() });
-        self.0.dispatch.kernel.arguments.push((Name(name), kind, fixed.len()));
+        self.0.dispatch.kernel.arguments.push((Name(name), self.0.number.take(), kind, fixed.len()));
         self.0.dispatch.kernel.fixed_words.extend(fixed.iter().copied());
         self.0.dispatch.words.extend_from_slice(passed);
         self

@@ -2,11 +2,14 @@
 
 mod launch;
 mod preamble;
+mod program;
 pub mod sources;
 
 use std::hash::{Hash, Hasher};
 
 pub use launch::Launch;
+use program::Program;
+pub use program::{Access, Columns, Role};
 use smallvec::SmallVec;
 
 use crate::caps::FloatModes;
@@ -84,12 +87,13 @@ pub struct Kernel {
     /// Whether the arguments are too many for push constants, which then hold their address.
     pub is_indirect: bool,
     defines: Vec<(Name, Value)>,
-    /// Name, kind, and how many of its last words are compiled in.
-    arguments: Vec<(Name, Argument, usize)>,
+    /// Name, the number after it, kind, and how many of its last words are compiled in.
+    arguments: Vec<(Name, Option<usize>, Argument, usize)>,
     /// Those words. Not a `Vec`: glibc takes a slow path to compare empty ones, whose address is not mapped.
     fixed_words: SmallVec<[u32; 2]>,
     /// Prefix, type and row alignment of each block decoder.
     decoders: SmallVec<[(&'static str, Type, u64); 1]>,
+    programs: SmallVec<[Program; 1]>,
 }
 
 /// Every dispatch of a new graph is looked up by this, so it leaves out the names, which seldom tell kernels apart.
@@ -97,7 +101,8 @@ impl Hash for Kernel {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.shader, self.workgroup).hash(state);
         self.defines.iter().for_each(|(_, value)| value.hash(state));
-        self.arguments.iter().for_each(|(_, kind, _)| kind.hash(state));
+        self.arguments.iter().for_each(|(_, _, kind, _)| kind.hash(state));
+        self.programs.iter().for_each(|program| program.terms.hash(state));
         self.fixed_words.hash(state);
         self.decoders.iter().for_each(|(_, ty, alignment)| (ty, alignment).hash(state));
     }

@@ -52,7 +52,7 @@ impl Kernel {
         writeln!(text, "#version 460\n#extension GL_GOOGLE_include_directive : require")?;
         // GLSL cannot declare them all, so the compiler's caller does. They are here to tell cached kernels apart.
         writeln!(text, "// {:?}", self.float_modes)?;
-        let words: usize = self.arguments.iter().map(|(_, kind, fixed)| kind.words() - fixed).sum();
+        let words: usize = self.arguments.iter().map(|(_, _, kind, fixed)| kind.words() - fixed).sum();
         let fixed = [
             ("WORKGROUP", self.workgroup.into()),
             ("SUBGROUP", self.subgroup.unwrap_or(0).into()),
@@ -77,14 +77,16 @@ impl Kernel {
         writeln!(text, "#include \"base/prelude.glsl\"")?;
 
         let (mut at, mut fixed_words) = (0, self.fixed_words.iter());
-        for (Name(name), kind, fixed) in &self.arguments {
+        for (Name(name), number, kind, fixed) in &self.arguments {
+            let name = number.map_or_else(|| (*name).to_owned(), |number| format!("{name}{number}"));
             let passed = at..at + kind.words() - fixed;
             at = passed.end;
             let words = passed
                 .map(|word| format!("ARGUMENT({word})"))
                 .chain(fixed_words.by_ref().take(*fixed).map(|word| format!("{word}u")));
-            kind.declare(name, &words.collect::<Vec<_>>(), text)?;
+            kind.declare(&name, &words.collect::<Vec<_>>(), text)?;
         }
+        self.programs.iter().try_for_each(|program| write!(text, "{program}"))?;
         for (prefix, ty, alignment) in &self.decoders {
             writeln!(text, "#define Q(name) {prefix}_##name")?;
             writeln!(text, "#define Q_TYPE {}\n#define Q_ALIGN {alignment}", ty.shader_name())?;

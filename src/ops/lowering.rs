@@ -57,10 +57,16 @@ impl Lowering {
             let mut writes = self.dispatches[shared.checked..].iter().flat_map(|dispatch| &dispatch.writes);
             !writes.any(|write| inputs.iter().any(|input| input.span().overlaps(write)))
         });
+        let checked = self.dispatches.len();
         let results = valid.and_then(|shared| shared.results.try_into().ok()).map_or_else(|| make(self), Ok)?;
         self.shared.truncate(MAX_SHARED - 1);
-        self.shared.insert(0, Shared { key, results: results.to_vec(), checked: self.dispatches.len() });
+        self.shared.insert(0, Shared { key, results: results.to_vec(), checked });
         Ok(results)
+    }
+
+    /// Has the next call of [`Self::shared`] for `what` make its result, whatever is known.
+    pub fn forget(&mut self, what: &str) {
+        self.shared.retain(|shared| shared.key.0 != what);
     }
 
     /// A packed tensor of working memory, which holds junk until a dispatch writes it.

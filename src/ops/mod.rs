@@ -6,6 +6,8 @@
 pub mod attention;
 pub mod basic;
 mod candidate;
+mod entry;
+mod fused;
 mod hyper_connections;
 mod indexer;
 mod lowering;
@@ -18,6 +20,7 @@ pub mod sampling;
 pub mod training;
 pub mod vision;
 
+pub use entry::{Anchor, Entry};
 pub use lowering::Lowering;
 
 use crate::error::{Error, Result};
@@ -25,44 +28,6 @@ use crate::graph::Node;
 use crate::op::Op;
 use crate::quant::Type;
 use crate::tensor::Tensor;
-
-/// A line of an op table.
-pub struct Entry {
-    pub op: Op,
-    /// How many sources the lowering understands.
-    pub sources: usize,
-    /// How many parameter words it understands. A later word that is not zero may change the meaning, so it declines.
-    pub params: usize,
-    /// Never sees an empty result, but may see empty sources.
-    pub lower: fn(&Node, &mut Lowering) -> Result<()>,
-    /// See [`Self::in_place_on`]. None where the lowering sees to overlaps itself.
-    in_place: Option<usize>,
-}
-
-impl Entry {
-    pub const fn new(op: Op, sources: usize, params: usize, lower: fn(&Node, &mut Lowering) -> Result<()>) -> Self {
-        Self { op, sources, params, lower, in_place: None }
-    }
-
-    /// For a lowering that writes all of its result, which may be the same view as any of the first `sources`.
-    /// A result that overlaps a source in any other way goes through working memory.
-    #[must_use]
-    pub const fn in_place_on(self, sources: usize) -> Self {
-        Self { in_place: Some(sources), ..self }
-    }
-
-    fn apply(&self, node: &Node, out: &mut Lowering) -> Result<()> {
-        let Some(in_place) = self.in_place else {
-            return (self.lower)(node, out);
-        };
-        let at_risk = (0..node.sources.len()).filter_map(|index| {
-            node.optional_src(index).filter(|src| index >= in_place || !src.is_same_view(&node.dst))
-        });
-        movement::staged(out, at_risk, &node.dst, |out, &dst| {
-            if dst == node.dst { (self.lower)(node, out) } else { (self.lower)(&Node { dst, ..node.clone() }, out) }
-        })
-    }
-}
 
 const FAMILIES: &[&[Entry]] = &[
     attention::OPS,

@@ -2,10 +2,10 @@
 
 use super::Lowering;
 use super::basic::layout::in_quads;
-use super::basic::tail::Tail;
 use super::movement::{detached, staged};
 use crate::caps::Caps;
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::feature::Feature;
 use crate::op::Op;
 use crate::tensor::Tensor;
@@ -129,16 +129,16 @@ pub struct Combine {
 }
 
 impl Combine {
-    pub fn lower(&self, tail: &Tail, dst: &Tensor, out: &mut Lowering) -> Result<()> {
+    pub fn lower(&self, epilogue: &Expr, dst: &Tensor, out: &mut Lowering) -> Result<()> {
         let Self { results, weights, biases } = self;
-        let at_risk = tail.operands().filter(|operand| !operand.is_same_view(dst)).chain([results, weights]);
+        let at_risk = epilogue.operands.iter().filter(|operand| !operand.is_same_view(dst)).chain([results, weights]);
         staged(out, at_risk.chain(biases.iter().flatten()), dst, |out, dst| {
             let launch = out.launch("moe/combine").workgroup(COMBINE_WORKGROUP).define("CHOICES", results.ne[1]);
             let launch = launch.read("results", results).read("weights", weights).write("dst", dst);
             let launch = launch
                 .optional("BIASED", *biases, |launch, [rows, ids]| launch.read("biases", &rows).read("ids", &ids));
             let quads = in_quads([results, dst]) && in_quads(biases.as_ref().map(|[rows, _]| rows));
-            out.push(tail.bind(launch, dst.ne[0], quads).elements(dst.ne))
+            out.push(launch.quad_epilogue(epilogue, dst.ne, quads).elements(dst.ne))
         })
     }
 }

@@ -1,12 +1,12 @@
-//! Rotary position embedding, with what can be folded into it: a norm of each head before, and a factor or a cache
-//! write after.
+//! Rotary position embedding, with what can be folded into it: a norm of each head before, and an epilogue or a
+//! cache write after.
 
 use std::f32::consts::TAU;
 
-use super::matmul::Norm;
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::caps::Caps;
 use crate::error::Result;
+use crate::expr::{Expr, Norm};
 use crate::feature::Feature;
 use crate::graph::Node;
 use crate::kernel::Launch;
@@ -14,7 +14,8 @@ use crate::op::Op;
 use crate::quant::Type;
 use crate::tensor::Tensor;
 
-pub const OPS: &[Entry] = &[Entry::new(Op::Rope, 3, 16, lower), Entry::new(Op::RopeBack, 3, 16, lower)];
+pub const OPS: &[Entry] =
+    &[Entry::new(Op::Rope, 3, 16, lower).in_place_on(1), Entry::new(Op::RopeBack, 3, 16, lower).in_place_on(1)];
 
 /// Parameter words.
 const DIMS: usize = 1;
@@ -49,8 +50,8 @@ pub struct Rotation {
     pub node: Node,
     pub input: Tensor,
     pub norm: Option<Norm>,
-    /// What the whole result is multiplied by.
-    pub gain: Option<f32>,
+    /// Empty where there is a row list.
+    pub epilogue: Expr,
     pub dst: Tensor,
     /// Where along the result's dimension 2 each token goes.
     pub row_list: Option<Tensor>,
@@ -88,7 +89,7 @@ impl Rotation {
         let input = *node.src(0)?;
         require_floats([&input, &node.dst])?;
         ensure_shape("the result", &node.dst, input.ne)?;
-        Ok(Self { node: node.clone(), input, norm: None, gain: None, dst: node.dst, row_list: None })
+        Ok(Self { node: node.clone(), input, norm: None, epilogue: Expr::default(), dst: node.dst, row_list: None })
     }
 
     pub fn can_normalise(input: &Tensor, caps: &Caps) -> bool {
@@ -146,8 +147,8 @@ impl Rotation {
             .read("a", &self.input)
             .write("dst", &self.dst)
             .optional("ROW_LIST", self.row_list, |launch, list| launch.read("row_list", &list))
-            .optional("NORM", self.norm, Norm::bind)
-            .optional("GAIN", self.gain, |launch, gain| launch.float("gain", gain))
+            .optional("NORM", self.norm, Launch::norm)
+            .epilogue(&self.epilogue, self.input.ne)
             .uint("lanes", lanes);
         out.push(
             launch.threads(lanes * heads.div_ceil(shared_heads) * tokens * batches).traffic(2 * self.input.bytes()),

@@ -2,7 +2,7 @@
 //! meanwhile.
 
 use crate::graph::{self, Node};
-use crate::op::Op;
+use crate::op::{Form, Op};
 
 /// With fewer nodes, a segment's own submission costs more than it gains.
 pub const MIN_SEGMENT_NODES: usize = 64;
@@ -14,19 +14,21 @@ struct Reads {
     last: usize,
 }
 
-/// Whether the node may be folded into several readers: a norm's MUL, or a layer norm's ADD for one token.
-fn may_end_norm(nodes: &[Node], node: &Node) -> bool {
-    let before =
-        |node: &Node, op: Op| nodes.get(node.sources.first()?.as_ref()?.producer?).filter(|earlier| earlier.op == op);
-    let follows_norm = || before(node, Op::Mul).and_then(|scaled| before(scaled, Op::Norm)).is_some();
-    node.op == Op::Mul || node.op == Op::Add && node.dst.ne[1] == 1 && follows_norm()
+/// For each node, whether it may be part of a prologue, which is folded into all of its readers.
+fn may_be_prologue(nodes: &[Node]) -> Vec<bool> {
+    let mut found: Vec<_> = nodes.iter().map(|node| node.op.form() == Some(Form::RowWise)).collect();
+    for (producer, reader, _) in graph::uses(nodes) {
+        found[reader] |= found[producer] && nodes[reader].op.form().is_some();
+    }
+    found
 }
 
 /// A segment ends at a residual sum, and only results that are stored anyway outlive it, so no fusion is lost.
 fn ends(nodes: &[Node], reads: &[Reads]) -> Vec<usize> {
     let (mut ends, mut start, mut open_until) = (Vec::new(), 0, 0);
+    let may_be_prologue = may_be_prologue(nodes);
     for (index, (node, reads)) in nodes.iter().zip(reads).enumerate() {
-        if reads.count < 2 || may_end_norm(nodes, node) {
+        if reads.count < 2 || may_be_prologue[index] {
             open_until = open_until.max(reads.last);
         }
         let end = index + 1;

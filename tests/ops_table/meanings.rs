@@ -88,7 +88,7 @@ pub fn of(op: Op) -> (&'static str, &'static str) {
         Xielu => ("a", "-, beta + softplus(alpha n):f, softplus(alpha p):f, beta:f, epsilon:f"),
         SwigluOai => ("gate, up?", "-, swap halves, alpha:f, limit:f"),
         SwigluClamp => ("gate, up?", "-, swap halves, -, limit:f"),
-        _ if op.is_glu() => ("gate, up?", "-, swap halves"),
+        _ if op.form() == Some(geist_vk::op::Form::Glu) => ("gate, up?", "-, swap halves"),
         _ => ("a", ""),
     }
 }

@@ -7,8 +7,9 @@ mod rope_append;
 pub use rope_append::RopeAppend;
 
 use super::matmul::is_whole_quads;
-use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
+use super::{Anchor, Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::graph::Node;
 use crate::kernel::Launch;
 use crate::op::Op;
@@ -16,7 +17,9 @@ use crate::quant::Type;
 use crate::tensor::Tensor;
 
 /// Word 3 asks for a precision of the sums, which are always f32. Word 4 is a hint.
-pub const OPS: &[Entry] = &[Entry::new(Op::FlashAttnExt, 6, 5, lower)];
+pub const OPS: &[Entry] = &[Entry::anchored(Op::FlashAttnExt, 6, 5, Anchor::new(lower, EPILOGUE_OPERANDS))];
+
+pub const EPILOGUE_OPERANDS: usize = 2;
 
 /// Kernels read keys and values in pieces of this many elements.
 const OCTET: u64 = 8;
@@ -36,6 +39,7 @@ struct Attention<'a> {
     row_list: Option<&'a Tensor>,
     /// Value size, heads, tokens, batches.
     dst: &'a Tensor,
+    epilogue: &'a Expr,
     scale: f32,
     max_bias: f32,
     soft_cap: f32,
@@ -43,8 +47,8 @@ struct Attention<'a> {
     has_fixed_rows: bool,
 }
 
-fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
-    let attention = Attention::of(node)?;
+fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
+    let attention = Attention::of(node, epilogue)?;
     if attention.key_count() == 0 {
         return super::lower(&Node::new(Op::Fill, &[node.dst], node.dst), out);
     }
@@ -65,12 +69,24 @@ fn padded_len(cache: &Tensor) -> u64 {
 }
 
 impl<'a> Attention<'a> {
-    fn of(node: &'a Node) -> Result<Self> {
+    fn of(node: &'a Node, epilogue: &'a Expr) -> Result<Self> {
         let [q, k, v] = node.srcs()?;
         let [mask, sinks, row_list] = [3, 4, 5].map(|index| node.optional_src(index));
         let [scale, max_bias, soft_cap] = [0, 1, 2].map(|word| node.float(word));
-        let attention =
-            Self { q, k, v, mask, sinks, row_list, dst: &node.dst, scale, max_bias, soft_cap, has_fixed_rows: false };
+        let attention = Self {
+            q,
+            k,
+            v,
+            mask,
+            sinks,
+            row_list,
+            dst: &node.dst,
+            epilogue,
+            scale,
+            max_bias,
+            soft_cap,
+            has_fixed_rows: false,
+        };
         attention.check().map(|()| attention)
     }
 
@@ -131,7 +147,10 @@ impl<'a> Attention<'a> {
         let (kv_splits, value_len) = (self.key_count().div_ceil(split_keys).max(1), padded_len(v));
         let split =
             (kv_splits > 1).then(|| [value_len, 2].map(|len| out.scratch(Type::F32, [len, kv_splits, dst.rows(), 1])));
-        let bind_rows = |launch| self.bind_result(launch).read("q", q);
+        let bind_rows = |launch| {
+            let launch = self.bind_result(launch).read("q", q);
+            if split.is_some() { launch } else { launch.epilogue(self.epilogue, dst.ne) }
+        };
         let launch = if self.has_fixed_rows { launch.fixed(bind_rows) } else { bind_rows(launch) }
             .define("DK", padded_len(k))
             .define("K_LEN", k.ne[0])
@@ -171,6 +190,7 @@ impl<'a> Attention<'a> {
             (out.caps.max_workgroup.min(256) / (span / 4)).clamp(1, most_slots.min(kv_splits.next_power_of_two()));
         let launch = self
             .bind_result(out.launch("attention/merge"))
+            .epilogue(self.epilogue, dst.ne)
             .define("SPLIT_KV", false)
             .define("HEADS", 1)
             .define("SPAN", span)

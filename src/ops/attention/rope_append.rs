@@ -3,6 +3,7 @@
 use super::{Attention, OCTET, decode, prefill};
 use crate::caps::Caps;
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::feature::Feature;
 use crate::graph::Node;
 use crate::kernel::Launch;
@@ -15,9 +16,11 @@ use crate::tensor::Tensor;
 /// The new rows are held in shared memory.
 const MAX_HEAD_SIZE: u64 = 256;
 
+#[derive(Clone)]
 pub struct RopeAppend {
     /// FLASH_ATTN_EXT, which reads the result of `query` and the caches that `key` and `value` write.
     pub attention: Node,
+    pub epilogue: Expr,
     pub query: Rotation,
     pub key: Rotation,
     /// SET_ROWS.
@@ -43,7 +46,7 @@ impl RopeAppend {
         self.query.input.permuted([0, 2, 1, 3])
     }
 
-    fn key_cache(&self) -> Tensor {
+    pub fn key_cache(&self) -> Tensor {
         let Tensor { ne, nb, .. } = self.key.dst;
         Tensor { ne: [ne[0] * ne[1], ne[2], 1, 1], nb: [nb[0], nb[2], 0, 0], ..self.key.dst }
     }
@@ -51,7 +54,10 @@ impl RopeAppend {
     /// Whether the kernel can do all of it.
     pub fn fits(&self, caps: &Caps) -> bool {
         let (Self { query, key, value, .. }, key_cache) = (self, self.key_cache());
-        let (Ok(attention), Ok([values, place])) = (Attention::of(&self.attention), value.srcs()) else { return false };
+        let (Ok(attention), Ok([values, place])) = (Attention::of(&self.attention, &self.epilogue), value.srcs())
+        else {
+            return false;
+        };
         let [size, _, heads, _] = attention.k.ne;
         let turns_alike = |rotation: &Rotation| {
             let node = &rotation.node;
@@ -70,6 +76,7 @@ impl RopeAppend {
             .chain([query, key].into_iter().filter_map(|rotation| rotation.norm.as_ref().map(|norm| &norm.weight)))
             .chain(attention.mask)
             .chain(attention.sinks)
+            .chain(self.epilogue.operands.iter().filter(|operand| !operand.is_same_view(attention.dst)))
             .collect();
         let writes = [attention.dst, &key_cache, &value.dst];
         let is_apart = |(index, written): (usize, &&Tensor)| {
@@ -84,6 +91,7 @@ impl RopeAppend {
             && size.is_multiple_of(OCTET)
             && attention.v.ne == attention.k.ne
             && query.row_list.is_none()
+            && query.epilogue.as_factor().is_some()
             && query.dst.ne == [size, attention.q.ne[2], 1, 1]
             && attention.q.is_same_view(&query.dst.permuted([0, 2, 1, 3]))
             && key.row_list.is_some()
@@ -102,8 +110,9 @@ impl RopeAppend {
 
     pub fn lower(&self, out: &mut Lowering) -> Result<()> {
         let (queries, [values, value_place]) = (self.queries(), self.value.srcs()?);
-        let mut attention = Attention { q: &queries, has_fixed_rows: true, ..Attention::of(&self.attention)? };
-        attention.scale *= self.query.gain.unwrap_or(1.0);
+        let mut attention =
+            Attention { q: &queries, has_fixed_rows: true, ..Attention::of(&self.attention, &self.epilogue)? };
+        attention.scale *= self.query.epilogue.as_factor().unwrap_or(1.0);
         let angles = self.query.angles()?;
         let bind = |launch: Launch| {
             let launch = self.key.row_list.iter().fold(angles(launch), |launch, list| launch.read("key_place", list));

@@ -1,5 +1,7 @@
 //! Views that let a kernel move memory in long rows and wide loads.
 
+use smallvec::SmallVec;
+
 use crate::tensor::{DIMS, Tensor};
 
 /// Elements that `base/quads.glsl` moves at once.
@@ -21,7 +23,15 @@ pub fn in_quads<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> bool {
 /// The same elements in the same order, in as few dimensions as all the tensors allow.
 /// Each has the shape of the first or repeats to it, and none is quantised.
 pub fn merged<const N: usize>(tensors: [&Tensor; N]) -> [Tensor; N] {
-    let mut views = tensors.map(|tensor| Tensor { ne: [1; DIMS], ..*tensor });
+    let mut views = tensors.map(|tensor| *tensor);
+    merge_dimensions(&mut views);
+    views
+}
+
+/// As [`merged`], in place.
+pub fn merge_dimensions(views: &mut [Tensor]) {
+    let tensors = SmallVec::<[Tensor; 6]>::from(&*views);
+    views.iter_mut().for_each(|view| view.ne = [1; DIMS]);
     let mut last = 0;
     for dim in (0..DIMS).filter(|&dim| tensors[0].ne[dim] != 1) {
         let (inner, outer) = (views[0].ne[last], tensors[0].ne[dim]);
@@ -29,17 +39,16 @@ pub fn merged<const N: usize>(tensors: [&Tensor; N]) -> [Tensor; N] {
             (1, 1) => true,
             sizes => sizes == (inner, outer) && view.nb[last].checked_mul(inner) == Some(tensor.nb[dim]),
         };
-        if inner != 1 && (inner * outer > LONGEST_MERGED || !views.iter().zip(tensors).all(continues)) {
+        if inner != 1 && (inner * outer > LONGEST_MERGED || !views.iter().zip(&tensors).all(continues)) {
             last += 1;
         }
-        for (view, tensor) in views.iter_mut().zip(tensors) {
+        for (view, tensor) in views.iter_mut().zip(&tensors) {
             if view.ne[last] == 1 {
                 view.nb[last] = tensor.nb[dim];
             }
             view.ne[last] *= tensor.ne[dim];
         }
     }
-    views
 }
 
 #[cfg(test)]

@@ -2,40 +2,35 @@
 
 use super::layout::in_quads;
 use super::rows::{self, Outcome};
-use super::tail::Tail;
 use crate::error::Result;
+use crate::expr::{Expr, MAX_OPERANDS};
 use crate::graph::Node;
 use crate::kernel::Launch;
 use crate::op::Op;
 use crate::ops::movement::copy;
-use crate::ops::{Lowering, ensure_shape, require_floats};
+use crate::ops::{Anchor, Lowering, ensure_shape, require_floats};
 use crate::quant::Type;
 use crate::tensor::Tensor;
 
-pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
-    lower_with(node, &Tail::default(), out)
-}
+/// Its epilogue can read operands that have one value for each channel, or for all.
+pub const GROUP: Anchor = Anchor {
+    takes: |epilogue, images| {
+        epilogue.operands.iter().all(|operand| operand.ne[..2] == [1, 1] && [1, images.ne[2]].contains(&operand.ne[2]))
+    },
+    ..Anchor::new(group, MAX_OPERANDS)
+};
 
-pub fn lower_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
+pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let src = source(node)?;
     let launch = match node.op {
         Op::Norm => out.launch("basic/layer_norm"),
         op => out.launch("basic/norm").define("OP", op),
     };
-    push(launch, src, &node.dst, node.float(0), tail, out)
-}
-
-pub fn group(node: &Node, out: &mut Lowering) -> Result<()> {
-    group_with(node, &Tail::default(), out)
-}
-
-/// Whether `operand` has one value for each channel of `images`, or for all: what a group norm's tail can read.
-pub fn is_per_channel(operand: &Tensor, images: &Tensor) -> bool {
-    operand.ne[..2] == [1, 1] && [1, images.ne[2]].contains(&operand.ne[2])
+    push(launch.quad_epilogue(epilogue, src.ne, in_quads([src, &node.dst])), src, &node.dst, node.float(0), out)
 }
 
 /// A group of channels is one long row. The last group may be shorter than the rest, or missing.
-pub fn group_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
+fn group(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let (mut src, mut dst) = (*source(node)?, node.dst);
     let groups = node.count(0)?;
     ensure!(groups > 0, "there must be at least one group");
@@ -61,15 +56,19 @@ pub fn group_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
             view.nb[3] = tensor.nb[3];
             view
         };
-        let tail = tail.stretched(src.ne[0] * src.ne[1], |operand| {
-            if operand.ne[2] == 1 {
-                return *operand;
-            }
+        let mut epilogue = epilogue.clone();
+        for operand in epilogue.operands.iter_mut().filter(|operand| operand.ne[2] > 1) {
             let view = operand.sliced(2, part.clone());
             let [.., channel, image] = view.nb;
-            Tensor { ne: [size, view.ne[2] / size, 1, view.ne[3]], nb: [channel, channel * size, 0, image], ..view }
-        });
-        push(out.launch("basic/layer_norm"), &as_rows(&src), &as_rows(&dst), node.float(1), &tail, out)?;
+            *operand = Tensor {
+                ne: [size, view.ne[2] / size, 1, view.ne[3]],
+                nb: [channel, channel * size, 0, image],
+                ..view
+            };
+        }
+        let (stretch, src, dst) = (src.ne[0] * src.ne[1], as_rows(&src), as_rows(&dst));
+        let launch = out.launch("basic/layer_norm").stretched_epilogue(&epilogue, stretch, in_quads([&src, &dst]));
+        push(launch, &src, &dst, node.float(1), out)?;
     }
     if dst == node.dst { Ok(()) } else { copy(out, &dst, &node.dst) }
 }
@@ -81,8 +80,8 @@ fn source(node: &Node) -> Result<&Tensor> {
     Ok(src)
 }
 
-fn push(launch: Launch, src: &Tensor, dst: &Tensor, epsilon: f32, tail: &Tail, out: &mut Lowering) -> Result<()> {
+fn push(launch: Launch, src: &Tensor, dst: &Tensor, epsilon: f32, out: &mut Lowering) -> Result<()> {
     ensure!(epsilon >= 0.0, "epsilon is {epsilon}, and must be zero or more");
-    let launch = tail.bind(launch, src.ne[0], in_quads([src, dst])).read("src", src).write("dst", dst);
+    let launch = launch.read("src", src).write("dst", dst);
     rows::push(out, launch.float("epsilon", epsilon), src.ne, Outcome::Rewrite)
 }

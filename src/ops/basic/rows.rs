@@ -12,7 +12,8 @@ use crate::tensor::DIMS;
 
 /// Quads that a thread keeps in registers, where rows are long or many.
 const PER_THREAD: u64 = 4;
-/// The most quads in a thread where the time is all latency. There is then one round, and room for a tail's operands.
+/// The most quads in a thread where the time is all latency. There is then one round, and room for an epilogue's
+/// operands.
 const HURRIED_PER_THREAD: u64 = 2;
 const NARROW_GROUP: u64 = 256;
 const WIDE_GROUP: u64 = 1024;

@@ -3,6 +3,7 @@
 use super::layout::in_quads;
 use super::rows::{self, Outcome};
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::graph::Node;
 use crate::ops::{Lowering, ensure_shape, require_floats};
 use crate::tensor::Tensor;
@@ -23,11 +24,11 @@ pub fn operands(node: &Node) -> Result<(&Tensor, Option<&Tensor>, Option<&Tensor
     Ok((src, mask, sinks))
 }
 
-pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let ((src, mask, sinks), dst) = (operands(node)?, &node.dst);
     let launch = out
         .launch("basic/soft_max")
-        .define("QUADS", in_quads([src, dst]) && in_quads(mask))
+        .quad_epilogue(epilogue, src.ne, in_quads([src, dst]) && in_quads(mask))
         .read("src", src)
         .write("dst", dst)
         .float("scale", node.float(0))

@@ -42,7 +42,7 @@ pub fn group_tokens(
 
 pub fn lower(matmul: &Matmul, tiling: Tiling, out: &mut Lowering) -> Result<()> {
     let (caps, weights) = (out.caps, &matmul.weights);
-    let input = convert_f16::convert(&matmul.input, weights, &tiling, out)?;
+    let input = convert_f16::convert(matmul, &tiling, out)?;
     let matrices: Vec<_> = std::iter::once(*weights).chain(matmul.gate.map(|gate| gate.weights)).collect();
     let row_scales = matmul.has_wide_weights().then(|| convert_f16::row_scales(&matrices, out)).transpose()?;
     let lists = matmul

@@ -91,7 +91,7 @@ impl Tiling {
     /// None where this kernel cannot do the matmul.
     pub fn choose(matmul: &Matmul, caps: &Caps) -> Option<Self> {
         let too_many_experts = matmul.ids.is_some() && matmul.weights.ne[2] > gemm::MAX_EXPERTS;
-        if !caps.has(Feature::Gemm) || !matmul.may_use_f16() || too_many_experts {
+        if !caps.has(Feature::Gemm) || !matmul.precision.allows_f16() || too_many_experts {
             return None;
         }
         if matmul.columns_per_matrix() <= direct_columns(matmul, caps) && caps.has(Feature::KnownLayout) {

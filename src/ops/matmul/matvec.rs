@@ -1,10 +1,11 @@
 //! Launches `matmul/matvec.comp`: the kernel for few columns, and the plain kernel for any number.
 
-use super::{Matmul, Prologue, RUN};
+use super::{Matmul, RUN};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
+use crate::op::Op;
 use crate::ops::Lowering;
 use crate::ops::candidate::{Candidate, cheapest, choices};
 use crate::ops::movement::detached;
@@ -23,6 +24,8 @@ const MAX_ROUNDS: u64 = 64;
 const FEW_ROWS: u64 = 4;
 /// What a thread's registers hold of a prologue's rows, beside its weights.
 const MAX_PROLOGUE_FLOATS: u64 = 24;
+/// Each workgroup repeats a row's prologue. With more rows than this, that costs more than a dispatch saves.
+const MAX_PROLOGUE_ROWS: u64 = 128;
 /// What a thread needs besides its weights.
 const BASE_REGISTERS: u64 = 20;
 const SHORT_PROLOGUE_THREADS: u64 = 256;
@@ -30,24 +33,34 @@ const SHORT_PROLOGUE_THREADS: u64 = 256;
 fn capacity(matmul: &Matmul) -> u64 {
     let capacity = (matmul.weights.ne[0] * combined_choices(matmul)).next_multiple_of(CAPACITY_STEP);
     // The rows of a soft-max grow with the context.
-    if matches!(matmul.prologue, Some(Prologue::SoftMax { .. })) { capacity.next_power_of_two() } else { capacity }
+    if matmul.prologue.as_ref().is_some_and(|prologue| prologue.has(Op::SoftMax)) {
+        capacity.next_power_of_two()
+    } else {
+        capacity
+    }
 }
 
 /// The shared memory that a prologue leaves its result in.
 fn prepared_bytes(matmul: &Matmul) -> u64 {
-    matmul.prologue.map_or(0, |_| capacity(matmul) * size_of::<f32>() as u64)
+    matmul.prologue.as_ref().map_or(0, |_| capacity(matmul) * size_of::<f32>() as u64)
 }
 
-/// Whether a workgroup has room for the prologue, and can then hold its result in the best form.
-pub fn can_prepare(matmul: &Matmul, prologue: &Prologue, caps: &Caps) -> bool {
-    let prepared = Matmul { prologue: Some(*prologue), ..matmul.clone() };
-    let operands = if matches!(prologue, Prologue::LayerNorm { .. }) { 3 } else { 1 };
+/// Whether this many threads have the registers for the prologue's rows.
+fn holds_prologue(matmul: &Matmul, threads: u64) -> bool {
+    let rows = matmul.prologue.as_ref().map_or(0, |prologue| 1 + prologue.operands.len() as u64);
+    capacity(matmul).div_ceil(threads) * rows <= MAX_PROLOGUE_FLOATS
+}
+
+/// Whether a workgroup has room for its one column's prologue, and can then hold the result in the best form.
+pub fn has_room_for_prologue(matmul: &Matmul, caps: &Caps) -> bool {
+    let shared = prepared_bytes(matmul) + SPARE_SHARED_BYTES + matmul.weights.ty.decoder().table_bytes;
     caps.has(Feature::MatVec)
         && caps.has(Feature::Subgroups)
-        && capacity(&prepared).div_ceil(staging_threads(&prepared, caps)) * operands <= MAX_PROLOGUE_FLOATS
-        && prepared_bytes(&prepared) + SPARE_SHARED_BYTES + matmul.weights.ty.decoder().table_bytes
-            <= caps.max_shared_bytes
-        && bytes_fit(&prepared, 1, caps) == bytes_fit(matmul, 1, caps)
+        && matmul.dst.ne[1] == 1
+        && matmul.dst.rows() <= MAX_PROLOGUE_ROWS
+        && holds_prologue(matmul, staging_threads(matmul, caps))
+        && shared <= caps.max_shared_bytes
+        && bytes_fit(matmul, 1, caps) == bytes_fit(&Matmul { prologue: None, ..matmul.clone() }, 1, caps)
 }
 
 fn combined_choices(matmul: &Matmul) -> u64 {
@@ -65,7 +78,9 @@ pub fn can_combine(matmul: &Matmul, caps: &Caps) -> bool {
 
 /// Every thread takes part in a prologue's sums, so short rows do better with two small workgroups on each core.
 fn has_short_prologue(matmul: &Matmul) -> bool {
-    matmul.prologue.is_some() && capacity(matmul) <= tune("matvec.short_prologue", 2048)
+    matmul.prologue.is_some()
+        && capacity(matmul) <= tune("matvec.short_prologue", 2048)
+        && holds_prologue(matmul, SHORT_PROLOGUE_THREADS)
 }
 
 /// Threads in a workgroup that stages one column: as many as have the registers, to keep the most loads in flight.
@@ -96,7 +111,7 @@ fn bytes_fit(matmul: &Matmul, columns: u64, caps: &Caps) -> bool {
     caps.has(Feature::MatVec)
         && caps.has(Feature::IntDot)
         && ty.is_quantised()
-        && matmul.may_use_q8()
+        && matmul.precision.allows_q8()
         && shared <= caps.max_shared_bytes
 }
 
@@ -207,7 +222,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     }
     let traffic = matmul.weight_bytes() + matmul.input.x.bytes() + matmul.dst.bytes();
     let launch = matmul.bind(matmul.input.bind(launch));
-    let launch = (matmul.prologue.into_iter().fold(launch, |launch, prologue| prologue.bind(launch)))
+    let launch = (matmul.prologue.iter().fold(launch, |launch, prologue| launch.prologue(prologue, &matmul.input.x)))
         .define("INT_DOT", byte_columns.is_some())
         .optional("STAGED", staged_columns, |launch, _| {
             launch.define("CAPACITY", capacity(&matmul)).define("STAGERS", stagers(&matmul, threads))

@@ -1,23 +1,23 @@
-//! Matmuls, with what can be folded into them: a norm or a soft-max before; biases, a gate, sums and an
-//! activation after.
+//! A matmul with all that is fused around it, and the choice of its kernel.
 
+mod bind;
 mod convert_f16;
 mod gemm;
 mod gemm_tile;
 pub mod hadamard;
 mod matvec;
-mod prologue;
+mod precision;
 mod simt;
 mod small_n;
 
-pub use self::prologue::Prologue;
-use super::basic::layout::in_quads;
+pub use self::bind::is_whole_quads;
+use self::precision::Precision;
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::caps::Caps;
 use crate::config::tune;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::expr::{Expr, Norm};
 use crate::graph::Node;
-use crate::kernel::Launch;
 use crate::op::Op;
 use crate::quant::{RUN, Type};
 use crate::tensor::Tensor;
@@ -25,49 +25,35 @@ use crate::tensor::Tensor;
 /// Words 0 and 3 ask for a precision. Word 1 is a hint.
 pub const OPS: &[Entry] = &[Entry::new(Op::MulMat, 2, 4, lower), Entry::new(Op::MulMatId, 3, 4, lower)];
 
-const MAX_ADDENDS: usize = 2;
-
-/// The parameters that name the coarsest form that the sums and the input may take. Zero leaves it to us.
-const SUMS_WORD: usize = 0;
-const COARSEST_WORD: usize = 3;
-const PRECISION_F32: u32 = 10;
-const PRECISION_BF16: u32 = 15;
-const PRECISION_Q8: u32 = 30;
+/// Kernels load these beside a result's sums, and early.
+pub const EPILOGUE_OPERANDS: usize = 2;
+/// No decoder's unit is longer than this.
+const MAX_UNIT: u64 = 4 * RUN;
 
 /// The dimensions of an expert matmul's input and result, with its choices and tokens as batches of one column.
 const CHOICES_AS_BATCHES: [usize; 4] = [0, 3, 1, 2];
 
-/// A norm, then MUL by one row of weights.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Norm {
-    pub eps: f32,
-    /// Packed f32.
-    pub weight: Tensor,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Input {
     pub x: Tensor,
-    /// An RMS_NORM.
+    /// The prologue that every kernel can do.
     pub norm: Option<Norm>,
 }
 
-/// A second matrix of the same type and geometry, whose matmul gates the first one's.
+/// A second matrix of the same type and geometry, whose result the epilogue has too.
 #[derive(Clone, Copy, Debug)]
 pub struct Gate {
     pub weights: Tensor,
     /// There if the first matrix has them.
     pub biases: Option<Tensor>,
-    pub op: Op,
-    pub alpha: f32,
-    pub limit: f32,
 }
 
 #[derive(Clone, Debug)]
 pub struct Matmul {
     pub weights: Tensor,
     pub input: Input,
-    pub prologue: Option<Prologue>,
+    /// Any other, where [`Self::reads_through`] allows.
+    pub prologue: Option<Expr>,
     /// Each token's choice of experts.
     pub ids: Option<Tensor>,
     /// A packed row of f32 for each expert, added first.
@@ -75,15 +61,9 @@ pub struct Matmul {
     pub gate: Option<Gate>,
     /// A weight for each of one token's choices, whose results are then summed into one.
     pub combine: Option<Tensor>,
-    /// Along each dimension, as long as the result or one element.
-    pub addends: Vec<Tensor>,
-    /// A factor, after the sums.
-    pub gain: Option<f32>,
-    /// A unary op without parameters, last of all.
-    pub activation: Option<Op>,
+    pub epilogue: Expr,
     pub dst: Tensor,
-    /// The coarsest form that the operands may be rounded to.
-    pub coarsest: u32,
+    pub precision: Precision,
     /// The effort of this matmul, and of all that will run beside it: they share the device in that proportion.
     pub device_share: (u64, u64),
 }
@@ -93,36 +73,19 @@ fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     if hadamard::is_transform(node) { hadamard::lower(&matmul, out) } else { matmul.lower(out) }
 }
 
-/// Sums are always f32, so whoever asks for that wants the operands left alone too. So does whoever stores weights as
-/// f32. Two computed tensors, as in a diffusion model's attention, may round to f16's 11 bits.
-fn coarsest(node: &Node, weights: &Tensor) -> u32 {
-    let is_exact = node.params[SUMS_WORD] == PRECISION_F32 || weights.ty == Type::F32 && !node.reads_only_results;
-    if is_exact { PRECISION_F32 } else { node.params[COARSEST_WORD] }
+/// How a kernel with a prologue reads each row of its input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reads {
+    /// In a dispatch before its own.
+    Once,
+    InEachWorkgroup,
 }
 
-impl Input {
-    fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        std::iter::once(&self.x).chain(self.norm.as_ref().map(|norm| &norm.weight))
-    }
-
-    fn bind(&self, launch: Launch) -> Launch {
-        launch.define("WIDE", self.tensors().all(is_whole_quads)).read("x", &self.x).optional(
-            "NORM",
-            self.norm,
-            Norm::bind,
-        )
-    }
-}
-
-impl Norm {
-    pub fn bind(launch: Launch, norm: Self) -> Launch {
-        launch.read_address("norm_weight", &norm.weight).float("eps", norm.eps)
-    }
-}
-
-/// Whether rows can be loaded as aligned vectors of four f32.
-pub fn is_whole_quads(tensor: &Tensor) -> bool {
-    tensor.ty == Type::F32 && in_quads([tensor])
+enum Kernel {
+    MatVec,
+    SmallN(small_n::Division),
+    Gemm(gemm_tile::Tiling),
+    Simt(simt::Tiling),
 }
 
 impl Matmul {
@@ -157,19 +120,11 @@ impl Matmul {
             biases: None,
             gate: None,
             combine: None,
-            addends: Vec::new(),
-            gain: None,
-            activation: None,
+            epilogue: Expr::default(),
             dst: node.dst,
-            coarsest: coarsest(node, weights),
+            precision: Precision::of(node, weights),
             device_share: (1, 1),
         })
-    }
-
-    /// Kernels load two values beside a result's sums. Biases take their place, except in a MoE combine.
-    /// Models multiply a gated result again before they add to it.
-    pub fn has_room_for_addend(&self) -> bool {
-        self.gate.is_none() && (self.biases.is_none() || self.combine.is_some()) && self.addends.len() < MAX_ADDENDS
     }
 
     /// What workgroups read whatever part of the result they make, besides the input.
@@ -182,8 +137,23 @@ impl Matmul {
         matvec::can_combine(self, caps)
     }
 
-    pub fn can_prepare(&self, prologue: &Prologue, caps: &Caps) -> bool {
-        prologue::suits(self) && matvec::can_prepare(self, prologue, caps)
+    /// None where the matmul's kernel cannot do `prologue` to `x`, to make its input.
+    pub fn reads_through(&self, x: &Tensor, prologue: &Expr, caps: &Caps) -> Option<Reads> {
+        let mut changed = Self { input: Input { x: *x, norm: None }, prologue: Some(prologue.clone()), ..self.clone() };
+        changed.arrange_columns();
+        match self.ids.is_none().then(|| changed.kernel(caps))? {
+            Kernel::MatVec if matvec::has_room_for_prologue(&changed, caps) => Some(Reads::InEachWorkgroup),
+            Kernel::Gemm(_) if convert_f16::has_room_for(prologue, x, caps) => Some(Reads::Once),
+            _ => None,
+        }
+    }
+
+    fn kernel(&self, caps: &Caps) -> Kernel {
+        let small_n = || small_n::Division::choose(self, caps).map(Kernel::SmallN);
+        let gemm =
+            || (!matvec::is_better(self, caps)).then(|| gemm_tile::Tiling::choose(self, caps).map(Kernel::Gemm))?;
+        let simt = || simt::Tiling::choose(self, caps).map(Kernel::Simt);
+        self.combine.is_none().then(|| small_n().or_else(gemm).or_else(simt)).flatten().unwrap_or(Kernel::MatVec)
     }
 
     pub fn lower(mut self, out: &mut Lowering) -> Result<()> {
@@ -191,66 +161,35 @@ impl Matmul {
             // A sum of nothing. Fusion leaves these alone.
             return super::lower(&Node::new(Op::Fill, &[self.dst], self.dst), out);
         }
+        self.arrange_columns();
+        match self.kernel(&out.caps) {
+            Kernel::MatVec => matvec::lower(self, out),
+            Kernel::Gemm(tiling) => gemm::lower(&self, tiling, out),
+            _ if self.prologue.is_some() => Err(Error::Unsupported("this kernel takes no prologue".into())),
+            Kernel::SmallN(division) => small_n::lower(&self, division, out),
+            Kernel::Simt(tiling) => simt::lower(&self, tiling, out),
+        }
+    }
+
+    /// Experts' choices become batches. Where one matrix meets several batches, they become its columns if they can.
+    fn arrange_columns(&mut self) {
         if self.ids.is_some() {
-            for tensor in [&mut self.input.x, &mut self.dst].into_iter().chain(&mut self.addends) {
-                *tensor = tensor.permuted(CHOICES_AS_BATCHES);
-            }
-        } else {
+            [self.input.x, self.dst] = [self.input.x, self.dst].map(|tensor| tensor.permuted(CHOICES_AS_BATCHES));
+            self.epilogue = self.epilogue.permuted(CHOICES_AS_BATCHES);
+        } else if self.weights.rows() == self.weights.ne[1] && self.dst.rows() > self.dst.ne[1] {
             self.join_batches();
         }
-        let caps = out.caps;
-        if self.combine.is_some() || self.prologue.is_some() {
-            matvec::lower(self, out)
-        } else if let Some(division) = small_n::Division::choose(&self, &caps) {
-            small_n::lower(&self, division, out)
-        } else if let Some(tiling) =
-            gemm_tile::Tiling::choose(&self, &caps).filter(|_| !matvec::is_better(&self, &caps))
-        {
-            gemm::lower(&self, tiling, out)
-        } else if let Some(tiling) = simt::Tiling::choose(&self, &caps) {
-            simt::lower(&self, tiling, out)
-        } else {
-            matvec::lower(self, out)
-        }
     }
 
-    /// Where one matrix meets several batches, and no operand has gaps, they become its columns.
-    fn join_batches(&mut self) {
+    fn join_batches(&mut self) -> Option<()> {
         let joined = |tensor: &Tensor| tensor.is_packed().then(|| tensor.reshaped([tensor.ne[0], tensor.rows(), 1, 1]));
-        let repeats_alike = |addend: &Tensor| addend.is_packed() && [1, self.dst.rows()].contains(&addend.rows());
-        if self.weights.rows() == self.weights.ne[1]
-            && self.addends.iter().all(repeats_alike)
-            && let Some((x, dst)) = joined(&self.input.x).zip(joined(&self.dst))
-        {
-            (self.input.x, self.dst, self.addends) = (x, dst, self.addends.iter().filter_map(joined).collect());
+        let (x, dst) = (joined(&self.input.x)?, joined(&self.dst)?);
+        let epilogue = self.epilogue.reshaped(self.dst.ne, dst.ne)?;
+        if let Some(prologue) = &mut self.prologue {
+            *prologue = prologue.reshaped(self.input.x.ne, x.ne)?;
         }
-    }
-
-    /// Everything but the input, which kernels read in different forms, and the expert list.
-    fn bind(&self, launch: Launch) -> Launch {
-        let mut launch = launch.read("w", &self.weights).decoder("w", &self.least_aligned()).write("dst", &self.dst);
-        launch = launch
-            .define("GLU", self.gate.map_or(0, |gate| gate.op as u64))
-            .define("ACTIVATION", self.activation.map_or(0, |op| op as u64))
-            .define("ADDENDS", self.addends.len() as u64)
-            .optional("HAS_GAIN", self.gain, |launch, gain| launch.float("gain", gain))
-            .optional("BIASED", self.biases, |launch, biases| launch.read_address("biases", &biases));
-        if self.weights.ne[0].is_multiple_of(RUN) {
-            launch = launch.define("WHOLE_UNITS", true);
-        }
-        if let Some(gate) = &self.gate {
-            launch = launch.read_address("gate", &gate.weights).float("alpha", gate.alpha).float("limit", gate.limit);
-            launch = gate.biases.iter().fold(launch, |launch, biases| launch.read_address("gate_biases", biases));
-        }
-        for (name, addend) in ["addend0", "addend1"].into_iter().zip(&self.addends) {
-            launch = launch.read(name, addend);
-        }
-        launch.flops((2 * self.matrices() * self.weights.ne[0]).saturating_mul(self.dst.elements()))
-    }
-
-    fn least_aligned(&self) -> Tensor {
-        let gate = self.gate.map_or(self.weights, |gate| gate.weights);
-        std::cmp::min_by_key(self.weights, gate, Tensor::row_alignment)
+        (self.input.x, self.dst, self.epilogue) = (x, dst, epilogue);
+        Some(())
     }
 
     fn matrices(&self) -> u64 {
@@ -292,22 +231,4 @@ impl Matmul {
     fn has_wide_weights(&self) -> bool {
         self.weights.ty.is_wide_float()
     }
-
-    /// What the kernels on cooperative matrices need to know of the weights' type.
-    fn bind_range(&self, launch: Launch) -> Launch {
-        let is_quantised = self.weights.ty.is_quantised();
-        launch.define("FLOAT_WEIGHTS", !is_quantised).define("MAY_NOT_FIT", is_quantised || self.has_wide_weights())
-    }
-
-    fn may_use_q8(&self) -> bool {
-        self.coarsest == 0 || self.coarsest >= PRECISION_Q8
-    }
-
-    /// Scaled f16 has the range of bf16, and more precision.
-    fn may_use_f16(&self) -> bool {
-        self.coarsest == 0 || self.coarsest >= PRECISION_BF16
-    }
 }
-
-/// No decoder's unit is longer than this.
-const MAX_UNIT: u64 = 4 * RUN;

@@ -102,7 +102,7 @@ impl Tiling {
         } else {
             Some(matmul.dst.ne[1]).filter(|&columns| columns >= tune("simt.columns", 16))?
         };
-        let in_bytes = caps.has(Feature::IntDot) && ty.is_quantised() && matmul.may_use_q8();
+        let in_bytes = caps.has(Feature::IntDot) && ty.is_quantised() && matmul.precision.allows_q8();
         let work = matmul.dst.elements().saturating_mul(matmul.weights.ne[0]);
         if !ty.is_quantised() && caps.has(Feature::MatVec) && work <= caps.cores * tune("simt.core_work", 1 << 16) {
             return None;

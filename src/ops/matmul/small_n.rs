@@ -48,7 +48,7 @@ impl Division {
     pub fn choose(matmul: &Matmul, caps: &Caps) -> Option<Self> {
         let (weights, columns) = (&matmul.weights, matmul.dst.ne[1]);
         let usable = caps.has(Feature::Gemm)
-            && matmul.may_use_f16()
+            && matmul.precision.allows_f16()
             && matmul.ids.is_none()
             && unit_bytes(weights.ty, SPAN / THREADS_PER_ROW) <= MAX_ROW_BYTES
             && matmul.dst.rows() == columns

@@ -1,8 +1,8 @@
 //! SSM_CONV: a short filter along each channel's tokens. Channels are rows in the source, and columns in the result.
 
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::graph::Node;
-use crate::ops::basic::tail::Tail;
 use crate::ops::movement::staged;
 use crate::ops::{Lowering, ensure_shape, require_floats};
 
@@ -12,11 +12,7 @@ const TILE: [u64; 2] = [64, 32];
 const MIN_TILED_TOKENS: u64 = 8;
 const MAX_TILED_TAPS: u64 = 16;
 
-pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
-    lower_with(node, &Tail::default(), out)
-}
-
-pub fn lower_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
+pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [x, taps] = node.srcs()?;
     require_floats([x, taps, &node.dst])?;
     let [span, channels, sequences, _] = x.ne;
@@ -34,8 +30,8 @@ pub fn lower_with(node: &Node, tail: &Tail, out: &mut Lowering) -> Result<()> {
             .define("TAPS", if short { count } else { 0 })
             .read("x", x)
             .read("taps", taps)
-            .write("dst", dst);
-        let launch = tail.bind(launch, channels, false);
+            .write("dst", dst)
+            .epilogue(epilogue, dst.ne);
         if !tiled {
             return out.push(launch.threads(dst.elements()));
         }

@@ -3,6 +3,7 @@
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::feature::Feature;
 use crate::kernel::Launch;
 use crate::ops::basic::layout::{QUAD, in_quads};
@@ -90,7 +91,8 @@ impl Recurrence<'_> {
         Ok(Division { lane_group, parts, rows, stretch: (1 << (room / token_quads).ilog2()).min(longest) })
     }
 
-    pub fn lower(&self, out: &mut Lowering, launch: Launch, dst: &Tensor) -> Result<()> {
+    /// `launch` has the `epilogue`, whose store takes the tokens' results in place of `dst`.
+    pub fn lower(&self, out: &mut Lowering, launch: Launch, dst: &Tensor, epilogue: &Expr) -> Result<()> {
         let [rows, heads, tokens, sequences] = self.shape;
         let operands = || self.vectors.iter().chain(self.others);
         require_type(Type::F32, self.vectors.iter().map(|operand| operand.2).chain([&self.initial, dst]))?;
@@ -106,11 +108,11 @@ impl Recurrence<'_> {
             // Snapshots from before the first token stay as they were.
             let packed = out.scratch(dst.ty, dst.ne);
             copy(out, dst, &packed)?;
-            self.lower(out, launch, &packed)?;
+            self.lower(out, launch, &packed, epilogue)?;
             return copy(out, &packed, dst);
         }
 
-        let results = dst.reshaped(self.shape);
+        let results = epilogue.stored().next().unwrap_or(dst).reshaped(self.shape);
         let all_states = [self.len, rows, heads, sequences * self.snapshots];
         let mut states = Tensor { offset: dst.offset + results.bytes(), ..*dst }.reshaped(all_states);
         if self.transposed {

@@ -1,15 +1,31 @@
 //! SSM_SCAN, GATED_DELTA_NET, RWKV_WKV6, RWKV_WKV7 and GATED_LINEAR_ATTN, each as a [`Recurrence`].
 
 use super::recurrence::{Operand, Recurrence, operand};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::expr::{Expr, MAX_OPERANDS};
 use crate::graph::Node;
+use crate::kernel::Launch;
 use crate::ops::movement::copy;
-use crate::ops::{Lowering, ensure_shape, require_type};
+use crate::ops::{Anchor, Lowering, ensure_shape, require_type};
 use crate::quant::Type;
 use crate::tensor::{DIMS, Tensor};
 
+/// The tokens' results come before the states, and are shaped like source number `LIKE`. Only they have an epilogue.
+pub const fn anchor<const LIKE: usize>(lower: fn(&Node, &Expr, &mut Lowering) -> Result<()>) -> Anchor {
+    let part = |node: &Node| {
+        let like = node.optional_src(LIKE).filter(|like| like.elements() <= node.dst.elements())?;
+        node.dst.is_packed().then(|| node.dst.reshaped(like.ne))
+    };
+    Anchor { lower, operands: MAX_OPERANDS, takes: |_, dst| dst.ty == Type::F32 && dst.is_packed(), part: Some(part) }
+}
+
+/// The recurrence does the store itself.
+fn without_store(epilogue: &Expr) -> Expr {
+    Expr { stores: Vec::new(), ..epilogue.clone() }
+}
+
 /// The heads of a group share their vectors, so the recurrence sees a group as one head with the rows of them all.
-pub fn ssm(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn ssm(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [initial, x, dt, a, b, c, ids] = node.srcs()?;
     require_type(Type::F32, [x, dt, a])?;
     require_type(Type::I32, [ids])?;
@@ -37,10 +53,10 @@ pub fn ssm(node: &Node, out: &mut Lowering) -> Result<()> {
         vectors: &[operand!(b), operand!(c)],
         others: &[operand!(x), operand!(dt), operand!(a), operand!(ids)],
     };
-    recurrence.lower(out, launch, &node.dst)
+    recurrence.lower(out, launch.epilogue(&without_store(epilogue), x.ne), &node.dst, epilogue)
 }
 
-pub fn delta_net(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn delta_net(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [q, k, v, g, beta, initial] = node.srcs()?;
     require_type(Type::F32, [v, g, beta])?;
     let [len, heads, tokens, sequences] = v.ne;
@@ -61,8 +77,12 @@ pub fn delta_net(node: &Node, out: &mut Lowering) -> Result<()> {
     let operands: [Operand; 5] = [operand!(q), operand!(k), operand!(g), operand!(v), operand!(beta)];
     let (vectors, others) = operands.split_at(if varies { 3 } else { 2 });
     let snapshots = node.count(0)?;
-    Recurrence { len, shape: v.ne, snapshots, transposed: false, initial: *initial, vectors, others }
-        .lower(out, launch, &node.dst)
+    Recurrence { len, shape: v.ne, snapshots, transposed: false, initial: *initial, vectors, others }.lower(
+        out,
+        launch.epilogue(&without_store(epilogue), v.ne),
+        &node.dst,
+        epilogue,
+    )
 }
 
 /// The same elements under another shape.
@@ -102,34 +122,54 @@ fn by_sequence<const N: usize>(
     Ok((views, reshaped(out, "the state", state, [len, len, heads, sequences])?))
 }
 
+fn by_sequence_epilogue(launch: Launch, epilogue: &Expr, node: &Node, v: &Tensor) -> Result<Launch> {
+    let reshaped = without_store(epilogue).reshaped(node.src(0)?.ne, v.ne);
+    Ok(launch.epilogue(&reshaped.ok_or_else(|| Error::Unsupported("an operand repeats unevenly".into()))?, v.ne))
+}
+
 /// A square state that is kept once, in the order that `state` is stored in.
 fn square<'a>(v: &Tensor, state: &Tensor, transposed: bool) -> Recurrence<'a> {
     let initial = if transposed { state.permuted([1, 0, 2, 3]) } else { *state };
     Recurrence { len: v.ne[0], shape: v.ne, snapshots: 1, transposed, initial, vectors: &[], others: &[] }
 }
 
-pub fn wkv6(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn wkv6(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [k, v, r, bonus, w, state] = node.srcs()?;
     require_type(Type::F32, [bonus])?;
     let ([k, v, r, w], state) = by_sequence(out, [k, v, r, w], state)?;
     let bonus = reshaped(out, "the bonus of the current token", bonus, [v.ne[0], v.ne[1], 1, 1])?;
     let launch = out.launch("recurrent/linear_attention").define("BONUS", true).float("scale", 1.0);
     let (vectors, others) = (&[operand!(k), operand!(r), operand!(w)], &[operand!(v), operand!(bonus)]);
-    Recurrence { vectors, others, ..square(&v, &state, true) }.lower(out, launch, &node.dst)
+    Recurrence { vectors, others, ..square(&v, &state, true) }.lower(
+        out,
+        by_sequence_epilogue(launch, epilogue, node, &v)?,
+        &node.dst,
+        epilogue,
+    )
 }
 
-pub fn gated_linear(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn gated_linear(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [k, v, q, g, state] = node.srcs()?;
     let ([k, v, r, w], state) = by_sequence(out, [k, v, q, g], state)?;
     let launch = out.launch("recurrent/linear_attention").define("BONUS", false).float("scale", node.float(0));
     let (vectors, others) = (&[operand!(k), operand!(r), operand!(w)], &[operand!(v)]);
-    Recurrence { vectors, others, ..square(&v, &state, true) }.lower(out, launch, &node.dst)
+    Recurrence { vectors, others, ..square(&v, &state, true) }.lower(
+        out,
+        by_sequence_epilogue(launch, epilogue, node, &v)?,
+        &node.dst,
+        epilogue,
+    )
 }
 
-pub fn wkv7(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn wkv7(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [r, w, k, v, a, b, state] = node.srcs()?;
     let ([r, w, k, v, a, b], state) = by_sequence(out, [r, w, k, v, a, b], state)?;
     let launch = out.launch("recurrent/wkv7");
     let (vectors, others) = (&[operand!(r), operand!(w), operand!(k), operand!(a), operand!(b)], &[operand!(v)]);
-    Recurrence { vectors, others, ..square(&v, &state, false) }.lower(out, launch, &node.dst)
+    Recurrence { vectors, others, ..square(&v, &state, false) }.lower(
+        out,
+        by_sequence_epilogue(launch, epilogue, node, &v)?,
+        &node.dst,
+        epilogue,
+    )
 }

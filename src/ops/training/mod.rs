@@ -17,6 +17,6 @@ pub const OPS: &[Entry] = &[
     Entry::new(Op::CrossEntropyLossBack, 3, 0, gradient::of_cross_entropy).in_place_on(0),
     Entry::new(Op::RepeatBack, 1, 0, gather::repeat_back).in_place_on(0),
     Entry::new(Op::GetRowsBack, 2, 0, gather::get_rows_back).in_place_on(0),
-    Entry::new(Op::OptStepAdamw, 5, 0, optimiser::lower),
-    Entry::new(Op::OptStepSgd, 3, 0, optimiser::lower),
+    Entry::new(Op::OptStepAdamw, 5, 0, optimiser::lower).updating(),
+    Entry::new(Op::OptStepSgd, 3, 0, optimiser::lower).updating(),
 ];

@@ -4,6 +4,7 @@ use super::implicit_gemm::{ImplicitGemm, STEP};
 use super::patches::{Patches, Volume};
 use super::window::{Axis, Window, positive, require_index};
 use crate::error::{Error, Result};
+use crate::expr::Expr;
 use crate::feature::Feature;
 use crate::graph::Node;
 use crate::kernel::Launch;
@@ -30,7 +31,7 @@ enum Form {
     Transposed([u64; 2]),
 }
 
-pub fn lower_2d(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn lower_2d(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [weights, image] = node.srcs()?;
     require_floats([weights, image, &node.dst])?;
     let ([.., inputs, batches], channels) = (image.ne, weights.ne[3]);
@@ -39,10 +40,10 @@ pub fn lower_2d(node: &Node, out: &mut Lowering) -> Result<()> {
     ensure_shape("the result", &node.dst, [window.0[0].output, window.0[1].output, channels, batches])?;
     let patches = Patches { image: Volume::planar(image), window, channels: inputs, batches };
     let (weights, kernel) = (Volume::planar(weights), window.each(|axis| axis.taps, inputs));
-    Convolution { patches, weights, kernel, dst: node.dst, channels, form: Form::Planar }.lower(out)
+    Convolution { patches, weights, kernel, dst: node.dst, channels, form: Form::Planar }.lower(epilogue, out)
 }
 
-pub fn lower_3d(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn lower_3d(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [weights, image] = node.srcs()?;
     require_floats([weights, image, &node.dst])?;
     let (inputs, batches, channels) = (node.count(9)?, node.count(10)?, node.count(11)?);
@@ -52,21 +53,22 @@ pub fn lower_3d(node: &Node, out: &mut Lowering) -> Result<()> {
     ensure_shape("the result", &node.dst, window.each(|axis| axis.output, channels * batches))?;
     let patches = Patches { image: Volume::solid(image, inputs), window, channels: inputs, batches };
     let (weights, kernel) = (Volume::solid(weights, inputs), window.each(|axis| axis.taps, inputs));
-    Convolution { patches, weights, kernel, dst: node.dst, channels, form: Form::Solid }.lower(out)
+    Convolution { patches, weights, kernel, dst: node.dst, channels, form: Form::Solid }.lower(epilogue, out)
 }
 
-pub fn lower_transposed_1d(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn lower_transposed_1d(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [weights, signal] = node.srcs()?;
     require!(node.int(1) == 0 && node.int(2) == 1, "only a padding of 0 and a dilation of 1 have a known meaning");
     ensure!(weights.ne[3] == 1, "the kernel {weights} has four dimensions");
     ensure!(signal.ne[2..] == [1, 1], "the signal {signal} is not a matrix");
     let [signal, dst] = [signal, &node.dst].map(|tensor| tensor.permuted([0, 2, 1, 3]));
-    transposed(&weights.permuted([0, 3, 1, 2]), &signal, &dst, [positive(node, 0, "the stride")?, 1])?.lower(out)
+    transposed(&weights.permuted([0, 3, 1, 2]), &signal, &dst, [positive(node, 0, "the stride")?, 1])?
+        .lower(&epilogue.permuted([0, 2, 1, 3]), out)
 }
 
-pub fn lower_transposed_2d(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn lower_transposed_2d(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [weights, image] = node.srcs()?;
-    transposed(weights, image, &node.dst, [positive(node, 0, "the stride")?; 2])?.lower(out)
+    transposed(weights, image, &node.dst, [positive(node, 0, "the stride")?; 2])?.lower(epilogue, out)
 }
 
 /// `vision/convolution.glsl` says how this becomes an ordinary convolution.
@@ -133,7 +135,7 @@ impl Convolution {
             }))
     }
 
-    fn lower(&self, out: &mut Lowering) -> Result<()> {
+    fn lower(&self, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
         let rows = self.phases().into_iter().flatten().fold(self.channels, u64::saturating_mul);
         let gemm = ImplicitGemm { rows, pixels: self.patches.pixels(), depth: self.patches.depth() };
         require_index("the number of kernels", rows)?;
@@ -146,6 +148,7 @@ impl Convolution {
         let [x, y, z, last] = self.dst.ne;
         let target = if splits > 1 { out.scratch(Type::F32, [x, y, z, last * splits]) } else { self.dst };
 
+        let none = Expr::default();
         let launch = if tile.coopmat {
             out.launch("vision/conv_coopmat")
                 .tuned(Feature::Coopmat)
@@ -158,6 +161,8 @@ impl Convolution {
             .workgroup(tile.workgroup)
             .define("TILE_ROWS", tile.rows)
             .define("TILE_PIXELS", tile.pixels)
+            .define("SOLID", matches!(self.form, Form::Solid))
+            .epilogue(if splits > 1 { &none } else { epilogue }, self.dst.ne)
             .define("STEP", STEP)
             .uint("split_depth", split_depth)
             .groups(gemm.tiles(&tile) * splits)
@@ -165,7 +170,7 @@ impl Convolution {
         out.push(self.operands(launch, &target)?)?;
         if splits > 1 {
             let sum = out.launch("vision/conv_sum").read_address("parts", &target).uint("splits", splits);
-            out.push(sum.write("dst", &self.dst).threads(self.dst.elements()))?;
+            out.push(sum.write("dst", &self.dst).epilogue(epilogue, self.dst.ne).threads(self.dst.elements()))?;
         }
         Ok(())
     }

@@ -2,13 +2,14 @@
 
 use super::window::Window;
 use crate::error::Result;
+use crate::expr::Expr;
 use crate::graph::Node;
 use crate::ops::{Lowering, ensure_shape, require_floats};
 
 /// The pixels of one thread.
 const STRIP: u64 = 4;
 
-pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
+pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let ([weights, image], dst) = (node.srcs()?, &node.dst);
     require_floats([weights, image, dst])?;
     let [.., channels, batches] = image.ne;
@@ -29,6 +30,7 @@ pub fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
         .read("weights", weights)
         .read("image", image)
         .write("dst", dst)
+        .epilogue(epilogue, dst.ne)
         .uint("channels_first", (dst.nb[2] < dst.nb[0]).into())
         .flops(window.depth(2).saturating_mul(dst.elements()));
     out.push(window.slide(launch).threads(x.output * y.output.div_ceil(STRIP) * channels * batches))

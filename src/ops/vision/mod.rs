@@ -13,19 +13,24 @@ mod resample;
 mod tests;
 mod window;
 
-use super::Entry;
+use super::{Anchor, Entry};
 use crate::op::Op;
+
+/// A bias and a residual.
+const EPILOGUE_OPERANDS: usize = 2;
 
 pub const OPS: &[Entry] = &[
     Entry::new(Op::Im2col, 2, 7, im2col::lower).in_place_on(0),
     Entry::new(Op::Im2col3d, 2, 10, im2col::lower_3d).in_place_on(0),
     Entry::new(Op::Im2colBack, 2, 7, im2col::lower_back).in_place_on(0),
     Entry::new(Op::Col2im1d, 1, 3, im2col::lower_col2im).in_place_on(0),
-    Entry::new(Op::Conv2d, 2, 6, convolution::lower_2d).in_place_on(0),
-    Entry::new(Op::Conv3d, 2, 12, convolution::lower_3d).in_place_on(0),
-    Entry::new(Op::ConvTranspose1d, 2, 3, convolution::lower_transposed_1d).in_place_on(0),
-    Entry::new(Op::ConvTranspose2d, 2, 1, convolution::lower_transposed_2d).in_place_on(0),
-    Entry::new(Op::Conv2dDw, 2, 6, depthwise::lower).in_place_on(0),
+    Entry::anchored(Op::Conv2d, 2, 6, Anchor::new(convolution::lower_2d, EPILOGUE_OPERANDS)).in_place_on(0),
+    Entry::anchored(Op::Conv3d, 2, 12, Anchor::new(convolution::lower_3d, EPILOGUE_OPERANDS)).in_place_on(0),
+    Entry::anchored(Op::ConvTranspose1d, 2, 3, Anchor::new(convolution::lower_transposed_1d, EPILOGUE_OPERANDS))
+        .in_place_on(0),
+    Entry::anchored(Op::ConvTranspose2d, 2, 1, Anchor::new(convolution::lower_transposed_2d, EPILOGUE_OPERANDS))
+        .in_place_on(0),
+    Entry::anchored(Op::Conv2dDw, 2, 6, Anchor::new(depthwise::lower, EPILOGUE_OPERANDS)).in_place_on(0),
     Entry::new(Op::Pool1d, 1, 4, pool::lower_1d).in_place_on(0),
     Entry::new(Op::Pool2d, 1, 7, pool::lower_2d).in_place_on(0),
     Entry::new(Op::Pool2dBack, 2, 7, pool::lower_back).in_place_on(0),

@@ -1,12 +1,14 @@
-//! One token's attention, with the rotations and the cache writes before it.
+//! One token's attention, with the rotations and the cache writes before it, and its epilogue.
 
 use super::flow::{Flow, REACH};
+use super::grow::{Budget, Group, Members};
 use super::{Step, rotation};
 use crate::caps::Caps;
+use crate::expr::Expr;
 use crate::op::Op;
-use crate::ops::attention::RopeAppend;
+use crate::ops::attention::{EPILOGUE_OPERANDS, RopeAppend};
 
-fn ending_at(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, RopeAppend)> {
+fn ending_at(flow: &Flow, index: usize, caps: &Caps) -> Option<(Members, RopeAppend)> {
     let attention = &flow.nodes[index];
     let [queries, keys, values] = attention.srcs().ok()?;
     let rope = |found: &usize| flow.nodes[*found].op == Op::Rope && flow.is_free(*found);
@@ -22,19 +24,20 @@ fn ending_at(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, Rope
     let (query_members, query) = rotation::grow(flow, query, caps)?;
     let (key_members, key) = rotation::grow(flow, flow.producer(key_write, 0).filter(rope)?, caps)?;
     let members = [&query_members[..], &key_members, &[value_write, index]].concat();
-    // The writes move down to the attention, past nothing that would notice.
-    let is_unseen = |write: usize| {
-        (write + 1..index).all(|other| members.contains(&other) || !flow.touches(other, &flow.nodes[write].dst))
-    };
-    let safe = query_members.contains(&last)
-        && key_members.contains(&key_write)
-        && is_unseen(key_write)
-        && is_unseen(value_write)
-        && flow.can_wait(&members, index);
     // The value must exist in memory, and so cannot be something that the group leaves unstored.
     let has_value = flow.producer(value_write, 0).is_none_or(|producer| !members.contains(&producer));
-    let token = RopeAppend { attention: attention.clone(), query, key, value: flow.nodes[value_write].clone() };
-    (safe && has_value && token.fits(caps)).then_some((members, token))
+    if !(has_value && query_members.contains(&last) && key_members.contains(&key_write)) {
+        return None;
+    }
+    let value = flow.nodes[value_write].clone();
+    let token = RopeAppend { attention: attention.clone(), epilogue: Expr::default(), query, key, value };
+    Group::after(&members, attention.dst, Expr::default()).largest(flow, Budget::epilogue(EPILOGUE_OPERANDS), |group| {
+        // The writes move down to the last node, past nothing that would notice.
+        let is_unseen = |write: &usize| flow.can_store_late(*write, &group.members, group.last());
+        let mut token = RopeAppend { epilogue: group.expr.clone(), ..token.clone() };
+        token.attention.dst = group.dst;
+        ([key_write, value_write].iter().all(is_unseen) && token.fits(caps)).then_some((group.members, token))
+    })
 }
 
 pub fn find(flow: &mut Flow, caps: &Caps) {
@@ -43,6 +46,7 @@ pub fn find(flow: &mut Flow, caps: &Caps) {
             && flow.is_free(index)
             && let Some((members, token)) = ending_at(flow, index, caps)
         {
+            flow.note_stores(members[members.len() - 1], [&token.key_cache(), &token.value.dst]);
             flow.commit(&members, Step::RopeAppend(Box::new(token)));
         }
     }

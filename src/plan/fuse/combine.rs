@@ -1,11 +1,10 @@
 //! The end of a mixture of experts: MUL by the weights, then an ADD for the view of each choice after the first.
 
-use super::chain::{self, Head};
 use super::flow::Flow;
-use super::matmul;
+use super::{epilogue, matmul};
 use crate::caps::Caps;
 use crate::op::Op;
-use crate::ops::basic::binary::add_id_operands;
+use crate::ops::basic::add_id;
 use crate::ops::moe::Combine;
 
 /// The kernel keeps a quad of each choice in registers.
@@ -42,7 +41,7 @@ fn starting_at(flow: &Flow, index: usize) -> Option<(Combine, Vec<usize>)> {
 /// The same sum, with the ADD_ID before it.
 fn with_biases(flow: &Flow, combine: Combine, members: &[usize]) -> Option<(Combine, Vec<usize>)> {
     let first = flow.previous(members[0], 0).filter(|&first| flow.nodes[first].op == Op::AddId)?;
-    let [&results, &rows, &ids] = add_id_operands(&flow.nodes[first]).ok()?;
+    let [&results, &rows, &ids] = add_id::operands(&flow.nodes[first]).ok()?;
     let larger = [&[first], members].concat();
     flow.can_wait(&larger, *members.last()?)
         .then_some((Combine { results, biases: Some([rows, ids]), ..combine }, larger))
@@ -56,7 +55,8 @@ pub fn find(flow: &mut Flow, caps: &Caps) {
             && !matmul::take_combine(flow, &combine, &members, caps)
         {
             let (combine, members) = with_biases(flow, combine, &members).unwrap_or((combine, members));
-            chain::grow(flow, Head::Combine(Box::new(combine)), members);
+            let result = flow.nodes[members[members.len() - 1]].dst;
+            epilogue::commit_combine(flow, combine, &members, result);
         }
     }
 }

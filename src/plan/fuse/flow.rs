@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 
 use super::Step;
 use crate::graph::{self, Node};
-use crate::op::Op;
 use crate::quant::Type;
 use crate::tensor::Tensor;
 
@@ -20,15 +19,27 @@ pub struct Flow<'a> {
     barred: &'a [bool],
     /// For each node, the node and the source number of every use.
     uses: Vec<SmallVec<[(usize, usize); 3]>>,
+    /// For each node, about how many kernels lie one after the other before its result.
+    depths: Vec<usize>,
+    /// For each position, what its group stores for nodes that stood elsewhere.
+    moved_stores: Vec<Vec<Tensor>>,
 }
 
 impl<'a> Flow<'a> {
     pub fn new(nodes: &'a [Node], barred: &'a [bool]) -> Self {
         let mut uses = vec![SmallVec::new(); nodes.len()];
+        let own_depth = |index: usize| usize::from(nodes[index].op.form().is_none());
+        let mut depths: Vec<_> = (0..nodes.len()).map(own_depth).collect();
         for (producer, reader, slot) in graph::uses(nodes) {
             uses[producer].push((reader, slot));
+            depths[reader] = depths[reader].max(depths[producer] + own_depth(reader));
         }
-        Self { nodes, steps: nodes.iter().map(|_| Step::Alone).collect(), barred, uses }
+        let (steps, moved_stores) = (nodes.iter().map(|_| Step::Alone).collect(), vec![Vec::new(); nodes.len()]);
+        Self { nodes, steps, barred, uses, depths, moved_stores }
+    }
+
+    pub fn depth(&self, index: usize) -> usize {
+        self.depths[index]
     }
 
     /// Whether no group has the node yet, and there is something to compute.
@@ -56,14 +67,13 @@ impl<'a> Flow<'a> {
 
     /// Whether the step at `index` may change `tensor`.
     fn stores_over(&self, index: usize, tensor: &Tensor) -> bool {
-        match &self.steps[index] {
-            Step::Folded(_) => false,
-            Step::Router(router) => router.results().any(|result| result.overlaps(tensor)),
-            Step::RopeAppend(token) => {
-                [&token.attention.dst, &token.key.dst, &token.value.dst].iter().any(|result| result.overlaps(tensor))
-            }
-            _ => self.is_written(tensor, index..index + 1),
-        }
+        self.moved_stores[index].iter().any(|store| store.overlaps(tensor))
+            || !matches!(self.steps[index], Step::Folded(_)) && self.is_written(tensor, index..index + 1)
+    }
+
+    /// Tells later groups what the group at `position` stores.
+    pub fn note_stores<'t>(&mut self, position: usize, stores: impl IntoIterator<Item = &'t Tensor>) {
+        self.moved_stores[position].extend(stores);
     }
 
     /// The uses of a result that need not be stored. Skipping a store in a narrower type would skip its rounding.
@@ -84,17 +94,6 @@ impl<'a> Flow<'a> {
         self.nodes[reader].optional_src(slot)?.is_same_view(&self.nodes[index].dst).then_some((reader, slot))
     }
 
-    /// The SCALE that only multiplies the result: its number, its result and its factor.
-    pub fn scaling(&self, index: usize) -> Option<(usize, Tensor, f32)> {
-        let (reader, 0) = self.next(index)? else { return None };
-        let node = &self.nodes[reader];
-        let matches = node.op == Op::Scale
-            && node.float(1) == 0.0
-            && node.dst.ty.is_float()
-            && node.dst.ne == self.nodes[index].dst.ne;
-        matches.then_some((reader, node.dst, node.float(0)))
-    }
-
     pub fn producer(&self, index: usize, slot: usize) -> Option<usize> {
         self.nodes[index].sources.get(slot)?.as_ref()?.producer
     }
@@ -105,17 +104,46 @@ impl<'a> Flow<'a> {
             .filter(|&producer| self.is_free(producer) && self.next(producer) == Some((index, slot)))
     }
 
+    /// Whether no step but the members' may change what `member` reads from outside them, at any of these positions.
+    fn is_undisturbed(&self, member: usize, members: &[usize], mut positions: Range<usize>) -> bool {
+        let node = &self.nodes[member];
+        let from_outside =
+            |slot: &usize| self.producer(member, *slot).is_none_or(|producer| !members.contains(&producer));
+        let inputs = || (0..node.sources.len()).filter(from_outside).filter_map(|slot| node.optional_src(slot));
+        positions.len() < REACH
+            && !positions.any(|other| !members.contains(&other) && inputs().any(|input| self.stores_over(other, input)))
+    }
+
     /// Whether the members read the same values at node `until` as where they stand, given that none of them stores.
     pub fn can_wait(&self, members: &[usize], until: usize) -> bool {
-        members.iter().all(|&member| {
-            let node = &self.nodes[member];
-            let from_outside =
-                |slot: &usize| self.producer(member, *slot).is_none_or(|producer| !members.contains(&producer));
-            let inputs = || (0..node.sources.len()).filter(from_outside).filter_map(|slot| node.optional_src(slot));
-            let disturbs =
-                |between: usize| !members.contains(&between) && inputs().any(|input| self.stores_over(between, input));
-            until - member <= REACH && !(member + 1..until).any(disturbs)
+        members.iter().all(|&member| self.is_undisturbed(member, members, member + 1..until))
+    }
+
+    /// The same at `position`, which some of them come after.
+    pub fn can_hurry(&self, members: &[usize], position: usize) -> bool {
+        members
+            .iter()
+            .all(|&member| self.is_undisturbed(member, members, member.min(position) + 1..member.max(position)))
+    }
+
+    /// Whether any node near `stretch` but the members uses the bytes of `store`, and stands or runs within it.
+    fn is_noticed(&self, store: &Tensor, members: &[usize], stretch: Range<usize>) -> bool {
+        let mut near = stretch.start.saturating_sub(REACH)..(stretch.end + REACH).min(self.nodes.len());
+        near.any(|other| {
+            let (first, last) = (other.min(self.position(other)), other.max(self.position(other)));
+            let is_within = first < stretch.end && last >= stretch.start;
+            is_within && !members.contains(&other) && (self.touches(other, store) || self.stores_over(other, store))
         })
+    }
+
+    /// Whether the result of `member` may be stored only at `position`.
+    pub fn can_store_late(&self, member: usize, members: &[usize], position: usize) -> bool {
+        !self.is_noticed(&self.nodes[member].dst, members, member + 1..position + 1)
+    }
+
+    /// Whether `store`, the last member's result, may be stored at `position` already.
+    pub fn can_store_early(&self, store: &Tensor, members: &[usize], position: usize) -> bool {
+        members.last().is_some_and(|&last| !self.is_noticed(store, members, position + 1..last))
     }
 
     /// Makes the members a group, which `step` does at the last of them.

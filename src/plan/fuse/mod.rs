@@ -1,20 +1,21 @@
 //! Finds groups of nodes that one kernel can do. Patterns follow the data, not the order of the nodes.
 //!
-//! A group runs where its last node stood, and the results of its other nodes are never stored. The router differs:
-//! see its file.
+//! `grow` finds every expression. The other files know the kernels that take one, and the groups that are no
+//! expression: the router, the experts' sum and the cache write. A group runs where its last node stood, unless its
+//! file says otherwise.
 
 mod attention;
-mod chain;
 mod combine;
 mod destination;
+mod epilogue;
 mod flow;
+mod grow;
 mod matmul;
-mod norm;
 mod prologue;
 mod rotation;
 mod router;
 
-use self::chain::Chain;
+use self::epilogue::Fused;
 use self::flow::Flow;
 use crate::caps::Caps;
 use crate::error::Result;
@@ -35,7 +36,7 @@ enum Step {
     Rotation(Box<Rotation>),
     RopeAppend(Box<RopeAppend>),
     Router(Box<Router>),
-    Chain(Box<Chain>),
+    Fused(Box<Fused>),
 }
 
 impl Step {
@@ -47,7 +48,7 @@ impl Step {
             Self::Rotation(rotation) => rotation.lower(out),
             Self::RopeAppend(token) => token.lower(out),
             Self::Router(router) => router.lower(out),
-            Self::Chain(chain) => chain.lower(nodes, out),
+            Self::Fused(fused) => fused.lower(nodes, out),
         }
     }
 }
@@ -83,9 +84,11 @@ fn groups<'a>(nodes: &'a [Node], barred: &'a [bool], caps: &Caps) -> Flow<'a> {
     attention::find(&mut flow, caps);
     rotation::find(&mut flow, caps);
     matmul::find(&mut flow);
-    prologue::fold_rms_norms(&mut flow);
-    prologue::fold_for_one_token(&mut flow, caps);
+    epilogue::find_anchors(&mut flow, false);
+    prologue::find(&mut flow, caps);
     matmul::find_siblings(&mut flow);
-    chain::find(&mut flow);
+    epilogue::find_row_wise(&mut flow, caps);
+    epilogue::find_anchors(&mut flow, true);
+    epilogue::find_elementwise(&mut flow);
     flow
 }

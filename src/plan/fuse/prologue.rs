@@ -1,39 +1,20 @@
-//! A norm or a soft-max, which the matmuls that read it can do to their input.
+//! An expression that starts with a norm or a soft-max, which the matmuls that read it can do to their input.
 
+use smallvec::SmallVec;
+
+use super::Step;
 use super::flow::Flow;
-use super::{Step, norm};
+use super::grow::{Budget, Group};
 use crate::caps::Caps;
-use crate::op::Op;
-use crate::ops::basic::soft_max;
-use crate::ops::matmul::{Input, Matmul, Prologue};
+use crate::expr::{Expr, Norm};
+use crate::op::{Form, Op};
+use crate::ops::matmul::{Input, Matmul, Reads};
 use crate::tensor::Tensor;
 
-/// What a matmul reads, and what it does to that first.
-type Intake = (Input, Option<Prologue>);
+/// A matmul's position, what it then reads, and what it does to that first.
+type Taker = (usize, Input, Option<Expr>);
 
-/// Leaves the work of the `members` to the matmuls whose input is the last one's result, if nothing else reads that
-/// and `intake` has an answer for each.
-fn hand_over(flow: &mut Flow, members: &[usize], intake: impl Fn(&Matmul) -> Option<Intake>) {
-    let taker = |&(reader, slot): &(usize, usize)| {
-        let position = flow.position(reader);
-        let Step::Matmul(matmul) = &flow.steps[position] else { return None };
-        let is_input = matches!(flow.nodes[reader].op, Op::MulMat | Op::MulMatId) && slot == 1;
-        let intake = intake(matmul).filter(|_| is_input && flow.can_wait(members, position))?;
-        Some((position, intake))
-    };
-    let uses = members.last().and_then(|&last| flow.uses_of_temporary(last));
-    let takers: Option<Vec<_>> = uses.and_then(|uses| uses.iter().map(taker).collect());
-    for (position, intake) in takers.unwrap_or_default() {
-        if let Step::Matmul(matmul) = &mut flow.steps[position] {
-            (matmul.input, matmul.prologue) = intake;
-        }
-        for &member in members {
-            flow.steps[member] = Step::Folded(position);
-        }
-    }
-}
-
-/// The view of a norm's `input` that stands for `view` of its `result`, if that is made of whole rows.
+/// The view of a prologue's `input` that stands for `view` of its `result`, if that is made of whole rows.
 fn same_rows(view: &Tensor, result: &Tensor, input: &Tensor) -> Option<Tensor> {
     if view.is_same_view(result) {
         return Some(*input);
@@ -43,57 +24,76 @@ fn same_rows(view: &Tensor, result: &Tensor, input: &Tensor) -> Option<Tensor> {
     (is_reshape && input.is_packed() && view.ne[0] == result.ne[0]).then(|| input.reshaped(view.ne))
 }
 
-/// Every kind of matmul can do an RMS_NORM and its MUL.
-pub fn fold_rms_norms(flow: &mut Flow) {
-    for (index, node) in flow.nodes.iter().enumerate() {
-        let Some(norm::WeightedNorm { members, input, norm }) = norm::ending_at(flow, index) else { continue };
-        hand_over(flow, &members, |matmul| {
-            let x = same_rows(&matmul.input.x, &node.dst, &input)?;
-            let is_safe = matmul.combine.is_none() && !matmul.dst.overlaps(&norm.weight);
-            is_safe.then_some((Input { x, norm: Some(norm) }, None))
-        });
+/// How `matmul` would do the group. Where it is the only one to, it may store over what it has read.
+fn intake(
+    matmul: &Matmul,
+    input: &Tensor,
+    group: &Group,
+    is_alone: bool,
+    caps: &Caps,
+) -> Option<(Input, Option<Expr>)> {
+    let x = same_rows(&matmul.input.x, &group.dst, input).filter(|_| matmul.combine.is_none())?;
+    if let Some(norm) = group.expr.as_norm(x.ne[0]) {
+        return (!matmul.dst.overlaps(&norm.weight)).then_some((Input { x, norm: Some(norm) }, None));
+    }
+    let expr = group.expr.reshaped(input.ne, x.ne).filter(|_| x.elements() == input.elements())?;
+    let is_read_once = matmul.reads_through(&x, &expr, caps)? == Reads::Once;
+    let loads = || expr.operands.iter().chain([&x]);
+    let spares =
+        |store: &Tensor, load: &Tensor| !store.overlaps(load) || is_alone && is_read_once && store.is_same_view(load);
+    let is_safe = (is_read_once || !expr.operands.iter().any(|operand| operand.overlaps(&matmul.dst)))
+        && expr.stored().all(|store| loads().all(|load| spares(store, load)))
+        && expr.stored().enumerate().all(|(nth, store)| !expr.stored().take(nth).any(|other| other.overlaps(store)));
+    is_safe.then_some((Input { x, norm: None }, Some(expr)))
+}
+
+/// The matmuls whose input is the group's result, in their order, if nothing else reads that and each can do the group.
+fn takers(flow: &Flow, input: &Tensor, group: &Group, caps: &Caps) -> Option<Vec<Taker>> {
+    let position = |&(reader, slot): &(usize, usize)| {
+        (matches!(flow.nodes[reader].op, Op::MulMat | Op::MulMatId) && slot == 1).then(|| flow.position(reader))
+    };
+    let mut positions: SmallVec<[_; 4]> =
+        flow.uses_of_temporary(group.last())?.iter().map(position).collect::<Option<_>>()?;
+    positions.sort_unstable();
+    positions.dedup();
+    let taker = |&position: &usize| {
+        let Step::Matmul(matmul) = &flow.steps[position] else { return None };
+        let (input, expr) = intake(matmul, input, group, positions.len() == 1, caps)?;
+        flow.can_wait(&group.members, position).then_some((position, input, expr))
+    };
+    group.can_store_at(flow, positions[0]).then(|| positions.iter().map(taker).collect())?
+}
+
+fn hand_over(flow: &mut Flow, index: usize, caps: &Caps) -> Option<()> {
+    let (input, start) = Group::at(flow, index)?;
+    let (takers, group) =
+        start.largest(flow, Budget::ROWS, |group| Some((takers(flow, &input, &group, caps)?, group)))?;
+    flow.note_stores(takers[0].0, group.expr.stored());
+    for (nth, (position, input, mut expr)) in takers.into_iter().enumerate() {
+        // The first one stores for all.
+        expr.iter_mut().filter(|_| nth > 0).for_each(|expr| expr.stores.clear());
+        if let Step::Matmul(matmul) = &mut flow.steps[position] {
+            (matmul.input, matmul.prologue) = (input, expr);
+        }
+        group.members.iter().for_each(|&member| flow.steps[member] = Step::Folded(position));
+    }
+    Some(())
+}
+
+pub fn find(flow: &mut Flow, caps: &Caps) {
+    for index in 0..flow.nodes.len() {
+        if flow.nodes[index].op.form() == Some(Form::RowWise) {
+            hand_over(flow, index, caps);
+        }
     }
 }
 
-struct Found {
-    /// In the graph's order.
-    members: Vec<usize>,
-    input: Tensor,
-    prologue: Prologue,
-}
-
-/// The NORM and the MUL before the ADD at `index`.
-fn layer_norm(flow: &Flow, index: usize) -> Option<Found> {
-    let scaled = flow.previous(index, 0)?;
-    let norm::WeightedNorm { members: [first, _], input, norm } = norm::of_kind(flow, scaled, Op::Norm)?;
-    let bias = *flow.nodes[index].optional_src(1)?;
-    let prologue = Prologue::LayerNorm { norm, bias };
-    let fits = norm::is_one_row(&bias, &input) && flow.nodes[index].dst.ne == input.ne;
-    fits.then(|| Found { members: vec![first, scaled, index], input, prologue })
-}
-
-fn plain_soft_max(flow: &Flow, index: usize) -> Option<Found> {
-    let node = &flow.nodes[index];
-    let (&input, mask, sinks) = soft_max::operands(node).ok()?;
-    let prologue = Prologue::SoftMax { scale: node.float(0), mask: mask.copied() };
-    let has_slopes = node.float(1) != 0.0;
-    (sinks.is_none() && !has_slopes).then(|| Found { members: vec![index], input, prologue })
-}
-
-/// Only a mat-vec can do a layer norm or a soft-max.
-pub fn fold_for_one_token(flow: &mut Flow, caps: &Caps) {
-    for (index, node) in flow.nodes.iter().enumerate().filter(|(_, node)| node.dst.ne[1] == 1) {
-        let found = match node.op {
-            Op::Add if flow.is_free(index) => layer_norm(flow, index),
-            Op::SoftMax if flow.is_free(index) => plain_soft_max(flow, index),
-            _ => None,
-        };
-        let Some(Found { members, input, prologue }) = found else { continue };
-        hand_over(flow, &members, |matmul| {
-            let is_safe = matmul.input.x.is_same_view(&node.dst)
-                && matmul.can_prepare(&prologue, caps)
-                && !prologue.operands().any(|operand| matmul.dst.overlaps(&operand));
-            is_safe.then_some((Input { x: input, norm: None }, Some(prologue)))
-        });
-    }
+/// The nodes, the input and the norm of an RMS_NORM and its MUL, which is node `last`.
+pub fn norm_ending_at(flow: &Flow, last: usize) -> Option<(Vec<usize>, Tensor, Norm)> {
+    let (input, start) = Group::at(flow, flow.previous(last, 0)?)?;
+    start.largest(flow, Budget::ROWS, |group| {
+        let norm =
+            group.expr.as_norm(input.ne[0]).filter(|_| group.last() == last && group.dst == flow.nodes[last].dst)?;
+        Some((group.members.to_vec(), input, norm))
+    })
 }

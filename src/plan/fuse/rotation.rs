@@ -1,12 +1,16 @@
-//! ROPE, with the norm of each head before it, and a factor or the write to the cache after it.
+//! ROPE, with the norm of each head before it, and an epilogue or the write to the cache after it.
 
 use super::flow::Flow;
-use super::{Step, norm};
+use super::grow::{Budget, Group};
+use super::{Step, prologue};
 use crate::caps::Caps;
+use crate::expr::Expr;
 use crate::op::Op;
 use crate::ops::rope::Rotation;
 use crate::quant::Type;
 use crate::tensor::Tensor;
+
+const EPILOGUE_OPERANDS: usize = 2;
 
 /// The SET_ROWS that takes each token's heads as one row: its number, its result as heads, and its row list.
 fn cache_write(flow: &Flow, index: usize) -> Option<(usize, Tensor, Tensor)> {
@@ -27,8 +31,10 @@ fn cache_write(flow: &Flow, index: usize) -> Option<(usize, Tensor, Tensor)> {
 
 /// A thread reads its pairs before it writes them, so only that way of working in place is safe.
 fn is_safe(rotation: &Rotation) -> bool {
-    let Rotation { node, input, norm, dst, row_list, .. } = rotation;
-    let mut others = node.inputs().skip(1).chain(row_list).chain(norm.as_ref().map(|norm| &norm.weight));
+    let Rotation { node, input, norm, epilogue, dst, row_list } = rotation;
+    let operands = epilogue.operands.iter().filter(|operand| !operand.is_same_view(dst));
+    let mut others =
+        node.inputs().skip(1).chain(operands).chain(row_list).chain(norm.as_ref().map(|norm| &norm.weight));
     (!dst.overlaps(input) || row_list.is_none() && dst.is_same_view(input)) && !others.any(|other| dst.overlaps(other))
 }
 
@@ -44,12 +50,16 @@ pub fn grow(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, Rotat
     };
     if let Some((reader, cache, list)) = cache_write(flow, index) {
         offer(&[reader], &|rotation| (rotation.dst, rotation.row_list) = (cache, Some(list)));
-    } else if let Some((reader, scaled, gain)) = flow.scaling(index) {
-        offer(&[reader], &|rotation| (rotation.dst, rotation.gain) = (scaled, Some(gain)));
+    } else {
+        let start = Group::after(&[index], flow.nodes[index].dst, Expr::default());
+        if let Some(Group { members, expr, dst, .. }) = start.largest(flow, Budget::epilogue(EPILOGUE_OPERANDS), Some) {
+            let more: Vec<_> = members.into_iter().filter(|&member| member != index).collect();
+            offer(&more, &|rotation| (rotation.dst, rotation.epilogue) = (dst, expr.clone()));
+        }
     }
-    let before = flow.previous(index, 0).and_then(|previous| norm::ending_at(flow, previous));
-    if let Some(found) = before.filter(|found| Rotation::can_normalise(&found.input, caps)) {
-        offer(&found.members, &|rotation| (rotation.input, rotation.norm) = (found.input, Some(found.norm)));
+    let before = flow.previous(index, 0).and_then(|previous| prologue::norm_ending_at(flow, previous));
+    if let Some((more, input, norm)) = before.filter(|(_, input, _)| Rotation::can_normalise(input, caps)) {
+        offer(&more, &|rotation| (rotation.input, rotation.norm) = (input, Some(norm)));
     }
     Some((members, rotation))
 }

@@ -7,8 +7,7 @@ use super::Step;
 use super::flow::{Flow, REACH};
 use crate::caps::Caps;
 use crate::graph::Node;
-use crate::op::Op;
-use crate::ops::basic::unary;
+use crate::op::{Form, Op};
 use crate::ops::moe::{Normaliser, Router, Scores};
 use crate::quant::Type;
 use crate::tensor::Tensor;
@@ -36,6 +35,11 @@ fn as_column(matrix: &Tensor) -> Tensor {
 fn keeps_shape(node: &Node) -> bool {
     node.inputs().chain([&node.dst]).all(|tensor| tensor.ty == Type::F32)
         && node.optional_src(0).is_some_and(|source| source.ne == node.dst.ne)
+}
+
+/// As `activate` in the shader takes them.
+fn parameters(node: &Node) -> [u64; 4] {
+    std::array::from_fn(|nth| node.op.parameter_words().nth(nth).map_or(0, |word| node.params[word].into()))
 }
 
 fn is_plain_soft_max(node: &Node) -> bool {
@@ -112,7 +116,8 @@ impl Group {
         let &[(sum, 0), division] = flow.uses_of_temporary(self.last())? else { return None };
         let (weights, divisor) = (&self.router.weights, flow.producer(division.0, 1)?);
         let (adder, divider, last) = (&flow.nodes[sum], &flow.nodes[division.0], &flow.nodes[divisor]);
-        let is_guard = || flow.next(sum) == Some((divisor, 0)) && unary::is_unary(last.op) && keeps_shape(last);
+        let is_guard =
+            || flow.next(sum) == Some((divisor, 0)) && last.op.form() == Some(Form::Unary) && keeps_shape(last);
         let fits = (adder.op, divider.op) == (Op::SumRows, Op::Div)
             && flow.is_free(sum)
             && (adder.dst.ty, adder.dst.ne) == (Type::F32, [1, weights.ne[1], 1, 1])
@@ -124,7 +129,7 @@ impl Group {
         let mut larger = fits.then(|| self.clone())?;
         larger.later.extend([sum].into_iter().chain((divisor != sum).then_some(divisor)));
         larger.router.normaliser = Some(Normaliser {
-            guard: (divisor != sum).then(|| (last.op, unary::settings(last))),
+            guard: (divisor != sum).then(|| (last.op, parameters(last))),
             // Older hosts clamp in place, and then nothing says that the divisor is dead.
             divisors: flow.next(divisor).is_none().then_some(last.dst),
         });
@@ -210,6 +215,7 @@ pub fn find(flow: &mut Flow, caps: &Caps) {
         {
             let mut earlier = Vec::from_iter(group.take_bias(flow));
             group.take_gating(flow, &mut earlier);
+            flow.note_stores(sort, group.router.results());
             flow.commit_at(sort, &[earlier, group.later].concat(), Step::Router(Box::new(group.router)));
         }
     }

@@ -66,14 +66,14 @@ fn a_group_norm_takes_a_weight_and_a_bias_for_each_channel() {
 
 #[test]
 fn element_wise_nodes_run_together() {
-    check("unary", of_input(Sigmoid, &[], &[64, 3, 2]), &[(Mul, &[64, 3, 2])]);
-    check("unary", of_input(Scale, &[3.0], &[30, 6]), &[(Tanh, &[]), (Add, &[10, 2]), (Clamp, &[]), (Mul, &[1, 6])]);
+    check("map", of_input(Sigmoid, &[], &[64, 3, 2]), &[(Mul, &[64, 3, 2])]);
+    check("map", of_input(Scale, &[3.0], &[30, 6]), &[(Tanh, &[]), (Add, &[10, 2]), (Clamp, &[]), (Mul, &[1, 6])]);
     let sum = |graph: &mut Graph| {
         let both = [(); 2].map(|()| view(graph.input(&[41, 7]), |tensor| tensor.sliced(0, 1..41)));
         graph.map(Add, &[], &both)
     };
-    check("binary", sum, &[(Add, &[40, 7][..]); 3]);
-    check("binary | binary", sum, &[(Add, &[40, 7][..]); 6]);
+    check("map", sum, &[(Add, &[40, 7][..]); 3]);
+    check("map | map", sum, &[(Add, &[40, 7][..]); 6]);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn the_copy_that_ends_a_convolution_takes_its_bias() {
         let planes = view(graph.input(&[6, 4, 2, 5]), |tensor| tensor.permuted([0, 1, 3, 2]));
         graph.map(Cont, &[], &[planes])
     };
-    check("unary", head, &[(Add, &[1, 1, 5]), (Add, &[6, 4, 5, 2])]);
+    check("map", head, &[(Add, &[1, 1, 5]), (Add, &[6, 4, 5, 2])]);
 }
 
 #[test]

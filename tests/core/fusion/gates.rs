@@ -79,7 +79,7 @@ fn a_glu_of_anything_but_the_halves_stays_apart() {
         let both = graph.linear(Q8_0, 2 * ROWS, x, None);
         let sources = sources(&mut graph, both);
         glu(&mut graph, false, &sources);
-        assert_eq!(graph.outline(&hopper()), "matvec | glu");
+        assert_eq!(graph.outline(&hopper()), "matvec | map");
     }
 }
 
@@ -99,7 +99,7 @@ fn gated_experts_take_their_biases() {
 
 #[test]
 fn a_sum_after_the_biases_or_a_gate_without_them_stays_apart() {
-    for (is_gated, kernels) in [(false, "matvec | binary"), (true, "matvec matvec | glu")] {
+    for (is_gated, kernels) in [(false, "matvec | map"), (true, "matvec matvec | map")] {
         let mut graph = Graph::default();
         let (x, experts) = tokens(&mut graph, 1, 2);
         let matmul = graph.linear(F16, ROWS, x, Some(experts));

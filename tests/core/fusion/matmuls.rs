@@ -64,7 +64,7 @@ pub fn wide_kernels(disabled: &[Feature], has_experts: bool) -> &'static str {
 
 #[test]
 fn a_gain_comes_before_the_activation_and_a_shift_stays_apart() {
-    for (shift, kernels) in [(0.0, "matvec"), (0.5, "matvec | unary")] {
+    for (shift, kernels) in [(0.0, "matvec"), (0.5, "matvec | map")] {
         let mut graph = Graph::default();
         let x = graph.input(&[LEN]);
         let matmul = graph.linear(F16, ROWS, x, None);

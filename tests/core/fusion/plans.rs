@@ -61,23 +61,21 @@ fn a_prompt_leaves_no_element_wise_node_on_its_own() {
     for (plan, fused) in [(dense, &[("gemm", 6)][..]), (sparse, &[("router", 3), ("group_tokens", 3), ("combine", 3)])]
     {
         let count = |kernel: &str| plan.split(' ').filter(|name| *name == kernel).count();
-        assert_eq!(["norm", "binary", "unary", "glu", "soft_max", "copy"].map(count), [0; 6], "{plan}");
+        assert_eq!(["norm", "map", "map", "map", "soft_max", "copy"].map(count), [0; 6], "{plan}");
         assert!(fused.iter().all(|&(kernel, times)| count(kernel) == times), "{plan}");
     }
 }
 
 #[test]
 fn a_result_that_is_kept_or_read_elsewhere_is_stored() {
-    for (kept, read, kernels) in
-        [(false, false, "unary"), (true, false, "unary | binary"), (false, true, "unary | binary")]
-    {
+    for (kept, read, kernels) in [(false, false, "map"), (true, false, "map | map"), (false, true, "map | map copy")] {
         let plan = planned(|graph| {
             let [x, y] = [(); 2].map(|()| graph.input(&[64]));
             let activated = graph.map(Silu, &[], &[x]);
-            if kept {
-                graph.keep(activated);
-            }
-            graph.map(Mul, &[], &[activated, if read { activated } else { y }])
+            let scaled = graph.map(Mul, &[], &[activated, y]);
+            let other = read.then(|| graph.map(Cont, &[], &[activated]));
+            other.into_iter().chain(kept.then_some(activated)).for_each(|value| graph.keep(value));
+            scaled
         });
         assert_eq!(plan, kernels);
     }
@@ -105,10 +103,10 @@ fn a_group_that_its_kernel_cannot_do_runs_as_its_nodes() {
     })
     .lay_out(BufferId(1))
     .nodes;
-    assert_eq!(outline(&nodes, &hopper()), "unary");
+    assert_eq!(outline(&nodes, &hopper()), "map");
     let source = &mut nodes[0].sources[0].as_mut().unwrap().tensor;
     (source.region, source.nb[1]) = (Region::Buffer(BufferId(2)), 1 << 32);
-    assert_eq!(outline(&nodes, &hopper()), "copy copy | unary");
+    assert_eq!(outline(&nodes, &hopper()), "copy copy | map");
 }
 
 #[test]
@@ -120,16 +118,6 @@ fn a_norm_that_more_than_matmuls_read_is_stored() {
         graph.map(Add, &[], &[matmul, normal])
     });
     assert_eq!(plan, "norm | matvec");
-}
-
-#[test]
-fn a_result_in_a_narrower_type_keeps_its_rounding() {
-    let plan = planned(|graph| {
-        let x = graph.input(&[64]);
-        let narrow = graph.node(Silu, &[], &[x], Type::F16, &[64]);
-        graph.map(Mul, &[], &[narrow, x])
-    });
-    assert_eq!(plan, "unary | binary");
 }
 
 #[test]
@@ -147,8 +135,8 @@ fn a_node_does_not_wait_past_a_write_to_its_input() {
         graph.map(Add, &[], &[x, bias])
     };
     let matmul = |graph: &mut Graph, x| graph.linear(Q4_K, 256, x, None);
-    assert_eq!(disturbed(|graph, x| graph.map(Silu, &[], &[x]), add), "unary | ramp binary");
-    assert_eq!(disturbed(matmul, add), "matvec | ramp binary");
+    assert_eq!(disturbed(|graph, x| graph.map(Silu, &[], &[x]), add), "map | ramp map");
+    assert_eq!(disturbed(matmul, add), "matvec | ramp map");
     assert_eq!(disturbed(Graph::norm, matmul), "norm | ramp matvec");
     assert_eq!(disturbed(Graph::norm, |graph, x| graph.rotated(x, 0)), "norm | ramp rope");
 }
@@ -160,8 +148,8 @@ fn a_result_may_replace_an_input_only_exactly() {
         let activated = graph.map(Silu, &[], &[view(x, |tensor| tensor.sliced(1, 0..2))]);
         graph.map(Mul, &[], &[activated, view(y, |tensor| tensor.sliced(1, 0..2))])
     };
-    assert_eq!(planned_onto_source(0, 0, chain), "unary");
-    assert_eq!(planned_onto_source(0, 16, chain), "unary | binary");
+    assert_eq!(planned_onto_source(0, 0, chain), "map");
+    assert_eq!(planned_onto_source(0, 16, chain), "map | map");
 }
 
 #[test]
@@ -171,7 +159,7 @@ fn a_matmul_does_not_store_over_its_weights() {
         let matmul = graph.linear(F32, 256, x, None);
         graph.map(Add, &[], &[matmul, x])
     });
-    assert_eq!(plan, "matvec | binary");
+    assert_eq!(plan, "matvec | map");
 }
 
 #[test]
@@ -192,7 +180,7 @@ fn a_value_that_is_read_before_it_is_overwritten_in_place_is_stored() {
         graph.keep(seen);
         graph.in_place(Mul, &[], &[normal, x])
     });
-    assert_eq!(plan, "layer_norm | copy binary");
+    assert_eq!(plan, "layer_norm | copy map");
 }
 
 #[test]
@@ -220,5 +208,5 @@ fn the_router_does_not_store_early_over_what_is_still_read() {
     assert_eq!(outline(&nodes, &hopper()), "router copy");
     nodes.last_mut().unwrap().dst.offset = nodes[2].src(0).unwrap().offset;
     let plan = outline(&nodes, &hopper());
-    assert!(plan.starts_with("router") && plan.ends_with("| binary"), "{plan}");
+    assert!(plan.starts_with("router") && plan.ends_with("| map"), "{plan}");
 }

@@ -1,0 +1,122 @@
+//! A kernel's own work with the expression that follows it; and expressions that are kernels by themselves.
+
+use super::Step;
+use super::flow::Flow;
+use super::grow::{Budget, Group};
+use crate::caps::Caps;
+use crate::error::Result;
+use crate::expr::Expr;
+use crate::graph::Node;
+use crate::op::Form;
+use crate::ops::basic::elementwise;
+use crate::ops::moe::Combine;
+use crate::ops::{self, Anchor, Lowering};
+use crate::tensor::Tensor;
+
+pub enum Head {
+    Node(usize, &'static Anchor),
+    Combine(Combine),
+    /// The expression is all that there is, and this is its input.
+    Load(Tensor),
+}
+
+pub struct Fused {
+    head: Head,
+    expr: Expr,
+    dst: Tensor,
+}
+
+impl Fused {
+    pub fn lower(self, nodes: &[Node], out: &mut Lowering) -> Result<()> {
+        let Self { head, mut expr, dst } = self;
+        match head {
+            Head::Node(index, anchor) if anchor.part.is_some() => {
+                expr.stores.push((expr.result(), dst));
+                (anchor.lower)(&nodes[index], &expr, out)
+            }
+            Head::Node(index, anchor) => (anchor.lower)(&Node { dst, ..nodes[index].clone() }, &expr, out),
+            Head::Combine(combine) => combine.lower(&expr, &dst, out),
+            Head::Load(src) if expr.row_ops() > 0 => elementwise::map_rows(&src, &expr, &dst, out),
+            Head::Load(src) => elementwise::map(&src, &expr, &dst, out),
+        }
+    }
+}
+
+fn commit_at(flow: &mut Flow, position: usize, head: Head, group: Group) {
+    let Group { members, expr, dst, .. } = group;
+    flow.note_stores(position, expr.stored().chain([&dst]));
+    flow.commit_at(position, &members, Step::Fused(Box::new(Fused { head, expr, dst })));
+}
+
+/// The weighted sum saves so much that it is worth going through working memory, so any result will do.
+pub fn commit_combine(flow: &mut Flow, combine: Combine, members: &[usize], result: Tensor) {
+    let start = Group::after(members, result, Expr::default());
+    if let Some(group) = start.largest(flow, Budget { is_light: false, ..Budget::LIGHT }, Some) {
+        commit_at(flow, group.last(), Head::Combine(combine), group);
+    }
+}
+
+fn after_anchor(flow: &mut Flow, index: usize) -> Option<()> {
+    let node = &flow.nodes[index];
+    let entry = ops::entry(node.op)?;
+    let anchor = entry.anchor().filter(|_| flow.is_free(index))?;
+    let result = anchor.part.map_or(Some(node.dst), |part| part(node))?;
+    // The rest of such a result is often read at once, so its store cannot wait.
+    let runs_early = anchor.part.is_some();
+    let budget = Budget { is_light: node.op.form().is_some(), runs_early, ..Budget::epilogue(anchor.operands) };
+    let group = Group::after(&[index], result, Expr::default()).largest(flow, budget, |group| {
+        let slots = 0..node.sources.len();
+        let inputs = slots.filter_map(|slot| Some((node.optional_src(slot)?, entry.works_in_place(slot))));
+        let leaves_rest = |tensor: &Tensor| !tensor.overlaps(&node.dst) || tensor.is_same_view(&result);
+        let is_safe = group.members.len() > 1
+            && group.is_alias_free(inputs, true)
+            && (anchor.takes)(&group.expr, &group.dst)
+            && (!runs_early
+                || group.expr.operands.iter().chain([&group.dst]).all(leaves_rest)
+                    && flow.can_store_early(&group.dst, &group.members, index));
+        is_safe.then_some(group)
+    })?;
+    commit_at(flow, if runs_early { index } else { group.last() }, Head::Node(index, anchor), group);
+    Some(())
+}
+
+/// The norms and soft-maxes, or all other kernels that take an epilogue.
+pub fn find_anchors(flow: &mut Flow, row_wise: bool) {
+    for index in 0..flow.nodes.len() {
+        if flow.nodes[index].op.form().is_some() == row_wise {
+            after_anchor(flow, index);
+        }
+    }
+}
+
+fn alone(flow: &mut Flow, index: usize, budget: Budget, pays: impl Fn(&Tensor, &Group) -> bool) -> Option<()> {
+    let (input, start) = Group::at(flow, index)?;
+    let group = start.largest(flow, budget, |group| {
+        let is_safe = pays(&input, &group)
+            && group.is_alias_free([(&input, true)], true)
+            && group.can_store_at(flow, group.last());
+        is_safe.then_some(group)
+    })?;
+    commit_at(flow, group.last(), Head::Load(input), group);
+    Some(())
+}
+
+/// Several norms of one row. A single one has a kernel of its own, which takes rows of any length.
+pub fn find_row_wise(flow: &mut Flow, caps: &Caps) {
+    let pays = |input: &Tensor, group: &Group| {
+        group.expr.row_ops() > 1 && elementwise::row_lanes(input, &group.expr, caps).is_some()
+    };
+    for index in 0..flow.nodes.len() {
+        if flow.nodes[index].op.form() == Some(Form::RowWise) {
+            alone(flow, index, Budget::ROWS, pays);
+        }
+    }
+}
+
+pub fn find_elementwise(flow: &mut Flow) {
+    for index in 0..flow.nodes.len() {
+        if flow.nodes[index].op.form().is_some_and(|form| form != Form::RowWise) {
+            alone(flow, index, Budget::LIGHT, |_, group| group.members.len() > 1);
+        }
+    }
+}
