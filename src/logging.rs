@@ -37,8 +37,8 @@ impl Log for Logger {
 
 /// Writes to standard error whatever the sink: for reports that the user asked for, which hosts would filter out.
 pub fn print(text: &str) {
-    // A closed standard error is no reason to fail.
-    let _ = writeln!(std::io::stderr(), "{PREFIX}{text}");
+    // One write, so that the host's other threads cannot cut into it. A closed standard error is no reason to fail.
+    let _ = std::io::stderr().write_all(format!("{PREFIX}{text}\n").as_bytes());
 }
 
 /// Installs the logger. Later calls do nothing.

@@ -74,6 +74,7 @@ fn checks(caps: &Caps) -> Vec<Check> {
             let (q, [k, v]) = (case.input(Type::F32, [HEAD, 48]), [(); 2].map(|()| case.cache([HEAD, KEYS])));
             case.attention(&q, &k, &v)
         }),
+        check("a prompt's matmul after a layer norm", &after_norm(Op::Norm, Type::Q8_0, [DEPTH, ROWS, 40])),
         check("a convolution", &|case| case.convolution([ROWS, SHORT_DEPTH, ROWS])),
     ]
 }
@@ -180,6 +181,7 @@ mod tests {
             "matvec.f16",
             "decode.f16",
             "block_mask prefill.f16",
+            "convert_f16.q8_0 gemm.q8_0",
             "conv_coopmat",
         ];
         assert_eq!(checks(&Caps::large()).iter().map(shaders).collect::<Vec<_>>(), wanted);

@@ -22,8 +22,9 @@ const PLAIN_LANES: u64 = 16;
 const MAX_ROUNDS: u64 = 64;
 /// With no more rows of floats than this for each core, the time is all latency.
 const FEW_ROWS: u64 = 4;
-/// What a thread's registers hold of a prologue's rows, beside its weights.
-const MAX_PROLOGUE_FLOATS: u64 = 24;
+/// The most of a prologue's rows that a thread holds, and what it needs beside them while its first weights come.
+const MAX_PROLOGUE_FLOATS: u64 = 48;
+const BESIDE_PROLOGUE_REGISTERS: u64 = 40;
 /// Each workgroup repeats a row's prologue. With more rows than this, that costs more than a dispatch saves.
 const MAX_PROLOGUE_ROWS: u64 = 128;
 /// What a thread needs besides its weights.
@@ -46,9 +47,10 @@ fn prepared_bytes(matmul: &Matmul) -> u64 {
 }
 
 /// Whether this many threads have the registers for the prologue's rows.
-fn holds_prologue(matmul: &Matmul, threads: u64) -> bool {
+fn holds_prologue(matmul: &Matmul, threads: u64, caps: &Caps) -> bool {
     let rows = matmul.prologue.as_ref().map_or(0, |prologue| 1 + prologue.operands.len() as u64);
-    capacity(matmul).div_ceil(threads) * rows <= MAX_PROLOGUE_FLOATS
+    capacity(matmul).div_ceil(threads) * rows
+        <= caps.thread_registers(threads).saturating_sub(BESIDE_PROLOGUE_REGISTERS).min(MAX_PROLOGUE_FLOATS)
 }
 
 /// Whether a workgroup has room for its one column's prologue, and can then hold the result in the best form.
@@ -58,7 +60,7 @@ pub fn has_room_for_prologue(matmul: &Matmul, caps: &Caps) -> bool {
         && caps.has(Feature::Subgroups)
         && matmul.dst.ne[1] == 1
         && matmul.dst.rows() <= MAX_PROLOGUE_ROWS
-        && holds_prologue(matmul, staging_threads(matmul, caps))
+        && holds_prologue(matmul, staging_threads(matmul, caps), caps)
         && shared <= caps.max_shared_bytes
         && bytes_fit(matmul, 1, caps) == bytes_fit(&Matmul { prologue: None, ..matmul.clone() }, 1, caps)
 }
@@ -78,9 +80,7 @@ pub fn can_combine(matmul: &Matmul, caps: &Caps) -> bool {
 
 /// Every thread takes part in a prologue's sums, so short rows do better with two small workgroups on each core.
 fn has_short_prologue(matmul: &Matmul) -> bool {
-    matmul.prologue.is_some()
-        && capacity(matmul) <= tune("matvec.short_prologue", 2048)
-        && holds_prologue(matmul, SHORT_PROLOGUE_THREADS)
+    matmul.prologue.is_some() && capacity(matmul) <= tune("matvec.short_prologue", 2048)
 }
 
 /// Threads in a workgroup that stages one column: as many as have the registers, to keep the most loads in flight.

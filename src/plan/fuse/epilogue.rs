@@ -15,7 +15,7 @@ use crate::tensor::Tensor;
 
 pub enum Head {
     Node(usize, &'static Anchor),
-    Combine(Combine),
+    Combine(Box<Combine>),
     /// The expression is all that there is, and this is its input.
     Load(Tensor),
 }
@@ -52,7 +52,7 @@ fn commit_at(flow: &mut Flow, position: usize, head: Head, group: Group) {
 pub fn commit_combine(flow: &mut Flow, combine: Combine, members: &[usize], result: Tensor) {
     let start = Group::after(members, result, Expr::default());
     if let Some(group) = start.largest(flow, Budget { is_light: false, ..Budget::LIGHT }, Some) {
-        commit_at(flow, group.last(), Head::Combine(combine), group);
+        commit_at(flow, group.last(), Head::Combine(Box::new(combine)), group);
     }
 }
 

@@ -98,8 +98,8 @@ fn gated_experts_take_their_biases() {
 }
 
 #[test]
-fn a_sum_after_the_biases_or_a_gate_without_them_stays_apart() {
-    for (is_gated, kernels) in [(false, "matvec | map"), (true, "matvec matvec | map")] {
+fn a_sum_follows_the_biases_and_a_gate_without_them_has_its_own_matmul() {
+    for (is_gated, kernels) in [(false, "matvec"), (true, "matvec | matvec")] {
         let mut graph = Graph::default();
         let (x, experts) = tokens(&mut graph, 1, 2);
         let matmul = graph.linear(F16, ROWS, x, Some(experts));

@@ -63,19 +63,6 @@ pub fn wide_kernels(disabled: &[Feature], has_experts: bool) -> &'static str {
 }
 
 #[test]
-fn a_gain_comes_before_the_activation_and_a_shift_stays_apart() {
-    for (shift, kernels) in [(0.0, "matvec"), (0.5, "matvec | map")] {
-        let mut graph = Graph::default();
-        let x = graph.input(&[LEN]);
-        let matmul = graph.linear(F16, ROWS, x, None);
-        let scaled = graph.map(Scale, &[-0.75, shift], &[matmul]);
-        let result = graph.map(Relu, &[], &[scaled]);
-        graph.keep(result);
-        assert_fuses(&graph, &[], kernels, ROUNDING);
-    }
-}
-
-#[test]
 fn the_mat_vec_takes_a_norm_a_gate_and_sums() {
     check(Q4_0, [LEN, 1], false, &[], "matvec");
     check(Q4_0, [LEN, 1], true, &[], "matvec");

@@ -163,6 +163,34 @@ fn biased_layer(g: &mut Graph, tokens: u64) {
     g.node(Cpy, &[], &[active], F16, &[rows, tokens]);
 }
 
+/// Gemma's norms on both sides of a residual, before a matmul and by themselves.
+fn sandwich_layer(g: &mut Graph, tokens: u64) {
+    let x = g.input(&[g.sizes().0, tokens]);
+    let stream = (0..2).fold(x, |stream, _| {
+        let normal = g.norm(RmsNorm, stream);
+        let change = g.linear(Q8_0, x.tensor.ne[0], normal);
+        let change = g.norm(RmsNorm, change);
+        g.map(Add, &[], &[change, stream])
+    });
+    g.norm(RmsNorm, stream);
+}
+
+fn indexer(g: &mut Graph) {
+    let (heads, keys, tokens) = if g.is_large { (64, 2048, 8) } else { (4, 40, 3) };
+    let sources = [
+        g.input(&[32, heads, tokens]),
+        g.typed(F16, &[32, 1, keys]),
+        g.input(&[heads, tokens]),
+        g.input(&[keys, tokens]),
+    ];
+    g.node(LightningIndexer, &[], &sources, F32, &[keys, tokens]);
+}
+
+fn hyper_connection(g: &mut Graph) {
+    let sources = [g.input(&[100, 4, 3]), g.input(&[4, 3])];
+    g.node(Dsv4HcPre, &[1f32.to_bits()], &sources, F32, &[100, 3]);
+}
+
 fn attention_by_matmuls(g: &mut Graph, tokens: u64) {
     let (q, k, v) = (g.input(&[64, tokens, 4]), g.typed(F16, &[64, 256, 2]), g.typed(F16, &[256, 64, 2]));
     let (scores, mask) = (g.matmul(k, q), g.causal_mask(256, tokens));
@@ -228,7 +256,8 @@ fn images(g: &mut Graph) {
     const WINDOW: [u32; 7] = [1; 7];
     let (side, planes) = if g.is_large { (48, 64) } else { (12, 32) };
     let (image, kernel) = (g.input(&[side, side, planes]), g.typed(F16, &[3, 3, planes, 64]));
-    g.node(Conv2d, &WINDOW[..6], &[kernel, image], F32, &[side, side, 64]);
+    let filtered = g.node(Conv2d, &WINDOW[..6], &[kernel, image], F32, &[side, side, 64]);
+    g.with_input(Add, filtered, 3);
     g.node(Im2col, &WINDOW, &[kernel, image], F16, &[9 * planes, side, side]);
     g.node(Pad, &[2, 1, 2, 3], &[image], F32, &[side + 3, side + 5, planes]);
     g.node(Upscale, &[], &[image], F32, &[2 * side, 2 * side, planes]);
@@ -263,6 +292,8 @@ pub fn all() -> Vec<Check> {
         ("sorting", sorting),
         ("images", images),
         ("gradients", gradients),
+        ("indexer", indexer),
+        ("hyper-connection", hyper_connection),
         ("matmuls with long sums", long_sums),
     ];
     plain.into_iter().for_each(|(name, build)| add(name.into(), false, Box::new(build) as Box<dyn Fn(&mut Graph)>));
@@ -275,6 +306,7 @@ pub fn all() -> Vec<Check> {
     let layers = [
         ("gated layer", gated_layer as fn(&mut Graph, u64)),
         ("biased layer", biased_layer),
+        ("sandwich layer", sandwich_layer),
         ("experts", |g, tokens| g.experts(Q4_K, tokens)),
         ("attention by matmuls", attention_by_matmuls),
         ("recurrence", recurrence),

@@ -134,6 +134,13 @@ fn row(node: &Node, sources: &[Array], at @ [i1, i2, i3]: Place) -> Result<Vec<f
             let shares = soft_max((0..b.ne[1]).map(score).collect());
             each(&|i| shares.iter().enumerate().map(|(key, share)| share * sources[2].row([key, head, 0])[i]).sum())
         }
+        LightningIndexer => each(&|key| {
+            let score = |(head, weight): (usize, &f32)| weight * dot(a.row([head, i1, 0]), b.row([0, key, 0])).max(0.0);
+            last.row(at)[key] + sources[2].row(at).iter().enumerate().map(score).sum::<f32>()
+        }),
+        Dsv4HcPre => {
+            each(&|i| b.row(at).iter().zip(0..).map(|(weight, stream)| weight * a.row([stream, i1, 0])[i]).sum())
+        }
         SsmConv => each(&|i| dot(&a.row([i, i2, 0])[i1..][..b.ne[0]], b.row([i, 0, 0]))),
         // Windows move one pixel at a time, over an image that has the same padding all round.
         Conv2d => each(&|x| {
