@@ -187,7 +187,8 @@ impl Group {
             if (is_same || is_whole) && self.pull(growth, producer, read, if is_same { shape } else { result.ne })? {
                 return self.value_of(flow, producer);
             }
-            if !budget.is_light && flow.depth(producer) > flow.depth(self.known[0].node) {
+            // The later kernel can take the node, and this one need not wait for it.
+            if !budget.is_light && flow.is_free(producer) && flow.depth(producer) > flow.depth(self.known[0].node) {
                 return None;
             }
         }

@@ -193,7 +193,7 @@ fn a_narrow_result_keeps_its_rounding() {
 #[test]
 fn convolutions_take_a_bias_a_residual_and_an_activation() {
     let (planar, solid) = (&[1; 6][..], &[1, 1, 1, 0, 0, 0, 1, 1, 1, 2, 2, 3][..]);
-    let cases: [(_, &[u32], Type, [[u64; 4]; 3], [u64; 4]); 6] = [
+    let cases = [
         (Conv2d, planar, F16, [[3, 3, 8, 5], [7, 6, 8, 2], [7, 6, 5, 2]], [1, 1, 5, 1]),
         (Conv2d, planar, F32, [[3, 3, 70, 3], [3, 2, 70, 1], [3, 2, 3, 1]], [1, 1, 3, 1]),
         (Conv3d, solid, F32, [[2, 2, 2, 6], [4, 3, 3, 4], [3, 2, 2, 6]], [1, 1, 1, 3]),
