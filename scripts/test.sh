@@ -28,7 +28,7 @@ done
 [ ${#groups[@]} -gt 0 ] || groups=(rust c hosts)
 
 SPARSE_TESTS=(a_tensor_may_span_several_allocations a_buffer_that_runs_out_of_memory_halfway)
-MATRIX_TESTS=(range:: attention:: fusion::matmuls fusion::gates fusion::float_weights)
+MATRIX_TESTS=(range:: attention:: fusion::matmuls fusion::gates fusion::float_weights fusion::expressions)
 
 run_cargo_tests() { GEIST_VK_LLAMA_BIN=$LLAMA_BIN cargo test --release --locked --no-fail-fast -- "$@"; }
 

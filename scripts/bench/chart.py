@@ -1,12 +1,8 @@
-#!/usr/bin/env python3
-"""Draw docs/speed.svg from the first table of docs/performance.md, so that the figures stand in one place."""
+"""Draws the README's chart."""
 
-import re
-from pathlib import Path
+from tables import COLUMNS, Figures
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
-ROW = re.compile(r"^\| (\S+) \| ((?:tg|pp)\S+) \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|", re.MULTILINE)
-SERIES = (("geist-vk", "#d9480f"), ("ggml Vulkan", "#adb5bd"), ("ggml CUDA", "#495057"))
+COLOURS = {"ours": "#d9480f", "upstream": "#adb5bd", "cuda": "#495057"}
 # Panels side by side show the same models.
 PANELS = (
     {"tg128": "Generating", "pp512": "512-token prompt"},
@@ -25,23 +21,22 @@ def bar(x: float, y: float, width: float, colour: str) -> str:
     return f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:.0f}" height="{BAR_PITCH - 3}" fill="{colour}"/>'
 
 
-def bars(left: float, top: float, rates: list[int]) -> list[str]:
+def bars(left: float, top: float, rates: dict[str, float]) -> list[str]:
     """One model's figures in one test, on a scale of their own."""
-    parts = []
-    for place, (rate, (_, colour)) in enumerate(zip(rates, SERIES, strict=True)):
-        y, width = top + BAR_PITCH * place, LONGEST_BAR * rate / max(rates)
-        parts += [bar(left, y, width, colour), text(left + width + 5, y + 10, f"{rate:,}")]
+    parts, rates = [], {name: rate for name, rate in rates.items() if rate > 0}
+    for place, (name, rate) in enumerate(rates.items()):
+        y, width = top + BAR_PITCH * place, LONGEST_BAR * rate / max(rates.values())
+        parts += [bar(left, y, width, COLOURS[name]), text(left + width + 5, y + 10, f"{rate:,.0f}")]
     return parts
 
 
-def main() -> None:
-    rows = ROW.findall((DOCS / "performance.md").read_text())
-    rates = {(model, test): [int(figure.replace(",", "")) for figure in figures] for model, test, *figures in rows}
+def draw(rates: Figures) -> str:
     parts, top = [text(8, 18, "Tokens per second")], LEGEND_HEIGHT
-    for place, (name, colour) in enumerate(SERIES):
-        parts += [bar(LABEL_WIDTH + 130 * place, 8, 12, colour), text(LABEL_WIDTH + 130 * place + 18, 18, name)]
+    for place, (name, colour) in enumerate(COLOURS.items()):
+        left = LABEL_WIDTH + 130 * place
+        parts += [bar(left, 8, 12, colour), text(left + 18, 18, COLUMNS[name])]
     for titles in PANELS:
-        measured = [test for test in titles if any(row[1] == test for row in rows)]
+        measured = [test for test in titles if any(row[1] == test for row in rates)]
         lefts = {test: LABEL_WIDTH + PANEL_WIDTH * place for place, test in enumerate(measured)}
         top += TITLE_HEIGHT
         parts += [text(left, top - 10, titles[test], 'font-weight="bold"') for test, left in lefts.items()]
@@ -53,8 +48,4 @@ def main() -> None:
             top += GROUP_PITCH
     size = f'width="{LABEL_WIDTH + PANEL_WIDTH * len(PANELS[0])}" height="{top}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
-    (DOCS / "speed.svg").write_text("\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"]))
-
-
-if __name__ == "__main__":
-    main()
+    return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])

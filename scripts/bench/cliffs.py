@@ -11,9 +11,10 @@ import argparse
 import json
 import math
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-from compare import HERE, model_file, run
+from rig import Rig, add_rig_options
 
 EDGES = (12, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 448, 512, 768, 1024)
 SIZES = sorted({*range(1, 11), *EDGES, *(edge + 1 for edge in EDGES), 1537, 2047, 2048})
@@ -26,18 +27,16 @@ def main() -> int:
     parser.add_argument("library", type=Path)
     parser.add_argument("--model", default="llama3-8b-q4_k_m")
     parser.add_argument("--sizes", default=",".join(map(str, SIZES)))
-    parser.add_argument("--layers", type=int, help="time a shortened model")
     parser.add_argument("--keep-log", action="store_true")
-    parser.add_argument("--timeout", type=int, default=300, help="seconds for the whole run")
-    parser.add_argument("--bin", type=Path, default=HERE / "bin", help="folder with llama-bench")
-    parser.add_argument("--folder", type=Path, default=Path("/dev/shm"), help="where the model is written")
+    add_rig_options(parser, timeout=300)
     args = parser.parse_args()
-    model = model_file(args.model, args.layers, args.folder.resolve())
+    rig = replace(Rig.of(args), library=args.library.resolve(), keep_log=args.keep_log)
+    model = rig.model_file(args.model)
     passes = f"{args.sizes},{args.sizes}"
     command = ["./llama-bench", "-m", str(model), "-p", passes, "-n", "0", "-fa", "on", "-o", "json"]
     # From about a hundred tokens the host looks embeddings up on several threads, whose waking takes milliseconds.
     command += ["-t", "1"]
-    rows = json.loads(run([*command, "-r", str(REPETITIONS)], str(args.library.resolve()), args) or "[]")
+    rows = json.loads(rig.run(*command, "-r", str(REPETITIONS)) or "[]")
     if not rows or not rows[0]["gpu_info"]:
         sys.exit(f"{args.library} ran nothing on a GPU")
 

@@ -25,12 +25,15 @@ need_upstream() {
 # Upstream lies apart from the programs, which load every backend that they find beside them.
 lay_out() {
   rm -rf "$BENCH"
-  mkdir -p "$BENCH/peer"
+  mkdir -p "$BENCH/peer" "$BENCH/docs"
+  cp "$ROOT/docs/performance.md" "$BENCH/docs/"
   cp -a "$LLAMA_BIN" "$BENCH/bin"
   cp "$UPSTREAM" "$BENCH/peer/libggml-vulkan.so"
   cp -r "$LIBRARY" "$ROOT"/scripts/bench/*.{py,txt} "$LLAMA_SOURCE/gguf-py/gguf" "$BENCH/"
   "${CC:-cc}" -O2 -Wno-deprecated-declarations -I"$LLAMA_SOURCE/include" -I"$LLAMA_SOURCE/ggml/include" \
     "$ROOT/scripts/bench/logits.c" -L"$BENCH/bin" -lllama -lggml -lggml-base -Wl,-rpath,"\$ORIGIN" -o "$BENCH/bin/logits"
+  "${CXX:-c++}" -std=c++17 -O2 -I"$LLAMA_SOURCE/ggml/include" "$ROOT"/tests/graphs/*.cpp \
+    -L"$BENCH/bin" -lggml -lggml-base -Wl,-rpath,"\$ORIGIN" -o "$BENCH/bin/graphs"
 }
 
 case ${1:-} in
@@ -41,7 +44,7 @@ esac
 need_system
 need_library
 need_llama_source
-need_llama llama-bench llama-completion llama-perplexity llama-quantize test-backend-ops
+need_llama llama-batched-bench llama-bench llama-completion llama-perplexity llama-quantize test-backend-ops
 need_upstream
 lay_out
 
