@@ -23,8 +23,8 @@ const fn unit(unit_len: u64, registers: u64, cost: u64) -> Decoder {
     Decoder { unit_len, long_unit_len: unit_len, registers, cost, factor_runs: 1, table_bytes: 0 }
 }
 
-/// Stands in for a type that no kernel reads.
-const NONE: Decoder = unit(0, 0, 0);
+/// Stands in for a type that no kernel reads. It has a unit, as tiles are worked out before a launch refuses the type.
+const NONE: Decoder = unit(RUN, 0, 0);
 
 impl Decoder {
     const fn long(self, long_unit_len: u64) -> Self {
@@ -171,7 +171,7 @@ impl Type {
 
     /// Whether kernels can read rows of this type.
     pub const fn has_decoder(self) -> bool {
-        self.decoder().unit_len > 0
+        self.decoder().registers > 0
     }
 
     /// Whole blocks in `len` elements. Planning asks this of every tensor many times, so it shifts rather than divides.
