@@ -54,9 +54,11 @@ mod system {
     /// glibc keeps freed memory that lies below any that is still in use.
     pub fn return_free_memory() {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: any thread may call it at any time.
+        // SAFETY: any thread may call these at any time, and the block is never used.
         unsafe {
             libc::malloc_trim(0);
+            // That misses the top of a heap other than the main thread's, which freeing a block of this size returns.
+            libc::free(std::hint::black_box(libc::malloc(64 << 10)));
         }
     }
 }
