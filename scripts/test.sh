@@ -45,6 +45,8 @@ test_rust() {
     skipped=("${SPARSE_TESTS[@]/#/--skip=}")
   fi
   run_cargo_tests "${skipped[@]}"
+  # With as few registers as an Intel GPU has, these kernels take other paths.
+  GEIST_VK_TUNE=registers=112 run_cargo_tests fusion::attention ops::recurrences
 }
 
 test_recent() (
@@ -56,7 +58,7 @@ test_recent() (
 
 test_kernels() (
   need_shader_tools
-  cargo test --release --locked --test core kernels:: -- --ignored --nocapture
+  cargo test --release --locked --test core kernels::every_family -- --ignored --nocapture
 )
 
 test_c() { scripts/test-c-api.sh; }

@@ -21,6 +21,10 @@ pub struct Registers {
     pub per_core: u64,
     /// The most that one thread can have.
     pub per_thread: u64,
+    /// The most with which a core holds enough subgroups to hide the waits of ordinary arithmetic.
+    pub uncrowded: u64,
+    /// What each of 32 threads holds of a 16x16 matrix of f16.
+    pub per_fragment: u64,
 }
 
 impl Architecture {
@@ -36,16 +40,80 @@ impl Architecture {
         }
     }
 
+    /// The subgroup width to ask for where there is a choice.
+    pub fn best_subgroup(self) -> u32 {
+        match self {
+            // A wider one has no more registers, so each of its threads has fewer.
+            Self::Xe => 8,
+            Self::Xe2 => 16,
+            _ => 32,
+        }
+    }
+
+    /// Whether each subgroup is known to be a run of a workgroup's threads, as CUDA documents for its warps.
+    pub fn has_ordered_subgroups(self) -> bool {
+        self == Self::Nvidia
+    }
+
     pub fn registers(self, subgroup: u64) -> Registers {
-        let (per_core, per_thread) = match self {
-            // Where nothing is known, tiles are those that were measured.
-            Self::Nvidia | Self::Other => (64 << 10, 255),
-            Self::Amd => (64 << 10, 256),
-            // A subgroup has 128 registers of 32 or 64 bytes, whatever its width.
-            Self::Xe => (128 << 10, 1024 / subgroup),
-            Self::Xe2 => (128 << 10, 2048 / subgroup),
-            Self::Apple => (52 << 10, 128),
-        };
-        Registers { per_core, per_thread }
+        // Where nothing is known, tiles are those that were measured.
+        let nvidia = Registers { per_core: 64 << 10, per_thread: 255, uncrowded: 255, per_fragment: 4 };
+        // A subgroup has 128 registers of 32 or 64 bytes, whatever its width. Values that all its threads share take
+        // some of those.
+        let intel = |words: u64| Registers { per_core: 128 << 10, per_thread: (128 - 16) * words / subgroup, ..nvidia };
+        match self {
+            Self::Nvidia | Self::Other => nvidia,
+            // On RDNA3 both halves of a subgroup hold all of an operand.
+            Self::Amd => Registers { per_thread: 256, uncrowded: 144, per_fragment: 8, ..nvidia },
+            Self::Xe => intel(8),
+            Self::Xe2 => intel(16),
+            Self::Apple => Registers { per_core: 52 << 10, per_thread: 128, ..nvidia },
+        }
+    }
+}
+
+/// Xe cores, or dual subslices, by PCI device. Where several products share a number, those of the largest.
+const INTEL_CORES: &[(u64, &[u32])] = &[
+    // A770 and A770M.
+    (32, &[0x56a0, 0x5690]),
+    // A750.
+    (28, &[0x56a1]),
+    // A580 and A730M.
+    (24, &[0x56a2, 0x5691]),
+    // B580.
+    (20, &[0xe20b]),
+    // B570.
+    (18, &[0xe20c]),
+    // A550M.
+    (16, &[0x5692]),
+    // A380 and A370M; the Arc graphics of Meteor Lake, Arrow Lake and Lunar Lake.
+    (8, &[0x56a5, 0x5693, 0x7d55, 0x7d51, 0x64a0]),
+    // A310 and A350M; Iris Xe MAX, and the Iris Xe of Tiger Lake, Alder Lake and Raptor Lake.
+    (6, &[0x56a6, 0x5694, 0x4905, 0x9a40, 0x9a49, 0x46a6, 0x46a8, 0xa7a0, 0xa7a1]),
+];
+
+/// For a driver that does not count its cores.
+pub fn estimate_cores(architecture: Architecture, device_id: u32, is_discrete: bool) -> u64 {
+    const DISCRETE: u64 = 32;
+    /// An M1's.
+    const APPLE: u64 = 8;
+    const OTHER: u64 = 4;
+    let listed = INTEL_CORES.iter().find(|(_, devices)| devices.contains(&device_id));
+    match (architecture, listed) {
+        (Architecture::Xe | Architecture::Xe2, Some(&(cores, _))) => cores,
+        _ if is_discrete => DISCRETE,
+        (Architecture::Apple, _) => APPLE,
+        _ => OTHER,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_number_counts_only_with_its_vendor() {
+        let cores = |vendor, device| estimate_cores(Architecture::of(vendor, 8), device, true);
+        assert_eq!([cores(0x8086, 0x56a5), cores(0x1002, 0x56a5), cores(0x8086, 0xffff)], [8, 32, 32]);
     }
 }

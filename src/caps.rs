@@ -1,6 +1,6 @@
 //! Plain facts about a device.
 
-use crate::architecture::Architecture;
+use crate::architecture::{Architecture, Registers};
 use crate::feature::{Feature, Features};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,10 +79,20 @@ impl Caps {
         self.features.has(feature)
     }
 
+    pub fn registers(&self) -> Registers {
+        let known = self.architecture.registers(self.subgroup);
+        Registers { per_thread: crate::config::tune("registers", known.per_thread).max(1), ..known }
+    }
+
     /// What each thread of a workgroup of this size can have.
     pub fn thread_registers(&self, threads: u64) -> u64 {
-        let registers = self.architecture.registers(self.subgroup);
+        let registers = self.registers();
         registers.per_thread.min(registers.per_core / threads)
+    }
+
+    /// How many workgroups of this size a core holds at once, if each takes all the registers that it can.
+    pub fn resident_workgroups(&self, threads: u64) -> u64 {
+        self.registers().per_core / (threads * self.thread_registers(threads))
     }
 
     #[must_use]

@@ -59,7 +59,7 @@ const UPSTREAM_SWITCHES: &[(&str, Feature)] = &[
     ("GGML_VK_DISABLE_COOPMAT", Feature::Coopmat),
     // Users set this to get the portable matrix kernels in place of those for NVIDIA alone.
     ("GGML_VK_DISABLE_COOPMAT2", Feature::KnownLayout),
-    ("GGML_VK_DISABLE_F16", Feature::Tuned),
+    ("GGML_VK_DISABLE_F16", Feature::F16),
     ("GGML_VK_DISABLE_INTEGER_DOT_PRODUCT", Feature::IntDot),
     ("GGML_VK_DISABLE_FUSION", Feature::Fusion),
 ];

@@ -8,8 +8,10 @@ pub enum Feature {
     SmallStorage,
     /// Arithmetic, shuffles and votes in subgroups of a known width.
     Subgroups,
-    /// Every kernel that is not a plain one. Needs the above, f16 arithmetic and the Vulkan memory model.
+    /// Every kernel that is not a plain one. Needs the above and the Vulkan memory model.
     Tuned,
+    /// Arithmetic on f16.
+    F16,
     /// Accelerated dot products of four bytes.
     IntDot,
     /// KHR cooperative matrices.
@@ -26,6 +28,8 @@ pub enum Feature {
     Replay,
     /// A clock in shaders that counts nanoseconds.
     Clock,
+    /// The driver's word on how much memory is free.
+    MemoryBudget,
 }
 
 use Feature::*;
@@ -36,8 +40,9 @@ const TABLE: &[(Feature, &str, &[Feature])] = &[
     (SmallStorage, "small-storage", &[]),
     (Subgroups, "subgroups", &[]),
     (Tuned, "tuned", &[Int64, SmallStorage, Subgroups]),
+    (F16, "f16", &[Tuned]),
     (IntDot, "int-dot", &[Tuned]),
-    (Coopmat, "coopmat", &[Tuned]),
+    (Coopmat, "coopmat", &[F16]),
     (KnownLayout, "known-layout", &[Coopmat]),
     (MatVec, "matvec", &[Tuned]),
     (Gemm, "gemm", &[Coopmat]),
@@ -45,6 +50,7 @@ const TABLE: &[(Feature, &str, &[Feature])] = &[
     (Fusion, "fusion", &[]),
     (Replay, "replay", &[]),
     (Clock, "clock", &[]),
+    (MemoryBudget, "memory-budget", &[]),
 ];
 
 impl Feature {
@@ -113,6 +119,6 @@ mod tests {
     #[test]
     fn dependants_go_with_their_prerequisite() {
         let left = Feature::all().collect::<Features>().without(Features::default().with(Subgroups));
-        assert_eq!(left.iter().collect::<Vec<_>>(), [Int64, SmallStorage, Fusion, Replay, Clock]);
+        assert_eq!(left.iter().collect::<Vec<_>>(), [Int64, SmallStorage, Fusion, Replay, Clock, MemoryBudget]);
     }
 }

@@ -2,7 +2,8 @@
 //
 // A workgroup takes HEADS heads that share their keys, and one split of those keys. A lane group of LANES threads takes
 // a key, each thread eight elements at a time, and has KEYS keys in flight. What masked keys and values hold has no
-// effect.
+// effect. Where registers are few, SHARED_QUERIES stay in shared memory, and LATE_VALUES are loaded after their keys'
+// use.
 #include "attention/scores.glsl"
 
 const uint LANE_GROUPS = WORKGROUP / LANES;
@@ -23,17 +24,48 @@ const uint SLOTS = WORKGROUP / SLOT_THREADS, SPAN = DV;
 const uint K_OCTETS = (DK / 8 + LANES - 1) / LANES, V_OCTETS = (DV / 8 + LANES - 1) / LANES;
 
 uint lane = thread % LANES;
-mat2x4 queries[HEADS][K_OCTETS], outputs[HEADS][V_OCTETS];
+mat2x4 outputs[HEADS][V_OCTETS];
 float max_scores[HEADS], sums[HEADS];
 Addr my_mask;
 // The keys in flight.
 float masks[KEYS];
+uint rows[KEYS];
 k_Octet key_bytes[KEYS][K_OCTETS];
 v_Octet value_bytes[KEYS][V_OCTETS];
 
 bool holds(uint nth, uint len) { return len % (8 * LANES) == 0 || 8 * (nth * LANES + lane) < len; }
 // A thread past the end of a row takes its last octet again, so that no load is under a branch.
 uint my_octet(uint nth, uint len) { return holds(nth, len) ? nth * LANES + lane : len / 8 - 1; }
+
+#if !SHARED_QUERIES
+mat2x4 queries[HEADS][K_OCTETS];
+
+mat2x4 query_octet(uint h, uint o) { return queries[h][o]; }
+
+void fetch_query(uint h, Addr query) {
+    [[unroll]] for (uint n = 0; n < 2 * K_OCTETS; n++) {
+        uint first = 8 * my_octet(n / 2, DK) + 4 * (n % 2);
+#if ROPE_APPEND
+        queries[h][n / 2][n % 2] = new_quad(h, first);
+#else
+        queries[h][n / 2][n % 2] = load_query(query, first);
+#endif
+    }
+}
+#elif ROPE_APPEND
+mat2x4 query_octet(uint h, uint o) { return mat2x4(new_quad(h, 8 * my_octet(o, DK)), new_quad(h, 8 * my_octet(o, DK) + 4)); }
+
+void fetch_query(uint h, Addr query) {}
+#else
+shared vec4 queries[HEADS][DK / 4];
+
+mat2x4 query_octet(uint h, uint o) { return mat2x4(queries[h][2 * my_octet(o, DK)], queries[h][2 * my_octet(o, DK) + 1]); }
+
+void fetch_query(uint h, Addr query) {
+    for (uint quad = thread; quad < DK / 4; quad += WORKGROUP) queries[h][quad] = load_query(query, 4 * quad);
+    barrier();
+}
+#endif
 
 // A key's mask value, and its row in the cache.
 struct Key {
@@ -61,15 +93,52 @@ void rescale(uint h, float max_score) {
     [[unroll]] for (uint o = 0; o < V_OCTETS; o++) outputs[h][o] *= shrink;
 }
 
-void attend(uint first_head) {
-    float scores[KEYS][HEADS];
+// The rows to load for the i-th key and its value.
+uvec2 rows_to_read(uint i) {
+#if ROPE_APPEND
+    return old_rows(rows[i]);
+#else
+    return uvec2(rows[i]);
+#endif
+}
+
+void fetch_key(uint i, Addr all_keys) {
+    Addr key = advance(all_keys, rows_to_read(i).x, k.nb.y);
+    [[unroll]] for (uint o = 0; o < K_OCTETS; o++) key_bytes[i][o] = k_fetch_octet(key, my_octet(o, DK));
+}
+
+void fetch_value(uint i, Addr all_values) {
+    Addr value = advance(all_values, rows_to_read(i).y, v.nb.y);
+    [[unroll]] for (uint o = 0; o < V_OCTETS; o++) value_bytes[i][o] = v_fetch_octet(value, my_octet(o, DV));
+}
+
+// Puts the new token's rows in place of what was loaded for them, if they are among the keys from `first`.
+void take_new_rows(uint first, bool of_keys, bool of_values) {
+#if ROPE_APPEND
+    [[unroll]] for (uint o = 0; o < K_OCTETS; o++) {
+        if (all(greaterThanEqual(new_places - first, uvec2(LANE_GROUPS * KEYS)))) break;
+        uvec4 key = new_octet(NEW_KEY, my_octet(o, DK)), value = new_octet(NEW_VALUE, my_octet(o, DK));
+        [[unroll]] for (uint i = 0; i < KEYS; i++) {
+            bvec4 is_key = bvec4(rows[i] == new_places.x), is_value = bvec4(rows[i] == new_places.y);
+            if (of_keys) key_bytes[i][o].bits.low = mix(key_bytes[i][o].bits.low, key, is_key);
+            if (of_values) value_bytes[i][o].bits.low = mix(value_bytes[i][o].bits.low, value, is_value);
+        }
+    }
+#endif
+}
+
+float scores[KEYS][HEADS];
+
+// Turns the keys in flight into their weights.
+void weigh_keys(uint first_head) {
     [[unroll]] for (uint i = 0; i < KEYS; i++) {
         [[unroll]] for (uint h = 0; h < HEADS; h++) scores[i][h] = 0.0;
         [[unroll]] for (uint o = 0; o < K_OCTETS; o++) {
             mat2x4 key = k_octet_floats(key_bytes[i][o], my_octet(o, DK));
             [[unroll]] for (uint h = 0; h < HEADS; h++) {
                 float sum = scores[i][h];
-                [[unroll]] for (uint n = 0; n < 8; n++) sum = fma(key[n / 4][n % 4], queries[h][o][n / 4][n % 4], sum);
+                mat2x4 query = query_octet(h, o);
+                [[unroll]] for (uint n = 0; n < 8; n++) sum = fma(key[n / 4][n % 4], query[n / 4][n % 4], sum);
                 if (holds(o, DK)) scores[i][h] = sum;
             }
         }
@@ -87,6 +156,9 @@ void attend(uint first_head) {
             sums[h] += scores[i][h];
         }
     }
+}
+
+void add_values() {
     [[unroll]] for (uint n = 0; n < KEYS * V_OCTETS; n++) {
         uint i = n / V_OCTETS, o = n % V_OCTETS;
         mat2x4 value = v_octet_floats(value_bytes[i][o], my_octet(o, DV));
@@ -135,15 +207,7 @@ void main() {
     make_new_rows(row.x);
 #endif
     [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        Addr query = row_of(q, uvec3(row.y, row.x + h, row.z));
-        [[unroll]] for (uint n = 0; n < 2 * K_OCTETS; n++) {
-            uint first = 8 * my_octet(n / 2, DK) + 4 * (n % 2);
-#if ROPE_APPEND
-            queries[h][n / 2][n % 2] = new_quad(h, first);
-#else
-            queries[h][n / 2][n % 2] = load_query(query, first);
-#endif
-        }
+        fetch_query(h, row_of(q, uvec3(row.y, row.x + h, row.z)));
         [[unroll]] for (uint o = 0; o < V_OCTETS; o++) outputs[h][o] = mat2x4(vec4(0), vec4(0));
         max_scores[h] = NO_MAX;
         sums[h] = 0.0;
@@ -153,7 +217,6 @@ void main() {
 
     Addr all_keys = head_of(k, row.x, row.z), all_values = head_of(v, row.x, row.z);
     [[dont_unroll]] for (uint first = start; first < end; first += LANE_GROUPS * KEYS) {
-        uint rows[KEYS];
         bool any_visible = false;
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
             masks[i] = first + i * LANE_GROUPS + lane_group < end ? next[i].mask : -INFINITY;
@@ -166,26 +229,16 @@ void main() {
         if (!subgroupAny(any_visible)) continue;
 #endif
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
-#if ROPE_APPEND
-            uvec2 read = old_rows(rows[i]);
-#else
-            uvec2 read = uvec2(rows[i]);
-#endif
-            Addr key = advance(all_keys, read.x, k.nb.y), value = advance(all_values, read.y, v.nb.y);
-            [[unroll]] for (uint o = 0; o < K_OCTETS; o++) key_bytes[i][o] = k_fetch_octet(key, my_octet(o, DK));
-            [[unroll]] for (uint o = 0; o < V_OCTETS; o++) value_bytes[i][o] = v_fetch_octet(value, my_octet(o, DV));
+            fetch_key(i, all_keys);
+            if (LATE_VALUES == 0) fetch_value(i, all_values);
         }
-#if ROPE_APPEND
-        [[unroll]] for (uint o = 0; o < K_OCTETS; o++) {
-            if (all(greaterThanEqual(new_places - first, uvec2(LANE_GROUPS * KEYS)))) break;
-            uvec4 key = new_octet(NEW_KEY, my_octet(o, DK)), value = new_octet(NEW_VALUE, my_octet(o, DK));
-            [[unroll]] for (uint i = 0; i < KEYS; i++) {
-                key_bytes[i][o].bits.low = mix(key_bytes[i][o].bits.low, key, bvec4(rows[i] == new_places.x));
-                value_bytes[i][o].bits.low = mix(value_bytes[i][o].bits.low, value, bvec4(rows[i] == new_places.y));
-            }
-        }
+        take_new_rows(first, true, LATE_VALUES == 0);
+        weigh_keys(row.x);
+#if LATE_VALUES
+        [[unroll]] for (uint i = 0; i < KEYS; i++) fetch_value(i, all_values);
+        take_new_rows(first, false, true);
 #endif
-        attend(row.x);
+        add_values();
     }
 #if ROPE_APPEND
     if (kv_split == 0) store_new_rows(row.x, all_keys, all_values);

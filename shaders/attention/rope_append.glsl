@@ -7,21 +7,19 @@
 #include "rope/angles.glsl"
 
 const uint NEW_KEY = HEADS, NEW_VALUE = HEADS + 1;
-const uint NEW_PAIRS = (DK / 2 + SUBGROUP - 1) / SUBGROUP;
+// A thread's pairs of a row, and how many it has the registers to hold at a time.
+const uint ALL_PAIRS = (DK / 2 + SUBGROUP - 1) / SUBGROUP, NEW_PAIRS = min(ALL_PAIRS, HELD_PAIRS);
 
 shared float new_rows[HEADS + 2][DK];
 // Where the key and the value go in their caches.
 uvec2 new_places;
 
-// A subgroup makes a row.
-void make_row(uint which, uint first_head, uint cache_head) {
-    Addr source = which < HEADS ? row_of(q, uvec3(0, first_head + which, 0))
-                                : advance(which == NEW_KEY ? new_keys : new_values, cache_head, 4 * DK);
+// A subgroup makes the part of a row from pair `first` on. If that is not all of it, `squares` is its sum's share.
+void make_part(uint which, Addr source, uint first, float squares) {
     uvec2 columns[NEW_PAIRS];
     vec2 values[NEW_PAIRS], scales[NEW_PAIRS], turn[NEW_PAIRS];
-    float squares = 0.0;
     [[unroll]] for (uint i = 0; i < NEW_PAIRS; i++) {
-        uint nth = min(i * SUBGROUP + gl_SubgroupInvocationID, DK / 2 - 1);
+        uint nth = min(first + i * SUBGROUP + gl_SubgroupInvocationID, DK / 2 - 1);
         columns[i] = pair_columns(nth);
         values[i] = vec2(load_f32(advance(source, 4 * columns[i].x)), load_f32(advance(source, 4 * columns[i].y)));
 #if NORM
@@ -29,13 +27,15 @@ void make_row(uint which, uint first_head, uint cache_head) {
         scales[i] = vec2(load_f32(advance(weights, 4 * columns[i].x)), load_f32(advance(weights, 4 * columns[i].y)));
 #endif
         turn[i] = rotation(turns(nth) ? nth - first_pair : 0, 0, 1);
-        if (i * SUBGROUP + gl_SubgroupInvocationID < DK / 2) squares += mean_square_part(values[i], 1.0 / DK);
+        if (NEW_PAIRS == ALL_PAIRS && i * SUBGROUP + gl_SubgroupInvocationID < DK / 2) {
+            squares += mean_square_part(values[i], 1.0 / DK);
+        }
     }
 #if NORM
     float factor = rms_factor(subgroupAdd(squares), which < HEADS ? query_eps : key_eps);
 #endif
     [[unroll]] for (uint i = 0; i < NEW_PAIRS; i++) {
-        uint nth = i * SUBGROUP + gl_SubgroupInvocationID;
+        uint nth = first + i * SUBGROUP + gl_SubgroupInvocationID;
         vec2 pair = values[i];
 #if NORM
         pair = weighted(pair, factor, scales[i]);
@@ -43,6 +43,23 @@ void make_row(uint which, uint first_head, uint cache_head) {
         if (turns(nth)) pair = turned(pair, turn[i]);
         if (which == NEW_VALUE) pair = values[i];
         if (nth < DK / 2) new_rows[which][columns[i].x] = pair.x, new_rows[which][columns[i].y] = pair.y;
+    }
+}
+
+void make_row(uint which, uint first_head, uint cache_head) {
+    Addr source = which < HEADS ? row_of(q, uvec3(0, first_head + which, 0))
+                                : advance(which == NEW_KEY ? new_keys : new_values, cache_head, 4 * DK);
+    if (NEW_PAIRS == ALL_PAIRS) {
+        make_part(which, source, 0, 0.0);
+        return;
+    }
+    float squares = 0.0;
+    for (uint nth = gl_SubgroupInvocationID; NORM != 0 && nth < DK / 2; nth += SUBGROUP) {
+        vec2 pair = vec2(load_f32(advance(source, 8 * nth)), load_f32(advance(source, 8 * nth + 4)));
+        squares += mean_square_part(pair, 1.0 / DK);
+    }
+    [[dont_unroll]] for (uint first = 0; first < DK / 2; first += NEW_PAIRS * SUBGROUP) {
+        make_part(which, source, first, squares);
     }
 }
 

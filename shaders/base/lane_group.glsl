@@ -1,15 +1,11 @@
 // Lane groups of LANE_GROUP neighbouring threads, a power of two, that combine values in a fixed order.
 // Whole subgroups must make the same calls; where a lane group is not inside one, the whole workgroup.
-// `lane_group_thread` stands in for `thread`.
 #ifndef LANE_GROUP_GLSL
 #define LANE_GROUP_GLSL
 
 #if SUBGROUP >= LANE_GROUP
-uint lane_group_thread = gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
-
 uint shuffle_xor(uint mine, uint gap) { return subgroupShuffleXor(mine, gap); }
 #else
-uint lane_group_thread = thread;
 shared uint lane_group_slots[WORKGROUP];
 
 uint shuffle_xor(uint mine, uint gap) {
@@ -21,7 +17,7 @@ uint shuffle_xor(uint mine, uint gap) {
 }
 #endif
 
-uint group_lane = lane_group_thread % LANE_GROUP;
+uint group_lane = thread % LANE_GROUP;
 
 float shuffle_xor(float mine, uint gap) { return uintBitsToFloat(shuffle_xor(floatBitsToUint(mine), gap)); }
 

@@ -1,5 +1,5 @@
 // What every kernel starts with. The host defines WORKGROUP, SUBGROUP (0 where subgroups are not to be used), TUNED,
-// NATIVE_F16, HAS_INT64, HAS_SMALL_STORAGE and the TYPE_ and OP_ constants before this, and the arguments after it.
+// the facts in `Launch::new` and the TYPE_ and OP_ constants before this, and the arguments after it.
 
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
@@ -18,7 +18,7 @@
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 #endif
-#if TUNED || NATIVE_F16
+#if NATIVE_F16 || defined(MMA_DIM)
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #endif
 // Only cooperative matrices need this memory model. It puts a memory barrier at every access to shared memory, and
@@ -75,7 +75,12 @@ layout(push_constant) uniform Push { uint first_group; uint words[ARGUMENT_WORDS
 
 // A grid may be launched in slices, so kernels use these and never gl_WorkGroupID or gl_NumWorkGroups.
 uint group = push.first_group + gl_WorkGroupID.x;
+// Each subgroup is a run of these numbers, which Vulkan does not promise of its own.
+#if SUBGROUP && !ORDERED_SUBGROUPS
+uint thread = gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID;
+#else
 uint thread = gl_LocalInvocationID.x;
+#endif
 uint global_thread = group * WORKGROUP + thread;
 // Zero, which no compiler can know. On NVIDIA the built-in variables that could serve take far longer to read.
 uint hidden_zero = uint(push.first_group == ~0u);

@@ -39,15 +39,15 @@ Summary merge_lane_group(Summary mine) {
 shared Summary lane_group_slots[WORKGROUP];
 
 Summary merge_lane_group(Summary mine) {
-    lane_group_slots[thread_index] = mine;
+    lane_group_slots[thread] = mine;
     barrier();
     for (uint gap = lanes / 2; gap > 0; gap /= 2) {
         if (lane < gap) {
-            lane_group_slots[thread_index] = merge(lane_group_slots[thread_index], lane_group_slots[thread_index + gap]);
+            lane_group_slots[thread] = merge(lane_group_slots[thread], lane_group_slots[thread + gap]);
         }
         barrier();
     }
-    return lane_group_slots[thread_index - lane];
+    return lane_group_slots[thread - lane];
 }
 #endif
 

@@ -1,7 +1,6 @@
 // Where a thread stands in a grid made by `ops::basic::rows`. A lane group takes a row, or one segment of a long
 // row, in rounds of PER_THREAD quads a thread. `base/row_passes.glsl` is the rest of such a kernel.
 #include "base/quads.glsl"
-#include "base/thread_index.glsl"
 
 #define PASS_WHOLE 0
 #define PASS_MEASURE 1
@@ -9,8 +8,8 @@
 #define PASS_APPLY 3
 
 uint lanes = 1u << lane_bits;
-uint lane = thread_index & (lanes - 1);
-uint lane_group = group * (uint(WORKGROUP) >> lane_bits) + (thread_index >> lane_bits);
+uint lane = thread & (lanes - 1);
+uint lane_group = group * (uint(WORKGROUP) >> lane_bits) + (thread >> lane_bits);
 
 #if PASS == PASS_MEASURE || PASS == PASS_APPLY
 uint row_number = lane_group / segments;

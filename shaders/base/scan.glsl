@@ -1,7 +1,6 @@
 // Running sums, in a fixed order, over lane groups of `lanes` neighbouring threads: a power of two. Every thread must
 // call it.
 // Include it once for each type, with `Scanned` defined as the type and SCAN_SLOTS as a name for its shared memory.
-#include "base/thread_index.glsl"
 
 #if SUBGROUP
 shared Scanned SCAN_SLOTS[WORKGROUP / SUBGROUP];
@@ -39,17 +38,17 @@ Scanned scan_lane_group(Scanned mine, uint lanes, out Scanned total) {
 shared Scanned SCAN_SLOTS[WORKGROUP];
 
 Scanned scan_lane_group(Scanned mine, uint lanes, out Scanned total) {
-    uint lane = thread_index & (lanes - 1);
-    SCAN_SLOTS[thread_index] = mine;
+    uint lane = thread & (lanes - 1);
+    SCAN_SLOTS[thread] = mine;
     barrier();
     for (uint gap = 1; gap < lanes; gap *= 2) {
-        if (lane >= gap) mine += SCAN_SLOTS[thread_index - gap];
+        if (lane >= gap) mine += SCAN_SLOTS[thread - gap];
         barrier();
-        SCAN_SLOTS[thread_index] = mine;
+        SCAN_SLOTS[thread] = mine;
         barrier();
     }
-    total = SCAN_SLOTS[thread_index | (lanes - 1)];
-    Scanned before = lane > 0 ? SCAN_SLOTS[thread_index - 1] : Scanned(0);
+    total = SCAN_SLOTS[thread | (lanes - 1)];
+    Scanned before = lane > 0 ? SCAN_SLOTS[thread - 1] : Scanned(0);
     barrier();
     return before;
 }

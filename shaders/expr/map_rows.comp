@@ -7,7 +7,7 @@ uint own_start(uint i) { return 4 * (i * LANE_GROUP + group_lane); }
 #include "expr/row.glsl"
 
 void main() {
-    uint nth = group * WORKGROUP + lane_group_thread;
+    uint nth = group * WORKGROUP + thread;
     // Spare threads repeat the last row, as the reductions need them all.
     uvec3 row = nth_row(x.ne, min(nth, thread_count - 1) / LANE_GROUP);
     fetch_row(row);

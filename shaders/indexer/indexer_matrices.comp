@@ -28,7 +28,7 @@ void decode_keys(uint first_key, uint stream) {
     const uint AT_ONCE = WORKGROUP / LANE_GROUP, PASSES = (KEYS + AT_ONCE - 1) / AT_ONCE;
     k_Unit bytes[PASSES];
     [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-        uint key = min(first_key + pass * AT_ONCE + lane_group_thread / LANE_GROUP, dst.ne.x - 1);
+        uint key = min(first_key + pass * AT_ONCE + thread / LANE_GROUP, dst.ne.x - 1);
         bytes[pass] = k_fetch(row_of(k, uvec3(0, key, stream)), group_lane, LEN);
     }
     [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
@@ -39,7 +39,7 @@ void decode_keys(uint first_key, uint stream) {
             [[unroll]] for (uint i = 0; i < RUN / 4; i++) size = max(size, largest_size(values[run].quad[i]));
         }
         vec2 scaling = into_half_range(lane_group_max(size));
-        uint key = pass * AT_ONCE + lane_group_thread / LANE_GROUP;
+        uint key = pass * AT_ONCE + thread / LANE_GROUP;
         if (key >= KEYS) continue;
         if (group_lane == 0) key_scales[key] = scaling.y;
         [[unroll]] for (uint i = 0; i < 2 * k_RUNS; i++) {

@@ -8,7 +8,7 @@
 const uint PARTS = LEN / 4 / LANE_GROUP;
 
 void main() {
-    uint nth = group * WORKGROUP + lane_group_thread, row = nth / LANE_GROUP;
+    uint nth = group * WORKGROUP + thread, row = nth / LANE_GROUP;
     uint line = row % MMA_DIM;
     uvec3 place = nth_row(uvec4(0, steps, token_blocks, 0), row / MMA_DIM);
     uvec3 at = uvec3(place.x * (MMA_DIM / token_block) + line / token_block, place.y * token_block + line % token_block, place.z);

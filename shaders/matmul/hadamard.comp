@@ -1,7 +1,6 @@
 // The orthonormal Walsh-Hadamard transform of each row. LANES threads take a row, and hold PER_THREAD quads each.
 // For each bit of the column, the two values that differ in only that bit become their sum and their difference.
 #include "base/quads.glsl"
-#include "base/thread_index.glsl"
 
 shared vec4 passing[WORKGROUP];
 
@@ -10,13 +9,13 @@ vec4 from_partner(vec4 mine, uint gap) {
     if (gap < SUBGROUP) return subgroupShuffleXor(mine, gap);
 #endif
     barrier();
-    passing[thread_index] = mine;
+    passing[thread] = mine;
     barrier();
-    return passing[thread_index ^ gap];
+    return passing[thread ^ gap];
 }
 
 void main() {
-    uint rows = dst.ne.y * dst.ne.z * dst.ne.w, nth = group * (WORKGROUP / LANES) + thread_index / LANES, lane = thread_index % LANES;
+    uint rows = dst.ne.y * dst.ne.z * dst.ne.w, nth = group * (WORKGROUP / LANES) + thread / LANES, lane = thread % LANES;
     uvec3 row = nth_row(dst.ne, min(nth, rows - 1));
     vec4 quads[PER_THREAD];
     [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {

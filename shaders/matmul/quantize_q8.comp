@@ -4,7 +4,6 @@
 // `norms` gets the norm's factor for each row.
 #extension GL_EXT_integer_dot_product : require
 #include "base/reduce.glsl"
-#include "base/thread_index.glsl"
 #include "matmul/operands.glsl"
 
 // The largest magnitude, as bits: unlike a float maximum, theirs does not lose a NaN.
@@ -19,7 +18,7 @@ void main() {
     Addr row = row_of(x, nth_row(x.ne, group));
     uint runs = x.ne.x / RUN;
     float squares = 0.0;
-    for (uint run = thread_index; run < runs; run += WORKGROUP) {
+    for (uint run = thread; run < runs; run += WORKGROUP) {
         vec4 quads[RUN / 4];
         uint bits = 0;
         [[unroll]] for (uint i = 0; i < RUN / 4; i++) {

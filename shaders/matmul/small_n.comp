@@ -26,9 +26,12 @@ const uint MY_RESULTS = (RESULTS + WORKGROUP - 1) / WORKGROUP;
 
 // A subgroup's own region, counted in octets of f16, first holds a pass of its input: a quad from each thread for each
 // column. Then it holds two matrices of sums in turn. The padding spreads columns over the banks.
+// In an unknown layout half of each operand's registers go to columns that are not there, so the last pass stays in the
+// region, and the sums lie after it.
 const uint PASSES = SPAN / 4 / SUBGROUP, PASS_K_BLOCKS = 4 * SUBGROUP / K_BLOCK;
 const uint INPUT_PITCH = SUBGROUP / 2 + (KNOWN_LAYOUT != 0 ? 4 : 1), SUM_PITCH = MMA_DIM / 4 + 1;
-const uint REGION = max((KNOWN_LAYOUT != 0 ? COLUMNS : MMA_DIM) * INPUT_PITCH, 2 * MMA_DIM * SUM_PITCH);
+const uint FIRST_SUM = KNOWN_LAYOUT != 0 ? 0 : COLUMNS * INPUT_PITCH;
+const uint REGION = max((KNOWN_LAYOUT != 0 ? COLUMNS : MMA_DIM) * INPUT_PITCH, FIRST_SUM + 2 * MMA_DIM * SUM_PITCH);
 shared uvec4 regions[SUBGROUPS * REGION];
 // What a subgroup divided a column by, and the sum of its squares.
 shared vec2 column_facts[SUBGROUPS][COLUMNS];
@@ -44,7 +47,19 @@ Operands next_extras[MY_RESULTS];
 #if KNOWN_LAYOUT
 uvec4 input_fragments[SPAN / K_BLOCK];
 #else
-FragmentB input_fragments[SPAN / MMA_DIM];
+const uint PASS_MATRICES = 4 * SUBGROUP / MMA_DIM, HELD_MATRICES = (PASSES - 1) * PASS_MATRICES;
+FragmentB input_fragments[max(HELD_MATRICES, 1)];
+
+FragmentB from_region(uint nth) {
+    FragmentB matrix;
+    coopMatLoad(matrix, regions, my_region + nth * MMA_DIM / OCTET, INPUT_PITCH, COLUMN_MAJOR);
+    return matrix;
+}
+
+FragmentB input_fragment(uint nth) {
+    if (nth < HELD_MATRICES) return input_fragments[nth];
+    return from_region(nth - HELD_MATRICES);
+}
 #endif
 
 // Columns past the end repeat the last one, and are not stored.
@@ -97,9 +112,8 @@ void load_fragments(uint pass) {
             regions[my_region + lane / THREADS_PER_ROW * INPUT_PITCH + k_block * THREADS_PER_ROW + row_lane];
     }
 #else
-    const uint PASS_MATRICES = 4 * SUBGROUP / MMA_DIM;
     [[unroll]] for (uint i = 0; i < PASS_MATRICES; i++) {
-        coopMatLoad(input_fragments[pass * PASS_MATRICES + i], regions, my_region + i * MMA_DIM / OCTET, INPUT_PITCH, COLUMN_MAJOR);
+        if (pass + 1 < PASSES) input_fragments[pass * PASS_MATRICES + i] = from_region(i);
     }
 #endif
     subgroup_sync();
@@ -173,14 +187,14 @@ Accumulator multiply() {
         [[unroll]] for (uint n = 0; n < 2 * K_BLOCK / MMA_DIM; n++) {
             if (n * MMA_DIM % K_BLOCK == 0) stage_weights(n * MMA_DIM / K_BLOCK);
             sums = coopMatMulAdd(staged_a(0, n * MMA_DIM % K_BLOCK / OCTET),
-                                 input_fragments[2 * slice * K_BLOCK / MMA_DIM + n], sums);
+                                 input_fragment(2 * slice * K_BLOCK / MMA_DIM + n), sums);
         }
 #endif
     }
     return sums;
 }
 
-uint sums_start(uint subgroup, uint turn) { return subgroup * REGION + turn * MMA_DIM * SUM_PITCH; }
+uint sums_start(uint subgroup, uint turn) { return subgroup * REGION + FIRST_SUM + turn * MMA_DIM * SUM_PITCH; }
 
 // The matmul, the gate's, and the input's squares, over this workgroup's spans. `is_lost` says that a weight did not
 // fit in f16: see matmul/exact.glsl.

@@ -35,8 +35,8 @@ void main() {
     find_block();
     FOR_EACH_QUAD(i) part[i] = load_quad(src, source, group_lane * PART_LEN + 4 * i, QUADS != 0);
     Scales scales = choose_scales();
-    scale_codes[lane_group_thread] = scales.codes;
-    FOR_EACH_QUAD(i) element_codes[lane_group_thread * PART_QUADS + i] = pack_fields(codes_of(part[i], scales), 8);
+    scale_codes[thread] = scales.codes;
+    FOR_EACH_QUAD(i) element_codes[thread * PART_QUADS + i] = pack_fields(codes_of(part[i], scales), 8);
     barrier();
     put_block(scales.factors);
 }

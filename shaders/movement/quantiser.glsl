@@ -13,7 +13,7 @@ Addr source, block;
 bool wanted;
 
 void find_block() {
-    uint nth = group * WORKGROUP + lane_group_thread;
+    uint nth = group * WORKGROUP + thread;
     wanted = nth < thread_count;
     nth = min(nth, thread_count - 1) / LANE_GROUP;
     uint blocks = src.ne.x / BLOCK_LEN, column = nth % blocks;

@@ -156,7 +156,7 @@ void main() {
         stage_stretch();
         barrier();
         if (left > STRETCH) fetch_stretch(first + STRETCH);
-        if (left >= STRETCH && (snapshots == 1 || left - STRETCH >= snapshots)) {
+        if (UNROLLED != 0 && left >= STRETCH && (snapshots == 1 || left - STRETCH >= snapshots)) {
             take_stretch(first);
         } else {
             take_singly(first);

@@ -6,6 +6,13 @@
 #include "base/rms.glsl"
 #include "expr/epilogue.glsl"
 #include "rope/angles.glsl"
+#if NORM
+#if LANE_GROUP == SUBGROUP
+#define lane_group_sum subgroupAdd
+#else
+#include "base/lane_group.glsl"
+#endif
+#endif
 
 void main() {
     uint nth_head = global_thread, lane = divmod(nth_head, lanes);
@@ -38,7 +45,7 @@ void main() {
         [[unroll]] for (uint i = 0; i < PAIRS; i++) {
             if (lane + i * lanes < a.ne.x / 2) squares += mean_square_part(values[h][i], 1.0 / float(a.ne.x));
         }
-        float factor = rms_factor(subgroupAdd(squares), eps);
+        float factor = rms_factor(lane_group_sum(squares), eps);
         [[unroll]] for (uint i = 0; i < PAIRS; i++) values[h][i] = weighted(values[h][i], factor, scales[i]);
 #endif
         target.x = place.x * HEADS + h;

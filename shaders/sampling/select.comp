@@ -22,7 +22,7 @@ uint segment = group - row_number * segments;
 uvec3 row = nth_row(src.ne, row_number);
 uvec4 keys[PER_THREAD];
 
-uint column_of(uint i, uint j) { return segment * SEGMENT + (i * WORKGROUP + thread_index) * 4 + j; }
+uint column_of(uint i, uint j) { return segment * SEGMENT + (i * WORKGROUP + thread) * 4 + j; }
 
 void load_keys() {
     Addr start = row_of(src, row);
@@ -42,7 +42,7 @@ void narrow_down(inout uint wanted, out uint low, out uint width) {
     width = ~0u;
     for (int shift = 32; shift > 0;) {
         shift = max(shift - findMSB(WORKGROUP), 0);
-        bins[thread_index] = 0;
+        bins[thread] = 0;
         barrier();
         [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
             [[unroll]] for (uint j = 0; j < 4; j++) {
@@ -51,8 +51,8 @@ void narrow_down(inout uint wanted, out uint low, out uint width) {
             }
         }
         barrier();
-        uint total, count = bins[thread_index], before = scan_lane_group(count, WORKGROUP, total);
-        if (before < wanted && wanted <= before + count) chosen = uvec3(thread_index, before, count);
+        uint total, count = bins[thread], before = scan_lane_group(count, WORKGROUP, total);
+        if (before < wanted && wanted <= before + count) chosen = uvec3(thread, before, count);
         barrier();
         low += chosen.x << shift;
         width = (1u << shift) - 1;

@@ -159,6 +159,10 @@ impl Device {
                     quirk.evidence
                 );
             }
+            if let Some(lack) = self.adapter.tuned_lacks {
+                let Identity { name, driver, .. } = self.identity();
+                log::warn!("{name} runs on plain kernels, which are much slower: {driver} does not offer {lack}");
+            }
             let context = Context::open(&self.adapter, self.latch)?;
             Ok(Open { context, queue: Queue::new(context)?, pipelines: Pipelines::new(context) })
         };

@@ -5,18 +5,19 @@ use std::ffi::{CStr, CString};
 use ash::vk;
 
 use super::instance::Instance;
-use crate::architecture::Architecture;
+use crate::architecture::{Architecture, estimate_cores};
 use crate::caps::{Caps, DeviceKind, FloatModes, Identity};
 use crate::feature::{Feature, Features};
 use crate::{config, quirks};
 
 /// More would not be used, and some drivers offer kilobytes.
 const MAX_PUSH_BYTES: u32 = 256;
-/// Kernels that use subgroups are tuned for this width, so it is taken where there is a choice.
-const PREFERRED_SUBGROUP: u32 = 32;
-/// Guesses for drivers that do not count their cores.
-const DISCRETE_CORES: u32 = 32;
-const OTHER_CORES: u32 = 4;
+const TUNED_NEEDS: [(Feature, &str); 4] = [
+    (Feature::Int64, "64-bit integers"),
+    (Feature::SmallStorage, "8-bit and 16-bit storage"),
+    (Feature::Subgroups, "subgroup arithmetic at a known width"),
+    (Feature::Tuned, "the Vulkan memory model"),
+];
 
 /// How a device binds several allocations to one buffer.
 #[derive(Clone, Copy)]
@@ -31,6 +32,8 @@ pub struct Adapter {
     /// Without what the environment and the driver's quirks turn off.
     pub caps: Caps,
     pub rejected: Option<String>,
+    /// The first thing that tuned kernels need and the device does not offer.
+    pub tuned_lacks: Option<&'static str>,
     pub max_allocation: u64,
     pub(super) instance: &'static Instance,
     pub(super) raw: vk::PhysicalDevice,
@@ -80,6 +83,7 @@ impl Adapter {
             },
             caps: Caps::floor(),
             rejected: None,
+            tuned_lacks: None,
             max_allocation: 0,
             instance,
             raw,
@@ -102,6 +106,11 @@ impl Adapter {
         self.extensions.iter().any(|name| name.as_c_str() == extension)
     }
 
+    /// For an extension that became part of Vulkan 1.3.
+    fn offers_or_includes(&self, extension: &CStr) -> bool {
+        self.version >= vk::API_VERSION_1_3 || self.offers(extension)
+    }
+
     fn examine(&mut self, limits: &vk::PhysicalDeviceLimits) -> Result<(), String> {
         if self.version < vk::API_VERSION_1_2 {
             let (major, minor) = self.identity.api_version;
@@ -114,6 +123,7 @@ impl Adapter {
         self.caps.max_push_bytes = limits.max_push_constants_size.min(MAX_PUSH_BYTES).into();
         self.caps.max_groups = limits.max_compute_work_group_count[0].into();
         let lacking = self.read_properties().union(self.read_features()?);
+        self.tuned_lacks = TUNED_NEEDS.iter().find(|need| lacking.has(need.0)).map(|need| need.1);
         let lacking = lacking.union(quirks::of(&self.identity).iter().map(|quirk| quirk.turns_off).collect());
         self.caps.features = Feature::all().collect::<Features>().without(lacking.union(config::get().disabled));
         Ok(())
@@ -143,13 +153,21 @@ impl Adapter {
     fn read_properties(&mut self) -> Features {
         let mut v11 = vk::PhysicalDeviceVulkan11Properties::default();
         let mut v12 = vk::PhysicalDeviceVulkan12Properties::default();
-        let mut v13 = vk::PhysicalDeviceVulkan13Properties::default();
+        let mut widths = vk::PhysicalDeviceSubgroupSizeControlProperties::default();
+        let mut dot = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
+        let mut buffers = vk::PhysicalDeviceMaintenance4Properties::default();
         let mut pci = vk::PhysicalDevicePCIBusInfoPropertiesEXT::default();
         let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
         let mut amd = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
         let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12);
-        if self.version >= vk::API_VERSION_1_3 {
-            all = all.push_next(&mut v13);
+        if self.offers_or_includes(ash::ext::subgroup_size_control::NAME) {
+            all = all.push_next(&mut widths);
+        }
+        if self.offers_or_includes(ash::khr::shader_integer_dot_product::NAME) {
+            all = all.push_next(&mut dot);
+        }
+        if self.offers_or_includes(ash::khr::maintenance4::NAME) {
+            all = all.push_next(&mut buffers);
         }
         let has_pci = self.offers(ash::ext::pci_bus_info::NAME);
         if has_pci {
@@ -177,47 +195,60 @@ impl Adapter {
             keeps_f32_specials: v12.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE,
         };
         self.max_allocation = v11.max_memory_allocation_size;
-        if v13.max_buffer_size > 0 {
-            self.max_allocation = self.max_allocation.min(v13.max_buffer_size);
-            self.sparse.iter_mut().for_each(|sparse| sparse.max_size = sparse.max_size.min(v13.max_buffer_size));
+        if buffers.max_buffer_size > 0 {
+            self.max_allocation = self.max_allocation.min(buffers.max_buffer_size);
+            self.sparse.iter_mut().for_each(|sparse| sparse.max_size = sparse.max_size.min(buffers.max_buffer_size));
         }
-        self.caps.architecture = Architecture::of(self.identity.vendor_id, v13.min_subgroup_size);
-        let guess = if self.identity.kind == DeviceKind::Discrete { DISCRETE_CORES } else { OTHER_CORES };
+        self.caps.architecture = Architecture::of(self.identity.vendor_id, widths.min_subgroup_size);
         let counted = nvidia.shader_sm_count.max(amd.active_compute_unit_count);
-        self.caps.cores = if counted > 0 { counted } else { guess }.into();
+        let Identity { device_id, kind, .. } = self.identity;
+        let is_discrete = kind == DeviceKind::Discrete;
+        self.caps.cores =
+            if counted > 0 { counted.into() } else { estimate_cores(self.caps.architecture, device_id, is_discrete) };
 
-        // A width is trusted only where it is the only one, or a pipeline can ask for it.
-        self.pins_subgroup = v13.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE);
-        let fixed = v13.min_subgroup_size == v13.max_subgroup_size && v13.min_subgroup_size > 0;
-        let width = PREFERRED_SUBGROUP.max(v13.min_subgroup_size).min(v13.max_subgroup_size.max(1));
-        self.caps.subgroup = width.into();
-        if self.pins_subgroup {
-            let widest = u64::from(v13.max_compute_workgroup_subgroups) * self.caps.subgroup;
-            self.caps.max_workgroup = self.caps.max_workgroup.min(widest.max(Caps::floor().max_workgroup));
-        }
+        let has_known_width = self.choose_subgroup(&widths);
         let needed = vk::SubgroupFeatureFlags::ARITHMETIC
             | vk::SubgroupFeatureFlags::BALLOT
             | vk::SubgroupFeatureFlags::SHUFFLE
             | vk::SubgroupFeatureFlags::VOTE;
-        let subgroups = (fixed || self.pins_subgroup) && v11.subgroup_supported_operations.contains(needed);
+        let subgroups = has_known_width && v11.subgroup_supported_operations.contains(needed);
         // A software driver accelerates nothing, and is where these kernels are tested.
-        let dot = v13.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE
+        let dot = dot.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE
             || self.identity.kind == DeviceKind::Cpu;
         // The matrix kernels find an overflow by its infinity. The known-answer check sees to their subnormals.
         let overflows = FloatModes { keeps_f16_subnormals: true, ..self.caps.float_modes } == FloatModes::ALL;
         lacking([(Feature::Subgroups, subgroups), (Feature::IntDot, dot), (Feature::Coopmat, overflows)])
     }
 
+    /// False where the width cannot be trusted: there are several, and a pipeline cannot ask for one.
+    fn choose_subgroup(&mut self, widths: &vk::PhysicalDeviceSubgroupSizeControlProperties) -> bool {
+        let (narrowest, widest) = (widths.min_subgroup_size, widths.max_subgroup_size);
+        let architecture = self.caps.architecture;
+        self.pins_subgroup = widths.required_subgroup_size_stages.contains(vk::ShaderStageFlags::COMPUTE);
+        self.caps.subgroup = architecture.best_subgroup().max(narrowest).min(widest.max(1)).into();
+        if self.pins_subgroup {
+            let largest = u64::from(widths.max_compute_workgroup_subgroups) * self.caps.subgroup;
+            self.caps.max_workgroup = self.caps.max_workgroup.min(largest.max(Caps::floor().max_workgroup));
+        }
+        // MoltenVK gives a range for every GPU, but Apple's own have one width.
+        let is_apples = architecture == Architecture::Apple && widest == architecture.best_subgroup();
+        self.pins_subgroup || narrowest == widest && narrowest > 0 || is_apples
+    }
+
     /// Returns the features that the device lacks, or why it is of no use.
     fn read_features(&mut self) -> Result<Features, String> {
         let mut v11 = vk::PhysicalDeviceVulkan11Features::default();
         let mut v12 = vk::PhysicalDeviceVulkan12Features::default();
-        let mut v13 = vk::PhysicalDeviceVulkan13Features::default();
+        let mut widths = vk::PhysicalDeviceSubgroupSizeControlFeatures::default();
+        let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default();
         let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
         let mut clock = vk::PhysicalDeviceShaderClockFeaturesKHR::default();
         let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11).push_next(&mut v12);
-        if self.version >= vk::API_VERSION_1_3 {
-            all = all.push_next(&mut v13);
+        if self.offers_or_includes(ash::ext::subgroup_size_control::NAME) {
+            all = all.push_next(&mut widths);
+        }
+        if self.offers_or_includes(ash::khr::shader_integer_dot_product::NAME) {
+            all = all.push_next(&mut dot);
         }
         if self.offers(ash::khr::cooperative_matrix::NAME) {
             all = all.push_next(&mut coopmat);
@@ -241,11 +272,16 @@ impl Adapter {
             self.caps.emulates_matrices = self.identity.kind == DeviceKind::Cpu;
         }
         Ok(lacking([
+            (Feature::MemoryBudget, self.offers(ash::ext::memory_budget::NAME)),
             (Feature::Int64, on(&[int64])),
             (Feature::SmallStorage, on(&[v11.storage_buffer16_bit_access, v12.storage_buffer8_bit_access])),
-            (Feature::Subgroups, on(&[v13.subgroup_size_control, v13.compute_full_subgroups])),
-            (Feature::Tuned, on(&[v12.shader_float16, v12.vulkan_memory_model, v12.vulkan_memory_model_device_scope])),
-            (Feature::IntDot, on(&[v13.shader_integer_dot_product])),
+            (
+                Feature::Subgroups,
+                on(&[widths.compute_full_subgroups]) && (on(&[widths.subgroup_size_control]) || !self.pins_subgroup),
+            ),
+            (Feature::F16, on(&[v12.shader_float16])),
+            (Feature::Tuned, on(&[v12.vulkan_memory_model, v12.vulkan_memory_model_device_scope])),
+            (Feature::IntDot, on(&[dot.shader_integer_dot_product])),
             // Vulkan does not give this clock's unit, but drivers count it as they do timestamps.
             (Feature::Clock, on(&[clock.shader_device_clock]) && self.tick == Some(1.0)),
             (Feature::Coopmat, self.caps.mma_dim > 0),
@@ -277,7 +313,7 @@ impl Adapter {
     pub fn memory(&self) -> (u64, u64) {
         let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
         let mut all = vk::PhysicalDeviceMemoryProperties2::default();
-        let has_budget = self.offers(ash::ext::memory_budget::NAME);
+        let has_budget = self.caps.has(Feature::MemoryBudget);
         if has_budget {
             all = all.push_next(&mut budget);
         }

@@ -35,23 +35,30 @@ fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<
         .buffer_device_address(true)
         .timeline_semaphore(true)
         .storage_buffer8_bit_access(has(Feature::SmallStorage))
-        .shader_float16(has(Feature::Tuned))
+        .shader_float16(has(Feature::F16))
         .vulkan_memory_model(has(Feature::Tuned))
         .vulkan_memory_model_device_scope(has(Feature::Tuned));
-    let mut v13 = vk::PhysicalDeviceVulkan13Features::default()
-        .subgroup_size_control(has(Feature::Subgroups))
-        .compute_full_subgroups(has(Feature::Subgroups))
-        .shader_integer_dot_product(has(Feature::IntDot));
+    let mut widths = vk::PhysicalDeviceSubgroupSizeControlFeatures::default()
+        .subgroup_size_control(adapter.pins_subgroup)
+        .compute_full_subgroups(true);
+    let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default().shader_integer_dot_product(true);
     let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
     let mut clock = vk::PhysicalDeviceShaderClockFeaturesKHR::default().shader_device_clock(true);
     let mut executables =
         vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default().pipeline_executable_info(true);
 
-    let mut extensions: Vec<&CStr> = vec![ash::ext::memory_budget::NAME, ash::khr::portability_subset::NAME];
+    let mut extensions: Vec<&CStr> = vec![ash::khr::portability_subset::NAME];
     extensions.retain(|name| adapter.offers(name));
+    extensions.extend(has(Feature::MemoryBudget).then_some(ash::ext::memory_budget::NAME));
     let mut info = vk::DeviceCreateInfo::default().enabled_features(&features).push_next(&mut v11).push_next(&mut v12);
-    if adapter.version >= vk::API_VERSION_1_3 {
-        info = info.push_next(&mut v13);
+    let is_before_1_3 = adapter.version < vk::API_VERSION_1_3;
+    if has(Feature::Subgroups) {
+        extensions.extend(is_before_1_3.then_some(ash::ext::subgroup_size_control::NAME));
+        info = info.push_next(&mut widths);
+    }
+    if has(Feature::IntDot) {
+        extensions.extend(is_before_1_3.then_some(ash::khr::shader_integer_dot_product::NAME));
+        info = info.push_next(&mut dot);
     }
     if has(Feature::Coopmat) {
         extensions.push(ash::khr::cooperative_matrix::NAME);
@@ -80,14 +87,14 @@ impl Context {
         let refused = |cause| Error::NoDevice(format!("{} could not be opened: {cause:?}", adapter.identity.name));
         let instance = &adapter.instance.raw;
         let statistics =
-            log::log_enabled!(log::Level::Debug) && adapter.offers(ash::khr::pipeline_executable_properties::NAME);
+            log::max_level() >= log::Level::Debug && adapter.offers(ash::khr::pipeline_executable_properties::NAME);
         let device = create_device(adapter, statistics).map_err(refused)?;
 
         let mut info = vk_mem::AllocatorCreateInfo::new(instance, &device, adapter.raw);
         info.vulkan_api_version = vk::API_VERSION_1_2;
         info.flags = vk_mem::AllocatorCreateFlags::BUFFER_DEVICE_ADDRESS;
         info.preferred_large_heap_block_size = super::memory::BLOCK_BYTES;
-        if adapter.offers(ash::ext::memory_budget::NAME) {
+        if adapter.caps.has(Feature::MemoryBudget) {
             info.flags |= vk_mem::AllocatorCreateFlags::EXT_MEMORY_BUDGET;
         }
         let push = [vk::PushConstantRange::default()

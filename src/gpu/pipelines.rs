@@ -139,8 +139,11 @@ impl Pipelines {
             }
             Some(created) => created?.0,
         };
-        log::debug!("built {} in {:.0?}{}", kernel.label(), start.elapsed(), self.statistics(pipeline));
-        Ok(Pipeline(pipeline))
+        let pipeline = Pipeline(pipeline);
+        let figures: String =
+            self.statistics(pipeline).iter().map(|(name, value)| format!(", {name} {value}")).collect();
+        log::debug!("built {} in {:.0?}{figures}", kernel.label(), start.elapsed());
+        Ok(pipeline)
     }
 
     /// Returns the pipeline, and what the driver would keep of it.
@@ -178,17 +181,17 @@ impl Pipelines {
         }
     }
 
-    /// Register counts and the like, in the driver's words.
-    fn statistics(&self, pipeline: vk::Pipeline) -> String {
-        let Some(functions) = &self.context.statistics else { return String::new() };
-        let info = vk::PipelineExecutableInfoKHR::default().pipeline(pipeline);
+    /// Register counts and the like, in the driver's words. It keeps them only if it was opened for a debug log.
+    pub fn statistics(&self, pipeline: Pipeline) -> Vec<(String, u64)> {
+        let Some(functions) = &self.context.statistics else { return Vec::new() };
+        let info = vk::PipelineExecutableInfoKHR::default().pipeline(pipeline.0);
         // SAFETY: the pipeline was made to keep statistics.
         let all = unsafe { functions.get_pipeline_executable_statistics(&info) }.unwrap_or_default();
         let counts = all.iter().filter(|figure| figure.format == vk::PipelineExecutableStatisticFormatKHR::UINT64);
         counts
             // SAFETY: the format says which member of the union is set.
             .map(|figure| (figure.name_as_c_str().unwrap_or_default().to_string_lossy(), unsafe { figure.value.u64 }))
-            .map(|(name, value)| format!(", {name} {value}"))
+            .map(|(name, value)| (name.into_owned(), value))
             .collect()
     }
 }

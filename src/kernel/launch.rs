@@ -64,7 +64,8 @@ impl Launch {
             flops: 0,
         };
         Self(Box::new(Draft { caps: *caps, dispatch, error: None, is_fixing: false, number: None }))
-            .define("NATIVE_F16", caps.has(Feature::Tuned) && caps.float_modes == FloatModes::ALL)
+            .define("NATIVE_F16", caps.has(Feature::F16) && caps.float_modes == FloatModes::ALL)
+            .define("ORDERED_SUBGROUPS", caps.architecture.has_ordered_subgroups())
             .define("HAS_INT64", caps.has(Feature::Int64))
             .define("HAS_SMALL_STORAGE", caps.has(Feature::SmallStorage))
     }

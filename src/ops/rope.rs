@@ -38,7 +38,8 @@ const MULTI: u64 = 8;
 const VISION: u64 = 24;
 const INTERLEAVED: u64 = 40;
 
-/// With a norm a subgroup holds a head, in at most this many pairs for each thread.
+/// With a norm, a lane group of at least this many threads holds a head, in at most this many pairs each.
+const NORM_LANES: u64 = 32;
 const MAX_PAIRS: u64 = 16;
 /// Heads that share a thread's sines, once there are enough rows to fill the device anyway.
 const SHARED_HEADS: u64 = 4;
@@ -93,7 +94,7 @@ impl Rotation {
     }
 
     pub fn can_normalise(input: &Tensor, caps: &Caps) -> bool {
-        caps.has(Feature::Subgroups) && input.ne[0] <= 2 * MAX_PAIRS * caps.subgroup
+        caps.has(Feature::Subgroups) && input.ne[0] <= 2 * MAX_PAIRS * NORM_LANES
     }
 
     /// Checks the parameters, and returns what adds the arguments of `rope/angles.glsl`.
@@ -139,7 +140,7 @@ impl Rotation {
     pub fn lower(&self, out: &mut Lowering) -> Result<()> {
         let [len, heads, tokens, batches] = self.input.ne;
         let launch = self.angles()?(out.launch("rope/rope"));
-        let lanes = if self.norm.is_some() { out.caps.subgroup } else { len / 2 };
+        let lanes = if self.norm.is_some() { out.caps.subgroup.max(NORM_LANES) } else { len / 2 };
         let shared_heads = if self.input.rows() >= ROWS_PER_CORE * out.caps.cores { SHARED_HEADS } else { 1 };
         let launch = launch
             .define("PAIRS", (len / 2).div_ceil(lanes))
@@ -147,7 +148,7 @@ impl Rotation {
             .read("a", &self.input)
             .write("dst", &self.dst)
             .optional("ROW_LIST", self.row_list, |launch, list| launch.read("row_list", &list))
-            .optional("NORM", self.norm, Launch::norm)
+            .optional("NORM", self.norm, |launch, norm| launch.norm(norm).define("LANE_GROUP", lanes))
             .epilogue(&self.epilogue, self.input.ne)
             .uint("lanes", lanes);
         out.push(

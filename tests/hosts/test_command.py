@@ -49,9 +49,9 @@ def test_a_missing_device_comes_with_its_cure(command, switches, cure):
 
 
 def test_the_doctor_sees_wrong_results(command, tmp_path):
-    (tmp_path / "basic").mkdir()
-    (tmp_path / "basic" / "unary.comp").write_text("void main() {}\n")
-    report = command("doctor", status=1, GEIST_VK_SHADER_DIR=str(tmp_path), GEIST_VK_DISABLE="fusion")
+    (tmp_path / "expr").mkdir()
+    (tmp_path / "expr" / "map.comp").write_text("void main() {}\n")
+    report = command("doctor", status=1, GEIST_VK_SHADER_DIR=str(tmp_path), GEIST_VK_DISABLE="fusion,tuned")
     assert "element 0 of SIGMOID" in report
 
 

@@ -36,7 +36,18 @@ PATHS = {
     "int64,small-storage": ("products", "others"),
     "fusion": ("graphs",),
     "replay": ("graphs",),
+    "f16": ("products",),
 }
+# Other kinds of device: the settings that make this one like them, and the families to run.
+DEVICES = {
+    "few_registers": ({"GEIST_VK_TUNE": "registers=112"}, ("attention",)),
+    "vulkan_1_2": ({"MESA_VK_VERSION_OVERRIDE": "1.2"}, ("products",)),
+}
+RUNS = [pytest.param(path, {}, family, id=f"{path}-{family}") for path in PATHS for family in PATHS[path]] + [
+    pytest.param("coopmat", settings, family, id=f"{name}-{family}")
+    for name, (settings, families) in DEVICES.items()
+    for family in families
+]
 # Cases for each op group, with everything enabled and on the other paths.
 COUNTS = {
     "MUL_MAT": (42, 6),
@@ -81,8 +92,8 @@ def test_the_ops_of_dense_models_are_accepted(accepted):
     assert DENSE_MODEL_OPS - set(accepted("")) == set()
 
 
-@pytest.mark.parametrize(("disable", "family"), [(path, family) for path in PATHS for family in PATHS[path]])
-def test_a_sample_matches_the_cpu(accepted, llama_bin, library, env, long_form, disable, family):
+@pytest.mark.parametrize(("disable", "settings", "family"), RUNS)
+def test_a_sample_matches_the_cpu(accepted, llama_bin, library, env, long_form, disable, settings, family):
     cases = []
     for op, candidates in accepted(disable).items():
         if family_of(op) == family:
@@ -90,7 +101,7 @@ def test_a_sample_matches_the_cpu(accepted, llama_bin, library, env, long_form, 
             cases += sample(candidates, count * LONG_FORM_FACTOR if long_form else count)
     assert cases, "no case is accepted"
 
-    switches = {
+    switches = settings | {
         "GGML_BACKEND_PATH": str(library),
         "GEIST_VK_DISABLE": disable,
         "GEIST_VK_STRICT": "1",  # or a plain kernel could stand in for a tuned one that does not build

@@ -14,12 +14,12 @@ uint first_code_in(Plane plane, uint byte) {
     return byte / plane.span * plane.span * (8 / plane.width) + byte % plane.span;
 }
 
-uvec2 codes_of_part(uint nth) { return scale_codes[lane_group_thread - group_lane + nth]; }
+uvec2 codes_of_part(uint nth) { return scale_codes[thread - group_lane + nth]; }
 
 void put_elements(uint offset, Plane plane) {
     const uint EACH_BYTE = 0x01010101u;
     for (uint word = group_lane; word < BLOCK_LEN * plane.width / 32; word += LANE_GROUP) {
-        uint first = (lane_group_thread - group_lane) * PART_QUADS + first_code_in(plane, 4 * word) / 4, bits = 0;
+        uint first = (thread - group_lane) * PART_QUADS + first_code_in(plane, 4 * word) / 4, bits = 0;
         for (uint i = 0; i < 8 / plane.width; i++) {
             uint codes = element_codes[first + i * plane.span / 4] >> plane.shift;
             bits |= (codes & (((1u << plane.width) - 1) * EACH_BYTE)) << (i * plane.width);

@@ -10,12 +10,17 @@ use crate::ops::Lowering;
 /// Threads on a key where there are no subgroups.
 const PLAIN_LANES: u64 = 16;
 const PLAIN_WORKGROUP: u64 = 64;
-/// Each slot's maximum and sum, the lane group sums without subgroups, and a new token's rows.
+/// Of a tuned workgroup, however narrow its subgroups are.
+const LEAST_THREADS: u64 = 128;
+/// Each slot's maximum and sum, the lane group sums without subgroups, and the queries or a new token's rows.
 const SPARE_SHARED_BYTES: u64 = 8192;
 /// Lane groups on a short cache, where each workgroup has a core to itself.
 const SHORT_LANE_GROUPS: u64 = 16;
 /// No lane group takes more keys than this, so that no loop runs very long.
 const MAX_LANE_GROUP_KEYS: u64 = 512;
+/// What a thread needs for an octet of a query or a result, or for one of a key with its value; and besides those.
+const OCTET_REGISTERS: u64 = 8;
+const BASE_REGISTERS: u64 = 64;
 
 pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
@@ -30,16 +35,18 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
     // A long one is all bandwidth: heads share their loads, and the keys are split to fill the device.
     let is_short = keys <= tune("decode.short", 512) && rows <= 2 * caps.cores;
     let most_heads = if is_short || !tuned { 1 } else { tune("decode.heads", 4) / held_octets };
-    let heads = (1..=most_heads).rfind(|&heads| attention.gqa_group().is_multiple_of(heads)).unwrap_or(1);
-    let in_flight = if tuned {
-        (tune(if is_short { "decode.short_keys" } else { "decode.keys" }, 4) / held_octets).max(1)
-    } else {
-        1
-    };
+    let most_keys = if tuned { tune(if is_short { "decode.short_keys" } else { "decode.keys" }, 4) } else { 1 };
+    // In rows. What does not fit is given up in this order: keys in flight, queries in registers, heads, early values.
+    let room = caps.registers().per_thread.saturating_sub(BASE_REGISTERS) / (held_octets * OCTET_REGISTERS);
+    let suits = |&heads: &u64| attention.gqa_group().is_multiple_of(heads) && heads < room;
+    let heads = (1..=most_heads).rfind(suits).unwrap_or(1);
+    let shares_queries = 2 * heads >= room;
+    let keys_with_room = room.saturating_sub(if shares_queries { heads } else { 2 * heads });
+    let in_flight = (most_keys / held_octets).min(keys_with_room).max(1);
     let mut threads = match (tuned, is_short) {
         (true, true) if rows <= caps.cores => tune("decode.short_threads", (8 * widest).max(SHORT_LANE_GROUPS * lanes)),
-        (true, true) => tune("decode.short_threads", 8 * widest),
-        (true, false) => tune("decode.threads", 4 * widest),
+        (true, true) => tune("decode.short_threads", (8 * widest).max(LEAST_THREADS)),
+        (true, false) => tune("decode.threads", (4 * widest).max(LEAST_THREADS)),
         (false, _) => PLAIN_WORKGROUP.max(widest),
     }
     .min(caps.max_workgroup);
@@ -63,5 +70,6 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
         launch = launch.tuned(Feature::Attention);
     }
     let launch = launch.define("LANES", lanes).define("HEADS", heads).define("KEYS", in_flight);
+    let launch = launch.define("SHARED_QUERIES", shares_queries).define("LATE_VALUES", keys_with_room == 0);
     attention.push(launch, groups, split_keys, out)
 }

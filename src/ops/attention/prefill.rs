@@ -28,6 +28,8 @@ const MAX_SPLIT_KEYS: u64 = 1 << 15;
 const MAX_EMULATED_SPLIT_KEYS: u64 = 1 << 11;
 /// The shader's one flag, with its padding.
 const FLAG_BYTES: u64 = 16;
+/// What a thread needs besides its matrices.
+const BASE_REGISTERS: u64 = 31;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {
@@ -75,6 +77,14 @@ impl Tiling {
         tile_bytes(attention.k) + values + passing + partial_scores + FLAG_BYTES + attention.table_bytes()
     }
 
+    /// Its slice of the queries and of the results, and a tile's scores with the operands that meet them.
+    fn registers(&self, attention: &Attention, caps: &Caps) -> u64 {
+        let fragment = caps.registers().per_fragment;
+        let matrices = |cache: &Tensor| cache.ne[0].div_ceil(caps.mma_dim * self.slices);
+        let results = matrices(attention.v) * caps.mma_dim * caps.mma_dim / caps.subgroup;
+        BASE_REGISTERS + matrices(attention.k) * fragment + results + self.keys * fragment / 4
+    }
+
     /// None where the other kernel is better, or this one cannot do it.
     pub fn choose(attention: &Attention, caps: &Caps) -> Option<Self> {
         let Attention { q, k, v, .. } = *attention;
@@ -103,13 +113,17 @@ impl Tiling {
         let small_heads = k.ne[0] + v.ne[0] <= MAX_WHOLE_HEAD;
         // From the fastest.
         let mut tilings = Vec::new();
-        // With few rows, slices also give every subgroup work.
-        if (is_large || !small_heads && row_steps == 1) && most >= SLICES {
-            let sliced = |subgroups, keys| Self { subgroups, slices: SLICES, keys };
-            if !is_large {
-                tilings.push(sliced(SLICES, WORD_KEYS));
+        let mut sliced = Vec::new();
+        if (is_large || !small_heads) && most >= SLICES {
+            let tiling = |subgroups, keys| Self { subgroups, slices: SLICES, keys };
+            if !is_large && row_steps == 1 {
+                sliced.push(tiling(SLICES, WORD_KEYS));
             }
-            tilings.extend((1..=row_steps.min(most / SLICES)).rev().map(|steps| sliced(steps * SLICES, WORD_KEYS / 2)));
+            sliced.extend((1..=row_steps.min(most / SLICES)).rev().map(|steps| tiling(steps * SLICES, WORD_KEYS / 2)));
+        }
+        // With few rows, slices also give every subgroup work.
+        if row_steps == 1 {
+            tilings.append(&mut sliced);
         }
         if !is_large {
             let mut narrow = Self { subgroups: row_steps.max(FEW_SUBGROUPS).min(most), slices: 1, keys: WORD_KEYS };
@@ -122,11 +136,11 @@ impl Tiling {
             }
             tilings.push(narrow);
         }
-        let candidates = tilings.into_iter().zip(0u8..).map(|(tile, rank)| Candidate {
+        let candidates = tilings.into_iter().chain(sliced).zip(0u8..).map(|(tile, rank)| Candidate {
             tile,
             threads: tile.subgroups * caps.subgroup,
             shared_bytes: tile.shared_bytes(attention, caps),
-            registers: 0,
+            registers: tile.registers(attention, caps),
             cost: rank.into(),
         });
         cheapest(caps, candidates)

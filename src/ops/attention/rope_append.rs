@@ -13,6 +13,9 @@ use crate::ops::rope::Rotation;
 use crate::quant::Type;
 use crate::tensor::Tensor;
 
+/// For a pair of a new row, with its weights and the work on its angle.
+const PAIR_REGISTERS: u64 = 28;
+
 /// The new rows are held in shared memory.
 const MAX_HEAD_SIZE: u64 = 256;
 
@@ -130,6 +133,7 @@ impl RopeAppend {
         };
         // Of the caches only a row is written.
         let launch = out.launch("attention/decode").fixed(bind).uint("cache_rows", self.value.dst.ne[1]).traffic(0);
-        decode::lower(&attention, launch.define("ROPE_APPEND", true), out)
+        let held_pairs = (out.caps.registers().per_thread / PAIR_REGISTERS).max(1);
+        decode::lower(&attention, launch.define("ROPE_APPEND", true).define("HELD_PAIRS", held_pairs), out)
     }
 }

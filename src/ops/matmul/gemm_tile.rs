@@ -23,8 +23,8 @@ pub const SPARE_SHARED_BYTES: u64 = 1056;
 const LONG_ROW: u64 = 8192;
 /// The subgroups of this kernel that keep a core busy.
 const BUSY_SUBGROUPS: u64 = 8;
-/// What a thread needs besides its sums and its weights; and more for each matrix of results, as it stores them.
-const BASE_REGISTERS: u64 = 71;
+/// What a thread needs besides its sums, weights and operands; and more for each matrix of results, as it stores them.
+const BASE_REGISTERS: u64 = 31;
 const STORING_REGISTERS: u64 = 4;
 /// Loads of 16 bytes are fewer, but a decoder that needs more registers than this has no room for them in a wide tile.
 const WIDE_FETCH_REGISTERS: u64 = 24;
@@ -213,11 +213,16 @@ impl Tiling {
         let (ty, weight_rows) = (matmul.weights.ty, self.tiles_m * caps.mma_dim);
         let sums = weight_rows * self.columns / caps.subgroup;
         let weights = weight_rows * THREADS_PER_ROW / caps.subgroup * ty.decoder().registers;
+        let fragments = (self.tiles_m + self.columns / caps.mma_dim) * caps.registers().per_fragment;
         Candidate {
             tile: self,
             threads: self.subgroups * caps.subgroup,
             shared_bytes: self.shared_bytes(ty, caps),
-            registers: BASE_REGISTERS + sums + weights + STORING_REGISTERS * self.tiles_m / matmul.matrices(),
+            registers: BASE_REGISTERS
+                + sums
+                + weights
+                + fragments
+                + STORING_REGISTERS * self.tiles_m / matmul.matrices(),
             cost: self.cost(matmul, caps),
         }
     }

@@ -22,13 +22,16 @@ const PLAIN_LANES: u64 = 16;
 const MAX_ROUNDS: u64 = 64;
 /// With no more rows of floats than this for each core, the time is all latency.
 const FEW_ROWS: u64 = 4;
-/// The most of a prologue's rows that a thread holds, and what it needs beside them while its first weights come.
+/// The most of a prologue's rows that a thread holds, and what each matrix's first weights take beside them.
 const MAX_PROLOGUE_FLOATS: u64 = 48;
-const BESIDE_PROLOGUE_REGISTERS: u64 = 40;
+const FIRST_WEIGHTS_REGISTERS: u64 = 20;
 /// Each workgroup repeats a row's prologue. With more rows than this, that costs more than a dispatch saves.
 const MAX_PROLOGUE_ROWS: u64 = 128;
 /// What a thread needs besides its weights.
 const BASE_REGISTERS: u64 = 20;
+/// With several columns: for each of them and each matrix, and besides.
+const COLUMN_REGISTERS: u64 = 11;
+const BESIDE_COLUMNS_REGISTERS: u64 = 40;
 const SHORT_PROLOGUE_THREADS: u64 = 256;
 
 fn capacity(matmul: &Matmul) -> u64 {
@@ -46,11 +49,16 @@ fn prepared_bytes(matmul: &Matmul) -> u64 {
     matmul.prologue.as_ref().map_or(0, |_| capacity(matmul) * size_of::<f32>() as u64)
 }
 
-/// Whether this many threads have the registers for the prologue's rows.
+/// What each of this many threads holds of the prologue's rows, and all the registers that it then needs.
+fn prologue_registers(matmul: &Matmul, threads: u64) -> (u64, u64) {
+    let Some(prologue) = &matmul.prologue else { return (0, 0) };
+    let floats = capacity(matmul).div_ceil(threads) * (1 + prologue.operands.len() as u64);
+    (floats, floats + BASE_REGISTERS + matmul.matrices() * FIRST_WEIGHTS_REGISTERS)
+}
+
 fn holds_prologue(matmul: &Matmul, threads: u64, caps: &Caps) -> bool {
-    let rows = matmul.prologue.as_ref().map_or(0, |prologue| 1 + prologue.operands.len() as u64);
-    capacity(matmul).div_ceil(threads) * rows
-        <= caps.thread_registers(threads).saturating_sub(BESIDE_PROLOGUE_REGISTERS).min(MAX_PROLOGUE_FLOATS)
+    let (floats, registers) = prologue_registers(matmul, threads);
+    floats <= MAX_PROLOGUE_FLOATS && registers <= caps.thread_registers(threads)
 }
 
 /// Whether a workgroup has room for its one column's prologue, and can then hold the result in the best form.
@@ -89,8 +97,9 @@ fn staging_threads(matmul: &Matmul, caps: &Caps) -> u64 {
         return SHORT_PROLOGUE_THREADS.min(caps.max_workgroup);
     }
     let registers = BASE_REGISTERS + matmul.matrices() * matmul.weights.ty.decoder().registers;
-    let candidates = choices("matvec.subgroups", &[32, 16, 8]).map(|subgroups| {
+    let candidates = choices("matvec.subgroups", &[64, 32, 16, 8]).map(|subgroups| {
         let threads = (subgroups * caps.subgroup).min(caps.max_workgroup);
+        let registers = registers.max(prologue_registers(matmul, threads).1);
         Candidate { tile: threads, threads, shared_bytes: 0, registers, cost: (threads as f32).recip() }
     });
     cheapest(caps, candidates).unwrap_or(caps.max_workgroup)
@@ -171,7 +180,8 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
     let tuned = caps.has(Feature::MatVec);
     let [rows, all_columns, ..] = matmul.dst.ne;
-    let most_columns = all_columns.div_ceil(all_columns.div_ceil(MAX_COLUMNS));
+    let room = caps.registers().per_thread.saturating_sub(BESIDE_COLUMNS_REGISTERS) / matmul.matrices();
+    let most_columns = all_columns.div_ceil(all_columns.div_ceil((room / COLUMN_REGISTERS).clamp(1, MAX_COLUMNS)));
     let byte_columns = (1..=most_columns).rfind(|&columns| bytes_fit(&matmul, columns, &caps));
     let columns = byte_columns.unwrap_or(most_columns);
     let sweeps = all_columns.div_ceil(columns) * matmul.dst.ne[2] * matmul.dst.ne[3];
@@ -180,10 +190,11 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     // Workgroups that each hold the whole input are few and large, and all run at once.
     let (threads, per_core) = match staged_columns {
         Some(1) => (staging_threads(&matmul, &caps), if has_short_prologue(&matmul) { 2 } else { 1 }),
-        Some(_) => (tune("matvec.wide_subgroups", 16) * caps.subgroup, 1),
+        Some(_) => (tune("matvec.wide_threads", 512), 1),
         None => (tune("matvec.float_threads", 128), tune("matvec.float_groups", 16)),
     };
     let threads = threads.min(caps.max_workgroup);
+    let per_core = per_core.max(caps.resident_workgroups(threads));
     let row_blocks = (matmul.share_of(caps.cores * per_core) / sweeps).max(1);
     let units = matmul.weights.ne[0].div_ceil(matmul.weights.ty.decoder().long_unit_len);
     // A whole workgroup takes each of few rows; or of long ones, if all of those workgroups run at once.

@@ -30,6 +30,8 @@ const FEWEST_SUMS: u64 = 4;
 const FEWEST_SPLIT_SUMS: u64 = 16;
 /// Of leaving cores idle: more than any tile's loads for each sum.
 const IDLE_COST: f32 = 2.0;
+/// Of a tile whose registers leave a core too few subgroups.
+const CROWDED_COST: f32 = 1.0;
 
 /// How a slice of bytes is divided, counted in runs.
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +70,8 @@ impl Tiling {
 
     /// The sums, their operands, and the next slice on its way.
     fn registers(&self, ty: Type) -> u64 {
-        BASE_REGISTERS + self.thread_m * self.thread_n + 4 * (self.thread_m + self.thread_n) + ty.decoder().registers
+        let operand = self.bytes.map_or(4, |slice| 4 * slice.piece + 2);
+        BASE_REGISTERS + self.thread_m * self.thread_n + operand * (self.thread_m + 1) + ty.decoder().registers
     }
 
     /// For experts, the most that any choice can need.
@@ -132,15 +135,22 @@ impl Tiling {
             let fewest_sums =
                 if may_split && tiles * most_k_splits >= wanted { FEWEST_SPLIT_SUMS } else { FEWEST_SUMS };
             let loads = (tile.thread_m + tile.thread_n) as f32 / sums as f32;
+            let crowding = if tile.registers(ty) > caps.registers().uncrowded { CROWDED_COST } else { 0.0 };
             Candidate {
                 tile,
                 threads: tile.threads,
                 shared_bytes: tile.shared_bytes() + ty.decoder().table_bytes,
                 registers: tile.registers(ty),
-                cost: loads + if tiles < wanted && sums > fewest_sums { IDLE_COST } else { 0.0 },
+                cost: loads + crowding + if tiles < wanted && sums > fewest_sums { IDLE_COST } else { 0.0 },
             }
         };
         let tiles = std::iter::successors(Some(tiling), |tile| tile.halved(matmul));
+        // A thread holds the operands of all its rows, so the same sums with fewer rows take fewer registers.
+        let turned = |tile: Self| Self { thread_m: tile.thread_n, thread_n: tile.thread_m, ..tile };
+        let is_inside = |tile: &Self| {
+            (matmul.matrices()..=tiling.thread_m).contains(&tile.thread_m) && tile.thread_n <= tiling.thread_n
+        };
+        let tiles = tiles.clone().chain(tiles.map(turned).filter(is_inside));
         tiling = cheapest(caps, tiles.filter(|tile| tile.rows() <= tile.threads).map(candidate))?;
         if may_split && tiling.tiles(matmul) < wanted {
             let k_splits = (tune("simt.split_fill", 2) * wanted).div_ceil(tiling.tiles(matmul));

@@ -34,13 +34,15 @@ pub struct Division {
 /// What the shader declares for each subgroup.
 fn subgroup_shared_bytes(matmul: &Matmul, caps: &Caps) -> u64 {
     let (mma_dim, quad_bytes) = (caps.mma_dim, 8);
-    let (input, weights) = if caps.has(Feature::KnownLayout) {
-        (COLUMNS * (caps.subgroup + 8), 0)
+    let sums = mma_dim * (mma_dim + 4);
+    let (region, weights) = if caps.has(Feature::KnownLayout) {
+        (sums.max(COLUMNS * (caps.subgroup + 8)), 0)
     } else {
-        (mma_dim * (caps.subgroup + 2), mma_dim * K_BLOCK_ROW_BYTES)
+        let column = caps.subgroup + 2;
+        ((mma_dim * column).max(COLUMNS * column + sums), mma_dim * K_BLOCK_ROW_BYTES)
     };
     let row_scales = if matmul.has_wide_weights() { mma_dim * size_of::<[f32; 2]>() as u64 } else { 0 };
-    quad_bytes * (input.max(mma_dim * (mma_dim + 4)) + COLUMNS) + weights + row_scales
+    quad_bytes * (region + COLUMNS) + weights + row_scales
 }
 
 impl Division {

@@ -22,6 +22,8 @@ const BUSY_THREADS: u64 = 192;
 /// A stretch of tokens is unrolled. One that updates more quads than this runs slower, unless it is of the shortest.
 const STRETCH_QUADS: u64 = 32;
 const SHORTEST_STRETCH: u64 = 8;
+/// What a thread needs besides its quads.
+const BASE_REGISTERS: u64 = 64;
 
 /// An argument: the names of its address and of its strides in the shader, and the tensor.
 pub type Operand<'a> = (&'static str, &'static str, &'a Tensor);
@@ -56,6 +58,8 @@ struct Division {
     rows: u64,
     /// Tokens that pass through shared memory at a time.
     stretch: u64,
+    /// Whether a thread has the registers to work on several tokens at once.
+    is_unrolled: bool,
 }
 
 /// Strides as the shader takes them: a dimension of one element repeats.
@@ -76,8 +80,11 @@ impl Recurrence<'_> {
             .min(widest)
             .max(quads.div_ceil(MAX_HELD_QUADS).next_power_of_two());
         let parts = quads.div_ceil(lane_group);
+        let spare_quads = caps.registers().per_thread.saturating_sub(BASE_REGISTERS) / QUAD;
+        let is_unrolled = (2 * self.vectors.len() as u64 + 1) * parts <= spare_quads;
         let suits = |rows: &u64| {
-            rows * parts <= MAX_HELD_QUADS
+            is_unrolled
+                && rows * parts <= MAX_HELD_QUADS
                 && rows * WORKGROUP / lane_group <= self.shape[0]
                 && is_busy(all_rows / rows * lane_group)
         };
@@ -88,7 +95,13 @@ impl Recurrence<'_> {
         require!(lane_group <= WORKGROUP && token_quads <= room, "a state with rows of {} is too large", self.len);
         let stretch = (STRETCH_QUADS / (rows * parts)).clamp(SHORTEST_STRETCH, 2 * SHORTEST_STRETCH);
         let longest = if self.shape[2] == 1 { 1 } else { tune("recurrence.stretch", stretch).next_power_of_two() };
-        Ok(Division { lane_group, parts, rows, stretch: (1 << (room / token_quads).ilog2()).min(longest) })
+        // A short stretch is loaded ahead with a quad of each vector in a thread.
+        let longest = if is_unrolled {
+            longest
+        } else {
+            longest.min((WORKGROUP / (lane_group * parts).next_power_of_two()).max(1))
+        };
+        Ok(Division { lane_group, parts, rows, stretch: (1 << (room / token_quads).ilog2()).min(longest), is_unrolled })
     }
 
     /// `launch` has the `epilogue`, whose store takes the tokens' results in place of `dst`.
@@ -138,6 +151,7 @@ impl Recurrence<'_> {
             .define("PARTS", division.parts)
             .define("ROWS", division.rows)
             .define("STRETCH", division.stretch)
+            .define("UNROLLED", division.is_unrolled)
             .define("VECTOR_QUADS", quads)
             .define("STATE_QUADS", in_quads([&initial, &states]))
             .read_address("initial", &initial)

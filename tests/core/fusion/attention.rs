@@ -24,6 +24,7 @@ fn the_new_key_and_value_are_attended_to_and_stored() {
     for (graph, kernels) in [
         (token(32, 2, false, 0), "decode"),
         (token(40, 70, true, NEOX), "decode"),
+        (token(256, 9, true, NEOX), "decode"),
         (token(16, 600, true, NEOX), "decode | merge"),
     ] {
         if caps(&[]).has(Feature::Attention) {

@@ -35,7 +35,10 @@ pub fn all() -> [(&'static str, Caps); 10] {
         // RTX 4070.
         ("ada", Caps { cores: 46, ..hopper() }),
         // GTX 1080, which has no f16 arithmetic.
-        ("pascal", Caps { features: without(&[Tuned]), float_modes: FloatModes::default(), cores: 20, ..no_matrices }),
+        (
+            "pascal",
+            Caps { features: without(&[F16, Clock]), float_modes: FloatModes::default(), cores: 20, ..no_matrices },
+        ),
         // RX 6800 under AMD's Windows driver.
         ("rdna2", Caps { cores: 60, max_shared_bytes: 32 << 10, max_push_bytes: 128, ..amd }),
         // RX 7900 XTX under RADV.
@@ -43,9 +46,19 @@ pub fn all() -> [(&'static str, Caps); 10] {
         // RX Vega 64 under RADV.
         ("vega", Caps { features: no_dot_products, subgroup: 64, cores: 64, ..amd }),
         // Arc A770 under ANV.
-        ("arc-a", Caps { architecture: Architecture::Xe, cores: 32, max_push_bytes: 128, ..amd }),
+        (
+            "arc-a",
+            Caps {
+                architecture: Architecture::Xe,
+                subgroup: 8,
+                max_workgroup: 512,
+                cores: 32,
+                max_push_bytes: 128,
+                ..amd
+            },
+        ),
         // Arc B580 under Intel's Windows driver.
-        ("xe2", Caps { architecture: Architecture::Xe2, cores: 20, max_shared_bytes: 48 << 10, ..amd }),
+        ("xe2", Caps { architecture: Architecture::Xe2, subgroup: 16, cores: 20, max_shared_bytes: 48 << 10, ..amd }),
         // M2 under MoltenVK.
         (
             "apple",

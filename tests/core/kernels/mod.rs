@@ -3,6 +3,7 @@
 //! It prints a digest of each profile's plans and code. A change that leaves it alone cannot change speed or results
 //! on that device. `target/tmp/kernels.txt` has each plan's own digest and kernels, for `diff`.
 
+mod compilers;
 mod families;
 mod spirv;
 
@@ -27,7 +28,7 @@ struct Compiled {
 
 fn compile(kernel: &Kernel) -> Compiled {
     let code = geist_vk::gpu::compile(kernel).unwrap_or_else(|error| panic!("{error}"));
-    if let Err(error) = val::create(Some(TargetEnv::Vulkan_1_3)).validate(&code, None) {
+    if let Err(error) = val::create(Some(TargetEnv::Vulkan_1_2)).validate(&code, None) {
         panic!("{} is not valid, or spirv-val is missing: {error:?}\n{}", kernel.label(), kernel.source());
     }
     Compiled { digest: xxh3_64(&spirv::stripped(&code)), shared_bytes: spirv::shared_bytes(&code) }
