@@ -67,6 +67,7 @@ pub struct Caps {
     pub emulates_matrices: bool,
     /// Multiprocessors or compute units; an estimate where the driver does not say.
     pub cores: u64,
+    /// A power of two.
     pub max_workgroup: u64,
     pub max_shared_bytes: u64,
     pub max_push_bytes: u64,

@@ -123,6 +123,8 @@ impl Adapter {
         self.caps.max_push_bytes = limits.max_push_constants_size.min(MAX_PUSH_BYTES).into();
         self.caps.max_groups = limits.max_compute_work_group_count[0].into();
         let lacking = self.read_properties().union(self.read_features()?);
+        // Intel has limits such as 448 and 896.
+        self.caps.max_workgroup = 1 << self.caps.max_workgroup.max(1).ilog2();
         self.tuned_lacks = TUNED_NEEDS.iter().find(|need| lacking.has(need.0)).map(|need| need.1);
         let lacking = lacking.union(quirks::of(&self.identity).iter().map(|quirk| quirk.turns_off).collect());
         self.caps.features = Feature::all().collect::<Features>().without(lacking.union(config::get().disabled));

@@ -102,7 +102,7 @@ pub fn row_fits(expr: &Expr, len: u64, lanes: u64, caps: &Caps) -> bool {
 
 /// The threads on each row in [`map_rows`], if it can do the expression. Few rows get all that they can use.
 pub fn row_lanes(src: &Tensor, expr: &Expr, caps: &Caps) -> Option<u64> {
-    let widest = src.ne[0].div_ceil(QUAD).next_power_of_two().min(1 << MAX_ROW_LANES.min(caps.max_workgroup).ilog2());
+    let widest = src.ne[0].div_ceil(QUAD).next_power_of_two().min(MAX_ROW_LANES).min(caps.max_workgroup);
     let mut fitting =
         (0..=widest.ilog2()).map(|bits| 1 << bits).filter(|&lanes| row_fits(expr, src.ne[0], lanes, caps));
     if src.rows() <= caps.cores { fitting.next_back() } else { fitting.next() }

@@ -28,7 +28,7 @@ pub struct Converted {
 
 /// The threads on a row of `len`.
 fn lanes(len: u64, caps: &Caps) -> u64 {
-    len.div_ceil(4 * KEPT).next_power_of_two().min(tune("convert_f16.lanes", 1024)).min(1 << caps.max_workgroup.ilog2())
+    len.div_ceil(4 * KEPT).next_power_of_two().min(tune("convert_f16.lanes", 1024)).min(caps.max_workgroup)
 }
 
 /// A prologue needs its whole row in registers, however a tiling pads and orders that.

@@ -26,7 +26,7 @@ pub fn is_transform(node: &Node) -> bool {
 pub fn lower(matmul: &Matmul, out: &mut Lowering) -> Result<()> {
     let dst = &matmul.dst;
     let src = detached(out, &matmul.input.x, dst)?;
-    let (quads, threads) = (dst.ne[0] / QUAD, 1 << WORKGROUP.min(out.caps.max_workgroup).ilog2());
+    let (quads, threads) = (dst.ne[0] / QUAD, WORKGROUP.min(out.caps.max_workgroup));
     let lanes = quads.min(threads);
     let launch = out
         .launch("matmul/hadamard")

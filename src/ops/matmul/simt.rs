@@ -112,7 +112,7 @@ impl Tiling {
         }
         let power = |name, default| tune(name, default).next_power_of_two();
         let mut tiling = Self {
-            threads: power("simt.threads", 256).clamp(2 * ROW_THREADS, 1 << caps.max_workgroup.ilog2()),
+            threads: power("simt.threads", 256).clamp(2 * ROW_THREADS, caps.max_workgroup),
             thread_m: power("simt.thread_m", 8).max(matmul.matrices()),
             thread_n: power("simt.thread_n", 8),
             bytes: in_bytes

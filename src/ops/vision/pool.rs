@@ -46,7 +46,7 @@ fn start(shader: &'static str, node: &Node, window: &Window, out: &Lowering) -> 
 fn lower(node: &Node, axes: usize, out: &mut Lowering) -> Result<()> {
     let [src] = node.srcs()?;
     let window = window_of(node, axes, src, &node.dst)?;
-    let workgroup = WORKGROUP.min(1 << out.caps.max_workgroup.ilog2());
+    let workgroup = WORKGROUP.min(out.caps.max_workgroup);
     let lanes = window.0[0].taps.div_ceil(BURST).next_power_of_two().min(workgroup);
     let results = node.dst.elements();
     narrow::to_u32("the number of windows", results.next_multiple_of(workgroup))?;

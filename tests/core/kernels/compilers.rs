@@ -44,6 +44,7 @@ fn no_kernel_spills() {
     log::set_max_level(log::LevelFilter::Debug);
     let adapter = gpu::survey().unwrap().adapters.remove(0);
     let caps = adapter.caps;
+    assert!(caps.max_workgroup.is_power_of_two());
     println!("{} with {}, in subgroups of {}", adapter.identity.name, adapter.identity.driver, caps.subgroup);
     let pipelines = Pipelines::new(Context::open(&adapter, Box::leak(Box::default())).unwrap());
     let kernels = kernels(&caps);
