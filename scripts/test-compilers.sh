@@ -58,7 +58,8 @@ build_shim() (
 )
 
 test_chip() (
-  local preload="$DRIVERS/libdrm.so.2:$DRIVERS/libdrm_amdgpu.so.1"
+  local preload="$DRIVERS/libdrm.so.2:$DRIVERS/libdrm_amdgpu.so.1" tests=(compilers::no_kernel_spills)
+  [ "$1" != dg2 ] || tests+=(compilers::tiles_that_spill)
   case $1 in
     dg2 | tgl)
       once "$SHIM" build_shim
@@ -73,7 +74,7 @@ test_chip() (
   trap 'rm -rf "$GEIST_VK_CACHE_DIR"' EXIT
   export GEIST_VK_CACHE_DIR MESA_SHADER_CACHE_DISABLE=true
   # Without hardware, RADV crashes when it is asked for the budget of some chips.
-  GEIST_VK_DISABLE=memory-budget LD_PRELOAD=$preload "$program" compilers:: --ignored --nocapture
+  GEIST_VK_DISABLE=memory-budget LD_PRELOAD=$preload "$program" "${tests[@]}" --ignored --nocapture --test-threads=1
 )
 
 chips=("$@")

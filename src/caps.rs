@@ -1,7 +1,9 @@
 //! Plain facts about a device.
 
 use crate::architecture::{Architecture, Registers};
+use crate::config;
 use crate::feature::{Feature, Features};
+use crate::tuning::Tuning;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceKind {
@@ -32,6 +34,13 @@ pub struct Identity {
     pub uuid: [u8; 16],
     /// As `0000:01:00.0`.
     pub pci_address: Option<String>,
+}
+
+impl Identity {
+    /// Tells apart all that may turn one shader into different code.
+    pub fn compiler(&self) -> String {
+        format!("{:?}", (env!("CARGO_PKG_VERSION"), self.vendor_id, self.device_id, self.driver_version, &self.driver))
+    }
 }
 
 /// What a driver promises to a kernel that declares it. Otherwise it may truncate, flush, and assume finite numbers.
@@ -73,6 +82,9 @@ pub struct Caps {
     pub max_push_bytes: u64,
     /// Workgroups in one dispatch.
     pub max_groups: u64,
+    pub tuning: Tuning,
+    /// The share of a thread's registers that tiles count on. Less than all where the first choice has spilled.
+    pub register_percent: u64,
 }
 
 impl Caps {
@@ -80,9 +92,25 @@ impl Caps {
         self.features.has(feature)
     }
 
+    /// A tile choice: `default`, unless `GEIST_VK_TUNE` or the device's tuning names it.
+    pub fn tune(&self, name: &str, default: u64) -> u64 {
+        config::tune(name, self.tuning.get(name).unwrap_or(default))
+    }
+
+    #[must_use]
+    pub fn tuned(self, tuning: Tuning) -> Self {
+        Self { tuning, cores: Self { tuning, ..self }.tune("cores", self.cores).max(1), ..self }
+    }
+
     pub fn registers(&self) -> Registers {
         let known = self.architecture.registers(self.subgroup);
-        Registers { per_thread: crate::config::tune("registers", known.per_thread).max(1), ..known }
+        let share = |count: u64| (count * self.register_percent / 100).max(1);
+        Registers {
+            per_core: share(known.per_core),
+            per_thread: share(self.tune("registers", known.per_thread)),
+            uncrowded: self.tune("registers.uncrowded", known.uncrowded),
+            per_fragment: self.tune("registers.fragment", known.per_fragment),
+        }
     }
 
     /// What each thread of a workgroup of this size can have.
@@ -116,6 +144,8 @@ impl Caps {
             max_shared_bytes: 16 << 10,
             max_push_bytes: 128,
             max_groups: 65_535,
+            tuning: Tuning::default(),
+            register_percent: 100,
         }
     }
 
@@ -134,6 +164,7 @@ impl Caps {
             max_shared_bytes: 48 << 10,
             max_push_bytes: 256,
             max_groups: (1 << 31) - 1,
+            ..Self::floor()
         }
     }
 }

@@ -300,7 +300,7 @@ pub fn log_filter() -> (String, Vec<String>) {
     (reader.log_filter(), reader.warnings.into_inner())
 }
 
-/// A tile choice: `default`, unless `GEIST_VK_TUNE` names it.
+/// A tile choice that `geist-vk tune` does not race: `default`, unless `GEIST_VK_TUNE` names it.
 pub fn tune(name: &str, default: u64) -> u64 {
     get().tuning.iter().rfind(|pair| pair.0 == name).map_or(default, |pair| pair.1)
 }

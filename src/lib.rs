@@ -20,6 +20,8 @@ pub mod usage;
 pub mod kernel_cache;
 
 pub mod architecture;
+pub mod tuning;
+
 pub mod caps;
 pub mod quirks;
 

@@ -37,7 +37,7 @@ pub struct Quirk {
     pub evidence: &'static str,
 }
 
-/// The drivers whose faults are known well enough to start on tuned kernels.
+/// The drivers whose subgroup operations are known to be right, but for the rows below.
 const KNOWN: &[i32] = &[
     AMD_PROPRIETARY,
     AMD_OPEN_SOURCE,
@@ -89,15 +89,6 @@ const TABLE: &[Quirk] = &[
     },
 ];
 
-/// Without subgroups there are only plain kernels.
-const UNKNOWN: Quirk = Quirk {
-    drivers: &[],
-    vendor: None,
-    versions: EVERY_VERSION,
-    turns_off: Feature::Subgroups,
-    evidence: "nothing is known of this driver, so it starts on the plain kernels",
-};
-
 impl Quirk {
     fn holds(&self, driver: i32, vendor: u32, version: u32) -> bool {
         self.drivers.contains(&driver)
@@ -107,8 +98,7 @@ impl Quirk {
 }
 
 fn matching(driver: i32, vendor: u32, version: u32) -> Vec<&'static Quirk> {
-    let rows: Vec<_> = TABLE.iter().filter(|row| row.holds(driver, vendor, version)).collect();
-    if rows.is_empty() && !KNOWN.contains(&driver) { vec![&UNKNOWN] } else { rows }
+    TABLE.iter().filter(|row| row.holds(driver, vendor, version)).collect()
 }
 
 /// The quirks that are in force for a device.
@@ -117,6 +107,11 @@ pub fn of(identity: &Identity) -> Vec<&'static Quirk> {
         return Vec::new();
     }
     matching(identity.driver_id, identity.vendor_id, identity.driver_version)
+}
+
+/// Whether nothing is known of the device's driver, good or bad.
+pub fn is_untried(identity: &Identity) -> bool {
+    !KNOWN.contains(&identity.driver_id) && of(identity).is_empty()
 }
 
 #[cfg(test)]
@@ -133,12 +128,7 @@ mod tests {
         assert_eq!(turned_off(AMD_PROPRIETARY, AMD), [Feature::Coopmat]);
         assert_eq!(turned_off(MOLTENVK, AMD), [Feature::Subgroups]);
         assert_eq!(turned_off(MOLTENVK, 0x106B), []);
-        let fixed_in_9 = Quirk { drivers: &[MESA_ANV], versions: 5..9, ..UNKNOWN };
+        let fixed_in_9 = Quirk { drivers: &[MESA_ANV], versions: 5..9, ..TABLE[0] };
         assert_eq!([4, 5, 9].map(|version| fixed_in_9.holds(MESA_ANV, 0, version)), [false, true, false]);
-    }
-
-    #[test]
-    fn an_unknown_driver_gets_plain_kernels() {
-        assert_eq!(turned_off(9999, AMD), [Feature::Subgroups]);
     }
 }

@@ -7,15 +7,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::Budget;
 use super::plans::{LARGE_GRAPH_NODES, Plans};
-use super::{Ticket, selection};
+use super::{Options, Ticket, selection};
 use crate::caps::{Caps, Identity};
 use crate::error::{Error, Latch, Result};
 use crate::feature::{Feature, Features};
 use crate::gpu::{self, Adapter, Context, Pipelines, Queue};
 use crate::graph::Node;
+use crate::kernel::sources;
 use crate::os::resources;
 use crate::tensor::{BufferId, Region};
-use crate::{config, logging, ops, quirks};
+use crate::tuning::Tuning;
+use crate::{config, kernel_cache, logging, ops, quirks};
 
 /// Past this many remembered answers about support, all are forgotten.
 const MAX_ANSWERS: usize = 4096;
@@ -29,6 +31,7 @@ pub(super) struct Open {
 pub struct Device {
     index: usize,
     adapter: Adapter,
+    tuning: Tuning,
     latch: &'static Latch,
     open: OnceLock<Result<Open>>,
     /// Kernel families that failed here.
@@ -64,13 +67,21 @@ fn list() -> Result<Vec<Arc<Device>>> {
     Ok(chosen.into_iter().enumerate().map(|(index, raw)| Arc::new(Device::new(index, adapters[raw].clone()))).collect())
 }
 
+/// What was fastest holds for these kernels on this profile and driver only.
+fn tuning_key(Adapter { identity, caps, .. }: &Adapter) -> u128 {
+    sources::fingerprint(&format!("tuning\n{}{caps:?}", identity.compiler()))
+}
+
 impl Device {
     fn new(index: usize, adapter: Adapter) -> Self {
         let (open, broken, self_tested, answers, buffers, plans) = Default::default();
         let budget = Budget::new(adapter.identity.kind, adapter.caps.cores);
+        let stored = kernel_cache::load(tuning_key(&adapter));
+        let tuning = stored.and_then(|text| Tuning::parse(str::from_utf8(&text).ok()?)).unwrap_or_default();
         Self {
             index,
             adapter,
+            tuning,
             latch: Box::leak(Box::default()),
             open,
             broken,
@@ -91,7 +102,19 @@ impl Device {
     }
 
     pub fn caps(&self) -> Caps {
-        self.adapter.caps.without(*self.broken.lock())
+        self.caps_under(Options::default())
+    }
+
+    pub fn caps_under(&self, options: Options) -> Caps {
+        let off = self.broken.lock().union(options.disabled);
+        self.adapter.caps.without(off).tuned(options.tuning.unwrap_or(self.tuning))
+    }
+
+    /// Keeps `tuning` for later processes. False if the kernel cache cannot.
+    pub fn store_tuning(&self, tuning: Tuning) -> bool {
+        let (key, text) = (tuning_key(&self.adapter), tuning.to_string().into_bytes());
+        kernel_cache::store(key, &text);
+        kernel_cache::load(key) == Some(text)
     }
 
     /// Free and total bytes.
@@ -162,6 +185,10 @@ impl Device {
             if let Some(lack) = self.adapter.tuned_lacks {
                 let Identity { name, driver, .. } = self.identity();
                 log::warn!("{name} runs on plain kernels, which are much slower: {driver} does not offer {lack}");
+            }
+            if quirks::is_untried(self.identity()) {
+                let Identity { name, driver, .. } = self.identity();
+                log::warn!("nothing is known of {driver} on {name}: check it with 'geist-vk selftest'");
             }
             let context = Context::open(&self.adapter, self.latch)?;
             Ok(Open { context, queue: Queue::new(context)?, pipelines: Pipelines::new(context) })

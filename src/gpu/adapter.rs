@@ -201,12 +201,14 @@ impl Adapter {
             self.max_allocation = self.max_allocation.min(buffers.max_buffer_size);
             self.sparse.iter_mut().for_each(|sparse| sparse.max_size = sparse.max_size.min(buffers.max_buffer_size));
         }
-        self.caps.architecture = Architecture::of(self.identity.vendor_id, widths.min_subgroup_size);
+        let vendor_id = config::tune("profile.vendor", self.identity.vendor_id.into()).try_into().unwrap_or(0);
+        self.caps.architecture = Architecture::of(vendor_id, widths.min_subgroup_size);
         let counted = nvidia.shader_sm_count.max(amd.active_compute_unit_count);
         let Identity { device_id, kind, .. } = self.identity;
         let is_discrete = kind == DeviceKind::Discrete;
-        self.caps.cores =
+        let cores =
             if counted > 0 { counted.into() } else { estimate_cores(self.caps.architecture, device_id, is_discrete) };
+        self.caps.cores = config::tune("profile.cores", cores).max(1);
 
         let has_known_width = self.choose_subgroup(&widths);
         let needed = vk::SubgroupFeatureFlags::ARITHMETIC

@@ -9,6 +9,7 @@ use super::Adapter;
 use crate::error::{Error, Latch, Result};
 use crate::feature::Feature;
 use crate::narrow;
+use crate::quirks::driver::NVIDIA_PROPRIETARY;
 
 pub struct Context {
     pub adapter: Adapter,
@@ -18,7 +19,7 @@ pub struct Context {
     pub(super) memory: vk::PhysicalDeviceMemoryProperties,
     /// Every kernel's layout: push constants, and no descriptors.
     pub(super) layout: vk::PipelineLayout,
-    /// Reads register counts and the like, where the log would show them.
+    /// Reads counts of spills, registers and the like.
     pub(super) statistics: Option<ash::khr::pipeline_executable_properties::Device>,
     /// Command pools that finished recordings gave back.
     pub(super) spare_pools: Mutex<Vec<vk::CommandPool>>,
@@ -86,8 +87,9 @@ impl Context {
     pub fn open(adapter: &Adapter, latch: &'static Latch) -> Result<&'static Self> {
         let refused = |cause| Error::NoDevice(format!("{} could not be opened: {cause:?}", adapter.identity.name));
         let instance = &adapter.instance.raw;
-        let statistics =
-            log::max_level() >= log::Level::Debug && adapter.offers(ash::khr::pipeline_executable_properties::NAME);
+        // NVIDIA's driver counts no spills, so only the log would use its figures.
+        let is_wanted = adapter.identity.driver_id != NVIDIA_PROPRIETARY || log::max_level() >= log::Level::Debug;
+        let statistics = is_wanted && adapter.offers(ash::khr::pipeline_executable_properties::NAME);
         let device = create_device(adapter, statistics).map_err(refused)?;
 
         let mut info = vk_mem::AllocatorCreateInfo::new(instance, &device, adapter.raw);

@@ -4,12 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use ash::vk;
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::workers::Workers;
 use super::{Context, compile};
-use crate::caps::Identity;
 use crate::error::{Error, Result};
 use crate::kernel::{Kernel, sources};
 use crate::{kernel_cache, narrow, room};
@@ -18,6 +17,9 @@ use crate::{kernel_cache, narrow, room};
 static BUILDERS: Workers = Workers::new("geist-vk build", 32, 16 << 20);
 /// What the compilers may take for one kernel. Neither survives an allocation that fails.
 const BUILD_BYTES: usize = 64 << 20;
+
+/// What RADV, Intel's drivers and NVK call the count of registers that went to memory, and AMD's drivers their bytes.
+const SPILL_NAMES: [&str; 4] = ["Spilled VGPRs", "Spill Count", "Spills to memory", "scratchMemUsageInBytes"];
 
 /// Lives as long as its device.
 #[derive(Clone, Copy, Debug)]
@@ -28,19 +30,31 @@ type Slot = Arc<OnceLock<Result<Pipeline>>>;
 pub struct Pipelines {
     context: &'static Context,
     slots: Mutex<FxHashMap<Kernel, Slot>>,
+    spilling: Mutex<Arc<FxHashSet<Kernel>>>,
 }
 
-/// A cache file: the SPIR-V's length in words, the SPIR-V, and the driver's own data.
-fn pack(code: &[u32], driver_data: &[u8]) -> Vec<u8> {
-    let words = code.iter().flat_map(|word| word.to_le_bytes());
-    (code.len() as u64).to_le_bytes().into_iter().chain(words).chain(driver_data.iter().copied()).collect()
+/// What the cache keeps of a kernel.
+struct Entry {
+    code: Vec<u32>,
+    driver_data: Vec<u8>,
+    /// A driver says so only when it compiles.
+    spills: bool,
 }
 
-fn unpack(file: &[u8]) -> Option<(Vec<u32>, &[u8])> {
-    let (len, rest) = file.split_first_chunk()?;
-    let (code, driver_data) = rest.split_at_checked(usize::try_from(u64::from_le_bytes(*len)).ok()?.checked_mul(4)?)?;
-    let code: Vec<_> = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
-    is_whole_module(&code).then_some((code, driver_data))
+impl Entry {
+    /// The SPIR-V's length in words, the SPIR-V, the driver's own data, and a byte for `spills`.
+    fn pack(&self) -> Vec<u8> {
+        let code: Vec<_> = self.code.iter().flat_map(|word| word.to_le_bytes()).collect();
+        [&(self.code.len() as u64).to_le_bytes(), &code[..], &self.driver_data, &[self.spills.into()]].concat()
+    }
+
+    fn unpack(file: &[u8]) -> Option<Self> {
+        let (len, rest) = file.split_first_chunk()?;
+        let (code, rest) = rest.split_at_checked(usize::try_from(u64::from_le_bytes(*len)).ok()?.checked_mul(4)?)?;
+        let (&spills, driver_data) = rest.split_last()?;
+        let code: Vec<_> = code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+        is_whole_module(&code).then(|| Self { code, driver_data: driver_data.into(), spills: spills == 1 })
+    }
 }
 
 /// Whether the words are a SPIR-V header and whole instructions, up to the end of a function. Drivers do not check.
@@ -57,7 +71,12 @@ fn is_whole_module(code: &[u32]) -> bool {
 
 impl Pipelines {
     pub fn new(context: &'static Context) -> Self {
-        Self { context, slots: Mutex::default() }
+        Self { context, slots: Mutex::default(), spilling: Mutex::default() }
+    }
+
+    /// The kernels built so far that spill registers, by their driver's word.
+    pub fn spilling(&self) -> Arc<FxHashSet<Kernel>> {
+        Arc::clone(&self.spilling.lock())
     }
 
     /// The pipeline of each kernel, or why it could not be built. The next call tries a failed one again.
@@ -98,10 +117,8 @@ impl Pipelines {
 
     /// Names the kernel's code on this driver.
     fn key(&self, kernel: &Kernel) -> u128 {
-        let Identity { vendor_id, device_id, driver_version, driver, .. } = &self.context.adapter.identity;
-        let maker = (env!("CARGO_PKG_VERSION"), vendor_id, device_id, driver_version, driver);
-        let target = (kernel.subgroup, kernel.family.is_some());
-        sources::fingerprint(&format!("{}\n{maker:?}{target:?}", kernel.source()))
+        let (compiler, target) = (self.context.adapter.identity.compiler(), (kernel.subgroup, kernel.family.is_some()));
+        sources::fingerprint(&format!("{}\n{compiler}{target:?}", kernel.source()))
     }
 
     fn pass_key(&self, kernels: &[Kernel]) -> u128 {
@@ -128,21 +145,25 @@ impl Pipelines {
                 _ => Error::Kernel(format!("the driver refused kernel {}: {cause:?}", kernel.label())),
             })
         };
-        let file = kernel_cache::load(key);
-        let pipeline = match file.as_deref().and_then(unpack).map(|(code, driver_data)| create(&code, driver_data)) {
+        let cached = kernel_cache::load(key).and_then(|file| Entry::unpack(&file));
+        let (pipeline, spills) = match cached.map(|entry| (create(&entry.code, &entry.driver_data), entry.spills)) {
             // The entry may be what the driver refuses.
-            None | Some(Err(Error::Kernel(_))) => {
+            None | Some((Err(Error::Kernel(_)), _)) => {
                 let code = compile(kernel)?;
                 let (pipeline, driver_data) = create(&code, &[])?;
-                kernel_cache::store(key, &pack(&code, &driver_data));
-                pipeline
+                let counts_spills = |(name, count): &(String, u64)| SPILL_NAMES.contains(&name.as_str()) && *count > 0;
+                let spills = self.statistics(pipeline).iter().any(counts_spills);
+                kernel_cache::store(key, &Entry { code, driver_data, spills }.pack());
+                (pipeline, spills)
             }
-            Some(created) => created?.0,
+            Some((created, spills)) => (created?.0, spills),
         };
-        let pipeline = Pipeline(pipeline);
-        let figures: String =
-            self.statistics(pipeline).iter().map(|(name, value)| format!(", {name} {value}")).collect();
-        log::debug!("built {} in {:.0?}{figures}", kernel.label(), start.elapsed());
+        if spills {
+            Arc::make_mut(&mut self.spilling.lock()).insert(kernel.clone());
+        }
+        let figures =
+            || String::from_iter(self.statistics(pipeline).iter().map(|(name, value)| format!(", {name} {value}")));
+        log::debug!("built {} in {:.0?}{}", kernel.label(), start.elapsed(), figures());
         Ok(pipeline)
     }
 
@@ -152,7 +173,7 @@ impl Pipelines {
         code: &[u32],
         driver_data: &[u8],
         subgroup: Option<u32>,
-    ) -> ash::prelude::VkResult<(vk::Pipeline, Vec<u8>)> {
+    ) -> ash::prelude::VkResult<(Pipeline, Vec<u8>)> {
         let Context { device, layout, adapter, statistics, .. } = self.context;
         let mut width = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
             .required_subgroup_size(subgroup.unwrap_or(0));
@@ -177,11 +198,11 @@ impl Pipelines {
             let kept = cache.and_then(|cache| device.get_pipeline_cache_data(cache).ok()).unwrap_or_default();
             device.destroy_pipeline_cache(cache.unwrap_or_default(), None);
             device.destroy_shader_module(module, None);
-            created.map(|pipelines| (pipelines[0], kept)).map_err(|(_, cause)| cause)
+            created.map(|pipelines| (Pipeline(pipelines[0]), kept)).map_err(|(_, cause)| cause)
         }
     }
 
-    /// Register counts and the like, in the driver's words. It keeps them only if it was opened for a debug log.
+    /// Register counts and the like, in the driver's words.
     pub fn statistics(&self, pipeline: Pipeline) -> Vec<(String, u64)> {
         let Some(functions) = &self.context.statistics else { return Vec::new() };
         let info = vk::PipelineExecutableInfoKHR::default().pipeline(pipeline.0);

@@ -24,9 +24,9 @@ pub fn cheapest<T>(caps: &Caps, candidates: impl IntoIterator<Item = Candidate<T
     candidates.into_iter().filter(fits).min_by(order).map(|candidate| candidate.tile)
 }
 
-/// The `values` of one dimension of a search, or the one of them that `GEIST_VK_TUNE` gives for `name`.
-pub fn choices(name: &str, values: &'static [u64]) -> impl Iterator<Item = u64> + Clone + use<> {
-    let wanted = Some(crate::config::tune(name, 0)).filter(|wanted| values.contains(wanted));
+/// The `values` of one dimension of a search, or the one of them that `name` is tuned to.
+pub fn choices(caps: &Caps, name: &str, values: &'static [u64]) -> impl Iterator<Item = u64> + Clone + use<> {
+    let wanted = Some(caps.tune(name, 0)).filter(|wanted| values.contains(wanted));
     values.iter().copied().filter(move |&value| wanted.is_none_or(|wanted| wanted == value))
 }
 

@@ -1,15 +1,20 @@
 //! Collects the dispatches of a graph, and hands out working memory.
 
+use rustc_hash::FxHashSet;
+
 use crate::caps::Caps;
 use crate::error::Result;
-use crate::kernel::{Dispatch, Launch};
+use crate::kernel::{Dispatch, Kernel, Launch};
 use crate::quant::Type;
 use crate::tensor::{DIMS, Region, Tensor};
 
 /// How many of the latest shared results are looked through.
 const MAX_SHARED: usize = 8;
+/// The shares of the registers for which tiles are chosen in turn, while their kernels are known to spill.
+const REGISTER_PERCENTS: [u64; 5] = [100, 85, 70, 55, 40];
 
 /// A result that later ops may use again, while nothing writes what it was made from.
+#[derive(Clone)]
 struct Shared {
     key: (&'static str, Vec<Tensor>, Vec<u64>),
     results: Vec<Tensor>,
@@ -28,6 +33,28 @@ pub struct Lowering {
 impl Lowering {
     pub fn new(caps: &Caps) -> Self {
         Self { caps: *caps, dispatches: Vec::new(), regions: 0, shared: Vec::new() }
+    }
+
+    /// Calls `lower` for ever fewer registers, until none of its kernels is `spilling`. If that never happens, the
+    /// first choice stands. So the outcome depends on the driver, and not on the order in which spills were found.
+    pub fn avoiding(&mut self, spilling: &FxHashSet<Kernel>, lower: impl Fn(&mut Self) -> Result<()>) -> Result<()> {
+        if spilling.is_empty() {
+            return lower(self);
+        }
+        let (caps, first, shared) = (self.caps, self.dispatches.len(), self.shared.clone());
+        for register_percent in REGISTER_PERCENTS {
+            self.caps.register_percent = register_percent;
+            let outcome = lower(self);
+            self.caps = caps;
+            match outcome {
+                Ok(()) if self.dispatches[first..].iter().all(|new| !spilling.contains(&new.kernel)) => return Ok(()),
+                Err(error) if register_percent == caps.register_percent => return Err(error),
+                _ => {}
+            }
+            self.dispatches.truncate(first);
+            self.shared.clone_from(&shared);
+        }
+        lower(self)
     }
 
     /// Starts a dispatch of `shaders/{shader}.comp`.

@@ -70,7 +70,7 @@ mod tests {
         let source = |nth: u64| at(nth.checked_sub(1).map_or(0, &slot));
         let mut nodes: Vec<_> = (0..900).map(|nth| Node::new(Op::Cumsum, &[source(nth)], at(slot(nth)))).collect();
         dataflow::link(&mut nodes);
-        let plan = Plan::in_place(&mut nodes, &Caps::large()).unwrap();
+        let plan = Plan::in_place(&mut nodes, &Caps::large(), &Default::default()).unwrap();
         Head::of(&nodes, &plan)
     }
 

@@ -11,13 +11,13 @@ pub mod segments;
 #[cfg(test)]
 mod tests;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::caps::Caps;
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::graph::Node;
-use crate::kernel::Dispatch;
+use crate::kernel::{Dispatch, Kernel};
 use crate::ops::{self, Lowering};
 use crate::tensor::Region;
 
@@ -31,21 +31,22 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(nodes: &[Node], caps: &Caps) -> Result<Self> {
-        Self::in_place(&mut nodes.to_vec(), caps)
+        Self::in_place(&mut nodes.to_vec(), caps, &FxHashSet::default())
     }
 
     /// The nodes are as [`dataflow::link`] leaves them, or have no links at all.
     /// May move results of `nodes` to other memory. They keep their meaning, and can be planned again.
-    pub fn in_place(nodes: &mut [Node], caps: &Caps) -> Result<Self> {
+    /// Kernels that are known to be `spilling` give way to smaller tiles.
+    pub fn in_place(nodes: &mut [Node], caps: &Caps, spilling: &FxHashSet<Kernel>) -> Result<Self> {
         for node in &*nodes {
             ops::admit(node).map_err(|error| error.within(node))?;
         }
         let out = if caps.has(Feature::Fusion) {
             rename::free_reused_memory(nodes);
-            fuse::lower(&recompute::with_twins(nodes), caps)?
+            fuse::lower(&recompute::with_twins(nodes), caps, spilling)?
         } else {
             let mut out = Lowering::new(caps);
-            nodes.iter().try_for_each(|node| ops::lower(node, &mut out))?;
+            nodes.iter().try_for_each(|node| out.avoiding(spilling, |out| ops::lower(node, out)))?;
             out
         };
 

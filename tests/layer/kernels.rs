@@ -7,9 +7,12 @@ use crate::state::{self, setting};
 
 const TUNED: &[u8] = b"GL_KHR_memory_scope_semantics";
 
-/// The name in the SPIR-V of the one kernel that `skip` chooses, which is then marked in place of the tuned ones.
+/// What is in the SPIR-V of the kernels that a setting chooses, which are then marked in place of the tuned ones.
 fn named_kernel() -> Option<String> {
-    setting("skip").filter(|which| which.contains('/')).map(|shader| format!("{}_kernel\0", shader.replace('/', "_")))
+    match setting("skip").or(setting("refuse"))? {
+        "subgroups" => Some("GL_KHR_shader_subgroup_arithmetic".into()),
+        shader => shader.contains('/').then(|| format!("{}_kernel\0", shader.replace('/', "_"))),
+    }
 }
 
 fn mark(handle: usize, tuned: bool) {

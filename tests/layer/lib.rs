@@ -10,14 +10,16 @@
 //! | `drop=N`, `drop=N+` | the Nth submission, or each from it on, signals its semaphore and runs nothing |
 //! | `cancel=N` | the Nth submission runs all but its last command buffer |
 //! | `barriers=none` | no barrier is recorded |
-//! | `refuse=tuned`, `refuse=all` | those pipelines cannot be created |
-//! | `skip=tuned`, `skip=all`, `skip=FOLDER/SHADER` | those kernels write nothing |
+//! | `refuse=tuned`, `refuse=subgroups`, `refuse=all` | those pipelines cannot be created |
+//! | `skip=tuned`, `skip=subgroups`, `skip=all`, `skip=FOLDER/SHADER` | those kernels write nothing |
 //! | `floor=1` | the least limits of Vulkan 1.2, and no optional feature |
 //! | `groups=N`, `allocation=BYTES`, `driver=ID` | replaces that property |
-//! | `video=BYTES` | a discrete GPU with this heap, a small mappable one, and `system=BYTES`; `budget=BYTES` is
-//! reported | | `integrated=1` | that GPU is an integrated one | | `spill=1` | a full heap refuses nothing | |
-//! `delay=MS` | no work is seen to finish until the first wait has taken this long | | `time=1` | waits for each
-//! submission, and times it |
+//! | `video=BYTES` | a discrete GPU with this heap, a small mappable one, and `system=BYTES` |
+//! | `budget=BYTES` | the budget of each of those heaps |
+//! | `integrated=1` | that GPU is an integrated one |
+//! | `spill=1` | a full heap refuses nothing |
+//! | `delay=MS` | no work is seen to finish until the first wait has taken this long |
+//! | `time=1` | waits for each submission, and times it |
 #![allow(unsafe_code)]
 
 mod calls;

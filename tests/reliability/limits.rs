@@ -16,15 +16,17 @@ fn a_model_runs_on_the_least_that_vulkan_promises() {
 }
 
 #[test]
-fn an_unknown_driver_starts_on_plain_kernels() {
+fn an_unknown_driver_gets_tuned_kernels_only_if_its_subgroups_are_right() {
     let child = Child::of(|| {
         assert_like_cpu(Reusing, model::TOLERANCE, model::small(1));
         println!("any tuned: {}", figure("tuned modules") > 0);
     });
-    let child = child.strict().layer("driver=9999");
-    child.says(&["any tuned: false", "GEIST_VK_IGNORE_QUIRKS"]);
-    // The real driver's quirks are ignored too, so what an old lavapipe gets wrong stays off.
-    child.with("GEIST_VK_IGNORE_QUIRKS", 1).with("GEIST_VK_DISABLE", "int-dot,attention").says(&["any tuned: true"]);
+    child.strict().layer("driver=9999").says(&["any tuned: true", "geist-vk selftest"]);
+    let cache = tempfile::tempdir().unwrap();
+    let child = child.with("GEIST_VK_CACHE_DIR", cache.path().display());
+    for fault in ["skip=subgroups", "refuse=subgroups"] {
+        child.layer(&format!("driver=9999,{fault}")).says(&["any tuned: false", "the subgroups kernels missed"]);
+    }
 }
 
 #[test]

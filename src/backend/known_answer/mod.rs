@@ -9,15 +9,15 @@ use self::case::{Case, Value};
 use super::fallback::{self, Site};
 use super::{Device, Memory, Options};
 use crate::caps::Caps;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::feature::{Feature, Features};
 use crate::graph::Node;
 use crate::kernel::Kernel;
-use crate::narrow;
 use crate::op::Op;
 use crate::plan::Plan;
 use crate::quant::Type;
 use crate::tensor::{Region, Tensor};
+use crate::{narrow, quirks};
 
 /// The length of the sums in a matmul, which is enough for workgroups to share them; and its rows.
 const DEPTH: usize = 4352;
@@ -34,13 +34,32 @@ struct Check {
     answer: Value,
 }
 
-fn checks(caps: &Caps) -> Vec<Check> {
-    let check = |name, build: &dyn Fn(&mut Case) -> Value| {
-        let mut case = Case::default();
-        let last = build(&mut case);
-        let (case, answer) = case.finish(&last);
-        Check { name, case, answer }
+fn check(name: &'static str, build: &dyn Fn(&mut Case) -> Value) -> Check {
+    let mut case = Case::default();
+    let last = build(&mut case);
+    let (case, answer) = case.finish(&last);
+    Check { name, case, answer }
+}
+
+/// Sums and maxima over parts of a subgroup and over several, in rows that leave some threads idle.
+fn subgroup_checks() -> [Check; 3] {
+    let norm = |op, shape| {
+        move |case: &mut Case| {
+            let x = case.input(Type::F32, shape);
+            case.norm(op, &x)
+        }
     };
+    [
+        check("a norm of short rows", &norm(Op::RmsNorm, [20, 37])),
+        check("a norm of long rows", &norm(Op::Norm, [DEPTH + 3, 3])),
+        check("a soft-max", &|case| {
+            let scores = case.input(Type::F32, [KEYS + 5, 1]);
+            case.masked_soft_max(&scores)
+        }),
+    ]
+}
+
+fn checks(caps: &Caps) -> Vec<Check> {
     let after_norm = |op, ty, [len, rows, columns]: [usize; 3]| {
         move |case: &mut Case| {
             let x = case.input(Type::F32, [len, columns]);
@@ -115,6 +134,34 @@ impl Check {
         buffer.read(self.answer.tensor.offset, &mut result)?;
         Ok(self.answer.is_matched_by(&result))
     }
+
+    fn convict(&self, suspect: Feature, device: &Device, options: Options) -> Result<()> {
+        let (name, driver) = (suspect.name(), &device.identity().driver);
+        let reason = format!("the {name} kernels missed the known answer to {} on {driver}", self.name);
+        fallback::note(Site::PlainKernel, &reason, 0, options.strict).map(|()| device.give_up_on(suspect))
+    }
+}
+
+/// Plain kernels use subgroups too. On a driver that nothing is known of, those come under test before all else.
+pub fn test_subgroups(device: &Arc<Device>, options: Options) -> Result<()> {
+    let caps = device.caps_under(options);
+    let key = (caps.features, Feature::Subgroups);
+    if !quirks::is_untried(device.identity()) || !caps.has(key.1) || device.self_tested.lock().contains(&key) {
+        return Ok(());
+    }
+    let pipelines = &device.opened()?.pipelines;
+    for check in subgroup_checks() {
+        let kernels = check.kernels(&caps);
+        if !pipelines.have_passed(&kernels) {
+            match check.passes(device, options) {
+                Ok(true) => pipelines.remember_pass(&kernels),
+                Ok(false) | Err(Error::Kernel(_)) => return check.convict(Feature::Subgroups, device, options),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    device.self_tested.lock().insert(key);
+    Ok(())
 }
 
 /// Checks the families in `plan` that have not been checked, and gives up those that fail.
@@ -136,15 +183,11 @@ pub fn self_test(device: &Arc<Device>, options: Options, caps: &Caps, plan: &Pla
     for (kernels, check) in &due {
         let has_passed = check.passes(device, options)?;
         // If a kernel did not build, others ran in its place, and the plan will be made again.
-        if device.caps().without(options.disabled) != *caps {
+        if device.caps_under(options) != *caps {
             return Ok(());
         }
         if !has_passed {
-            return check.suspects(caps).iter().try_for_each(|suspect| {
-                let (name, driver) = (suspect.name(), &device.identity().driver);
-                let reason = format!("the {name} kernels missed the known answer to {} on {driver}", check.name);
-                fallback::note(Site::PlainKernel, &reason, 0, options.strict).map(|()| device.give_up_on(suspect))
-            });
+            return check.suspects(caps).iter().try_for_each(|suspect| check.convict(suspect, device, options));
         }
         pipelines.remember_pass(kernels);
     }
@@ -166,6 +209,14 @@ mod tests {
         let kernels: Vec<_> = [Caps::large(), without(Feature::Coopmat)].into_iter().flat_map(kernels_of).collect();
         let covered: Vec<_> = families(&kernels).iter().collect();
         assert_eq!(covered, [Feature::IntDot, Feature::Coopmat, Feature::MatVec, Feature::Gemm, Feature::Attention]);
+    }
+
+    #[test]
+    fn the_checks_of_subgroups_have_them_and_nothing_tuned() {
+        let kernels: Vec<_> = subgroup_checks().iter().flat_map(|check| check.kernels(&Caps::large())).collect();
+        assert!(
+            kernels.len() == 3 && kernels.iter().all(|kernel| kernel.subgroup.is_some() && kernel.family.is_none())
+        );
     }
 
     #[test]
@@ -200,7 +251,7 @@ mod tests {
 
     #[test]
     fn only_the_answer_passes() {
-        for Check { name, answer, .. } in checks(&Caps::large()) {
+        for Check { name, answer, .. } in checks(&Caps::large()).into_iter().chain(subgroup_checks()) {
             let right = answer.bytes();
             let swapped: Vec<_> = right.chunks(4).rev().flatten().copied().collect();
             let wrong = [vec![0; right.len()], vec![0xFF; right.len()], swapped];

@@ -20,6 +20,7 @@ use crate::error::Result;
 use crate::feature::{Feature, Features};
 use crate::graph::Node;
 use crate::plan::segments::{self, MIN_SEGMENT_NODES};
+use crate::tuning::Tuning;
 use crate::{config, room};
 
 /// The most host memory that a node takes on its way to a recorded plan, the driver's share included.
@@ -30,11 +31,13 @@ pub struct Options {
     pub strict: bool,
     /// Turned off on top of what the environment turns off.
     pub disabled: Features,
+    /// In place of the device's own.
+    pub tuning: Option<Tuning>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { strict: config::get().strict, disabled: Features::default() }
+        Self { strict: config::get().strict, disabled: Features::default(), tuning: None }
     }
 }
 
@@ -173,7 +176,7 @@ impl Stream {
                 .prepare(&mut nodes.clone(), if is_eager && uid.is_some() { Runs::Attested } else { Runs::Repeated })?;
             self.run_and_keep(Cached { nodes, uid, witness: None, program })
         };
-        let replays = self.device.caps().without(self.options.disabled).has(Feature::Replay);
+        let replays = self.device.caps_under(self.options).has(Feature::Replay);
         self.plans.lock().trim(&self.device, replays);
         outcome
     }

@@ -46,19 +46,26 @@ impl Stream {
         Ok(program)
     }
 
-    /// Plans with the best kernels that build. Each round that fails gives up a family, so it ends.
+    /// Plans with the best kernels that build. Each round that fails gives up a family or a kernel, so it ends.
     fn plan(&self, nodes: &mut [Node]) -> Result<(Plan, Vec<Pipeline>)> {
+        let pipelines = &self.device.opened()?.pipelines;
+        if self.self_tests {
+            known_answer::test_subgroups(&self.device, self.options)?;
+        }
         loop {
-            let caps = self.device.caps().without(self.options.disabled);
-            let plan = Plan::in_place(nodes, &caps)?;
+            let (caps, spilling) = (self.device.caps_under(self.options), pipelines.spilling());
+            let plan = Plan::in_place(nodes, &caps, &spilling)?;
             if self.self_tests {
                 known_answer::self_test(&self.device, self.options, &caps, &plan)?;
-                if self.device.caps().without(self.options.disabled) != caps {
+                if self.device.caps_under(self.options) != caps {
                     continue;
                 }
             }
             let kernels: Vec<_> = plan.dispatches().map(|dispatch| &dispatch.kernel).collect();
-            let built = self.device.opened()?.pipelines.get(&kernels);
+            let built = pipelines.get(&kernels);
+            if pipelines.spilling().len() > spilling.len() {
+                continue;
+            }
             let failure =
                 kernels.iter().zip(&built).find_map(|(kernel, built)| Some((kernel.family, built.as_ref().err()?)));
             match failure {

@@ -20,6 +20,8 @@ struct Listing<'a> {
     free_bytes: u64,
     total_bytes: u64,
     features: Vec<&'static str>,
+    /// What `tune` has stored.
+    tuning: String,
 }
 
 impl<'a> Listing<'a> {
@@ -41,6 +43,7 @@ impl<'a> Listing<'a> {
             free_bytes,
             total_bytes,
             features: device.caps().features.iter().map(|feature| feature.name()).collect(),
+            tuning: device.caps().tuning.to_string(),
         }
     }
 
@@ -52,6 +55,9 @@ impl<'a> Listing<'a> {
             writeln!(out, "  PCI:      {address}")?;
         }
         writeln!(out, "  memory:   {} MiB free of {} MiB", self.free_bytes >> 20, self.total_bytes >> 20)?;
+        if !self.tuning.is_empty() {
+            writeln!(out, "  tuning:   {}", self.tuning)?;
+        }
         Ok(writeln!(out, "  features: {}", self.features.join(", "))?)
     }
 }

@@ -13,6 +13,7 @@ mod run;
 mod selftest;
 mod system;
 mod trial;
+mod tune;
 mod uninstall;
 
 use std::ffi::OsString;
@@ -91,6 +92,12 @@ enum Command {
         #[arg(default_value = "", hide_default_value = true)]
         name: String,
     },
+    /// Find the tiles that are fastest on this machine's GPU, and keep them in the kernel cache
+    Tune {
+        /// Race only the choices that have this in their names
+        #[arg(default_value = "", hide_default_value = true)]
+        name: String,
+    },
     /// Show or clear the kernel cache
     Cache {
         #[arg(value_enum, default_value_t)]
@@ -125,6 +132,7 @@ fn execute(Arguments { command, library }: Arguments, out: &mut dyn Write) -> Re
         Command::Devices { json } => devices::run(json, out),
         Command::Doctor { host_dir, json } => doctor::run(host_dir.as_deref(), json, out),
         Command::Selftest { name } => selftest::run(&name, out),
+        Command::Tune { name } => tune::run(&name, out),
         Command::Cache { action } => cache::run(action, out),
         Command::Trial { base, ours } => trial::measure(&base, &ours),
         Command::Measure { job } => bench::measure(&job),

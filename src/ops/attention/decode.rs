@@ -34,8 +34,8 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
     // A short cache is all latency: every head gets a large workgroup, and nothing is left to merge.
     // A long one is all bandwidth: heads share their loads, and the keys are split to fill the device.
     let is_short = keys <= tune("decode.short", 512) && rows <= 2 * caps.cores;
-    let most_heads = if is_short || !tuned { 1 } else { tune("decode.heads", 4) / held_octets };
-    let most_keys = if tuned { tune(if is_short { "decode.short_keys" } else { "decode.keys" }, 4) } else { 1 };
+    let most_heads = if is_short || !tuned { 1 } else { caps.tune("decode.heads", 4) / held_octets };
+    let most_keys = if tuned { caps.tune(if is_short { "decode.short_keys" } else { "decode.keys" }, 4) } else { 1 };
     // In rows. What does not fit is given up in this order: keys in flight, queries in registers, heads, early values.
     let room = caps.registers().per_thread.saturating_sub(BASE_REGISTERS) / (held_octets * OCTET_REGISTERS);
     let suits = |&heads: &u64| attention.gqa_group().is_multiple_of(heads) && heads < room;
@@ -58,7 +58,7 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
     }
 
     let (lane_groups, groups) = (threads / lanes, rows / heads);
-    let kv_splits = if is_short { 1 } else { (caps.cores * tune("decode.groups", 4) / groups).max(1) };
+    let kv_splits = if is_short { 1 } else { (caps.cores * caps.tune("decode.groups", 4) / groups).max(1) };
     let split_keys = keys
         .div_ceil(kv_splits)
         .max(tune("decode.kv_split", 64))

@@ -104,11 +104,11 @@ impl Tiling {
             (true, false) => tune("prefill.long_rows", 9),
             (false, _) => tune("prefill.rows", 2) * caps.mma_dim + 1,
         };
-        if !usable || head > tune("prefill.head", largest) || rows < least_rows {
+        if !usable || caps.tune("prefill", 1) == 0 || head > tune("prefill.head", largest) || rows < least_rows {
             return None;
         }
 
-        let most = tune("prefill.subgroups", 8).min(caps.max_workgroup / caps.subgroup);
+        let most = caps.tune("prefill.subgroups", 8).min(caps.max_workgroup / caps.subgroup);
         let row_steps = rows.div_ceil(caps.mma_dim).next_power_of_two();
         let small_heads = k.ne[0] + v.ne[0] <= MAX_WHOLE_HEAD;
         // From the fastest.
@@ -132,7 +132,7 @@ impl Tiling {
                 narrow.subgroups = narrow.subgroups.min(FEW_SUBGROUPS);
             }
             if small_heads && narrow.subgroups == most && !caps.emulates_matrices {
-                tilings.push(Self { keys: tune("prefill.words", 2).clamp(1, 2) * WORD_KEYS, ..narrow });
+                tilings.push(Self { keys: caps.tune("prefill.words", 2).clamp(1, 2) * WORD_KEYS, ..narrow });
             }
             tilings.push(narrow);
         }

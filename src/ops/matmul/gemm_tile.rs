@@ -91,7 +91,7 @@ impl Tiling {
     /// None where this kernel cannot do the matmul.
     pub fn choose(matmul: &Matmul, caps: &Caps) -> Option<Self> {
         let too_many_experts = matmul.ids.is_some() && matmul.weights.ne[2] > gemm::MAX_EXPERTS;
-        if !caps.has(Feature::Gemm) || !matmul.precision.allows_f16() || too_many_experts {
+        if !caps.has(Feature::Gemm) || caps.tune("gemm", 1) == 0 || !matmul.precision.allows_f16() || too_many_experts {
             return None;
         }
         if matmul.columns_per_matrix() <= direct_columns(matmul, caps) && caps.has(Feature::KnownLayout) {
@@ -183,11 +183,13 @@ impl Tiling {
         let has_one_tile_m = caps.emulates_matrices || is_narrow && matmul.ids.is_none();
         let least_m = if caps.emulates_matrices { matmul.matrices() } else { least_tiles_m(matmul, caps) };
         let mut candidates = Vec::new();
-        for subgroups in choices("gemm.subgroups", if is_narrow { &[4] } else { &[8, 4] }) {
-            for tiles_m in choices("gemm.tiles_m", if has_one_tile_m { &[1] } else { &[2, 1] }) {
-                for tiles_n in choices("gemm.tiles_n", if caps.emulates_matrices { &[1] } else { &[8, 4] }) {
+        for subgroups in choices(caps, "gemm.subgroups", if is_narrow { &[4] } else { &[8, 4] }) {
+            for tiles_m in choices(caps, "gemm.tiles_m", if has_one_tile_m { &[1] } else { &[2, 1] }) {
+                for tiles_n in choices(caps, "gemm.tiles_n", if caps.emulates_matrices { &[1] } else { &[8, 4] }) {
                     // Only a second workgroup on the core hides the wait for a single buffer.
-                    for buffers in choices("gemm.buffers", if subgroups < BUSY_SUBGROUPS { &[2, 1] } else { &[2] }) {
+                    for buffers in
+                        choices(caps, "gemm.buffers", if subgroups < BUSY_SUBGROUPS { &[2, 1] } else { &[2] })
+                    {
                         let plain =
                             Self::plain(subgroups, tiles_m.max(least_m), fitted(tiles_n), ty.decoder().unit_len);
                         candidates.push(Self { buffers, ..plain }.candidate(matmul, caps));
@@ -197,9 +199,9 @@ impl Tiling {
         }
         let mut tiling = cheapest(caps, candidates)?;
         let is_crowded = ty.decoder().registers > WIDE_FETCH_REGISTERS && tiling.columns > 4 * mma_dim;
-        tiling.fetch_width = tune("gemm.fetch", if is_crowded { 8 } else { 16 });
+        tiling.fetch_width = caps.tune("gemm.fetch", if is_crowded { 8 } else { 16 });
         // Fewer barriers take more registers, which gated experts cannot spare.
-        let batched = Self { batch: tune("gemm.batch", 2).clamp(1, 2).min(tiling.unit_len / RUN), ..tiling };
+        let batched = Self { batch: caps.tune("gemm.batch", 2).clamp(1, 2).min(tiling.unit_len / RUN), ..tiling };
         if batched.shared_bytes(ty, caps) <= caps.max_shared_bytes && matmul.ids.and(matmul.gate).is_none() {
             tiling = batched;
         }

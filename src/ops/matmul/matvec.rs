@@ -97,7 +97,7 @@ fn staging_threads(matmul: &Matmul, caps: &Caps) -> u64 {
         return SHORT_PROLOGUE_THREADS.min(caps.max_workgroup);
     }
     let registers = BASE_REGISTERS + matmul.matrices() * matmul.weights.ty.decoder().registers;
-    let candidates = choices("matvec.subgroups", &[64, 32, 16, 8]).map(|subgroups| {
+    let candidates = choices(caps, "matvec.subgroups", &[64, 32, 16, 8]).map(|subgroups| {
         let threads = (subgroups * caps.subgroup).min(caps.max_workgroup);
         let registers = registers.max(prologue_registers(matmul, threads).1);
         Candidate { tile: threads, threads, shared_bytes: 0, registers, cost: (threads as f32).recip() }
@@ -148,7 +148,7 @@ pub fn is_better(matmul: &Matmul, caps: &Caps) -> bool {
     let is_tiny = matmul.dst.elements().saturating_mul(matmul.weights.ne[0]) <= TINY_WORK;
     columns == 1
         || columns <= 2 * MAX_COLUMNS && is_tiny
-        || columns <= tune("matvec.columns", 3)
+        || columns <= caps.tune("matvec.columns", 3)
             && (bytes_fit(matmul, columns, caps) || !matmul.weights.ty.is_quantised())
 }
 
@@ -210,13 +210,14 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     let mut lanes = units.next_power_of_two().min(widest);
     // Narrower lane groups keep more loads in flight, as long as there are rows for all of them.
     let has_spare_rows = |lanes| rows.div_ceil(row_blocks) * experts * lanes > threads;
-    while lanes > tune("matvec.min_lanes", 8)
+    while lanes > caps.tune("matvec.min_lanes", 8)
         && units.div_ceil(lanes) < most_units(&matmul)
         && has_spare_rows(lanes)
         && !has_few_rows
     {
         lanes /= 2;
     }
+    require!(experts <= (threads / caps.subgroup).max(1), "a workgroup has too few subgroups for {experts} experts");
     let lane_groups = threads / lanes / experts;
     let block_rows = rows.div_ceil(row_blocks).min(MAX_ROUNDS * lane_groups).max(if staged_columns.is_some() {
         1

@@ -103,14 +103,14 @@ impl Tiling {
             let average = matmul.columns_per_matrix();
             (can_sort && average >= tune("simt.expert_columns", 4)).then_some(average)?
         } else {
-            Some(matmul.dst.ne[1]).filter(|&columns| columns >= tune("simt.columns", 16))?
+            Some(matmul.dst.ne[1]).filter(|&columns| columns >= caps.tune("simt.columns", 16))?
         };
         let in_bytes = caps.has(Feature::IntDot) && ty.is_quantised() && matmul.precision.allows_q8();
         let work = matmul.dst.elements().saturating_mul(matmul.weights.ne[0]);
         if !ty.is_quantised() && caps.has(Feature::MatVec) && work <= caps.cores * tune("simt.core_work", 1 << 16) {
             return None;
         }
-        let power = |name, default| tune(name, default).next_power_of_two();
+        let power = |name, default| caps.tune(name, default).next_power_of_two();
         let mut tiling = Self {
             threads: power("simt.threads", 256).clamp(2 * ROW_THREADS, caps.max_workgroup),
             thread_m: power("simt.thread_m", 8).max(matmul.matrices()),

@@ -54,12 +54,12 @@ impl Division {
             && matmul.ids.is_none()
             && unit_bytes(weights.ty, SPAN / THREADS_PER_ROW) <= MAX_ROW_BYTES
             && matmul.dst.rows() == columns
-            && (tune("small_n.columns", 2)..=COLUMNS).contains(&columns)
+            && (caps.tune("small_n.columns", 2)..=COLUMNS).contains(&columns)
             && weights.ne[0] >= SPAN
             // A gate takes half of a matrix, which must be whole rounds of a subgroup's rows.
             && (caps.mma_dim / 2).is_multiple_of(caps.subgroup / THREADS_PER_ROW);
         let room = caps.max_shared_bytes.saturating_sub(SPARE_SHARED_BYTES + weights.ty.decoder().table_bytes);
-        let wanted = tune("small_n.subgroups", 16).min(caps.max_workgroup / caps.subgroup);
+        let wanted = caps.tune("small_n.subgroups", 16).min(caps.max_workgroup / caps.subgroup);
         let most = usable.then(|| wanted.min(room / subgroup_shared_bytes(matmul, caps)));
         let spans = weights.ne[0].div_ceil(SPAN);
         let k_splits = spans.div_ceil(most.filter(|&most| most > 0)?);

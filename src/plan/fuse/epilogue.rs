@@ -27,17 +27,18 @@ pub struct Fused {
 }
 
 impl Fused {
-    pub fn lower(self, nodes: &[Node], out: &mut Lowering) -> Result<()> {
-        let Self { head, mut expr, dst } = self;
+    pub fn lower(&self, nodes: &[Node], out: &mut Lowering) -> Result<()> {
+        let Self { head, expr, dst } = self;
         match head {
             Head::Node(index, anchor) if anchor.part.is_some() => {
-                expr.stores.push((expr.result(), dst));
-                (anchor.lower)(&nodes[index], &expr, out)
+                let mut expr = expr.clone();
+                expr.stores.push((expr.result(), *dst));
+                (anchor.lower)(&nodes[*index], &expr, out)
             }
-            Head::Node(index, anchor) => (anchor.lower)(&Node { dst, ..nodes[index].clone() }, &expr, out),
-            Head::Combine(combine) => combine.lower(&expr, &dst, out),
-            Head::Load(src) if expr.row_ops() > 0 => elementwise::map_rows(&src, &expr, &dst, out),
-            Head::Load(src) => elementwise::map(&src, &expr, &dst, out),
+            Head::Node(index, anchor) => (anchor.lower)(&Node { dst: *dst, ..nodes[*index].clone() }, expr, out),
+            Head::Combine(combine) => combine.lower(expr, dst, out),
+            Head::Load(src) if expr.row_ops() > 0 => elementwise::map_rows(src, expr, dst, out),
+            Head::Load(src) => elementwise::map(src, expr, dst, out),
         }
     }
 }

@@ -15,11 +15,14 @@ mod prologue;
 mod rotation;
 mod router;
 
+use rustc_hash::FxHashSet;
+
 use self::epilogue::Fused;
 use self::flow::Flow;
 use crate::caps::Caps;
 use crate::error::Result;
 use crate::graph::Node;
+use crate::kernel::Kernel;
 use crate::ops::attention::RopeAppend;
 use crate::ops::matmul::Matmul;
 use crate::ops::moe::Router;
@@ -40,11 +43,11 @@ enum Step {
 }
 
 impl Step {
-    fn lower(self, nodes: &[Node], index: usize, out: &mut Lowering) -> Result<()> {
+    fn lower(&self, nodes: &[Node], index: usize, out: &mut Lowering) -> Result<()> {
         match self {
             Self::Alone => ops::lower(&nodes[index], out),
             Self::Folded(_) => Ok(()),
-            Self::Matmul(matmul) => matmul.lower(out),
+            Self::Matmul(matmul) => matmul.clone().lower(out),
             Self::Rotation(rotation) => rotation.lower(out),
             Self::RopeAppend(token) => token.lower(out),
             Self::Router(router) => router.lower(out),
@@ -55,7 +58,7 @@ impl Step {
 
 /// A fused kernel may have limits that its nodes do not. The nodes of such a group then run one by one, which the other
 /// groups must know, so all are found again.
-pub fn lower(nodes: &[Node], caps: &Caps) -> Result<Lowering> {
+pub fn lower(nodes: &[Node], caps: &Caps, spilling: &FxHashSet<Kernel>) -> Result<Lowering> {
     let mut barred = vec![false; nodes.len()];
     loop {
         let (flow, mut out) = (groups(nodes, &barred, caps), Lowering::new(caps));
@@ -63,7 +66,7 @@ pub fn lower(nodes: &[Node], caps: &Caps) -> Result<Lowering> {
         let mut failed = vec![false; nodes.len()];
         for (index, step) in flow.steps.into_iter().enumerate() {
             let is_alone = matches!(step, Step::Alone);
-            match step.lower(nodes, index, &mut out) {
+            match out.avoiding(spilling, |out| step.lower(nodes, index, out)) {
                 Err(error) if is_alone => return Err(error),
                 outcome => failed[index] = outcome.is_err(),
             }

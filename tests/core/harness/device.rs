@@ -28,7 +28,7 @@ pub fn caps(disabled: &[Feature]) -> Caps {
 
 /// Runs what `queue` gives to a strict stream, to its end.
 pub fn execute(disabled: Features, queue: impl FnOnce(&mut Stream)) {
-    let mut stream = device().stream(Options { strict: true, disabled }).unwrap();
+    let mut stream = device().stream(Options { strict: true, disabled, tuning: None }).unwrap();
     queue(&mut stream);
     stream.synchronize().unwrap();
 }

@@ -23,6 +23,7 @@ pub fn hopper() -> Caps {
         max_shared_bytes: 48 << 10,
         max_push_bytes: 256,
         max_groups: (1 << 31) - 1,
+        ..Caps::floor()
     }
 }
 

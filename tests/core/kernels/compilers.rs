@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use geist_vk::caps::Caps;
 use geist_vk::gpu::{self, Context, Pipelines};
 use geist_vk::kernel::Kernel;
+use geist_vk::plan::Plan;
+use geist_vk::tensor::BufferId;
+use geist_vk::tuning::Tuning;
 
 use super::{families, plan};
 
@@ -41,7 +44,6 @@ fn kernels(caps: &Caps) -> Vec<(String, Kernel)> {
 #[test]
 #[ignore = "needs AMD's or Intel's compiler: run scripts/test-compilers.sh"]
 fn no_kernel_spills() {
-    log::set_max_level(log::LevelFilter::Debug);
     let adapter = gpu::survey().unwrap().adapters.remove(0);
     let caps = adapter.caps;
     assert!(caps.max_workgroup.is_power_of_two());
@@ -62,4 +64,26 @@ fn no_kernel_spills() {
         spilling.extend((spills > 0).then_some(label));
     }
     assert!(!kernels.is_empty() && spilling.is_empty(), "{} of {} kernels spill", spilling.len(), kernels.len());
+}
+
+#[test]
+#[ignore = "needs Intel's compiler: run scripts/test-compilers.sh dg2"]
+fn tiles_that_spill_give_way() {
+    let adapter = gpu::survey().unwrap().adapters.remove(0);
+    let caps = adapter.caps.tuned(Tuning::default().with("registers", 2 * adapter.caps.registers().per_thread));
+    let pipelines = Pipelines::new(Context::open(&adapter, Box::leak(Box::default())).unwrap());
+    let (_, graph) = families::all().into_iter().find(|(name, _)| name == "llama3-8b-q4_k_m/1@16384").unwrap();
+    let mut counts = Vec::new();
+    loop {
+        let known = pipelines.spilling();
+        let plan = Plan::in_place(&mut graph.lay_out(BufferId(1)).nodes, &caps, &known).unwrap();
+        let kernels = Vec::from_iter(plan.dispatches().map(|dispatch| &dispatch.kernel));
+        assert!(pipelines.get(&kernels).iter().all(Result::is_ok));
+        let spilling = pipelines.spilling();
+        counts.push(kernels.iter().filter(|kernel| spilling.contains(kernel)).count());
+        if spilling == known {
+            break;
+        }
+    }
+    assert!(counts.len() > 1 && counts.ends_with(&[0]), "dispatches that spill in each round: {counts:?}");
 }

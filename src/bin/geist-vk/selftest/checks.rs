@@ -23,7 +23,7 @@ fn reshaped(value: Value, lens: &[u64]) -> Value {
     view(value, |tensor| tensor.reshaped(shape(lens)))
 }
 
-fn heads_last(value: Value) -> Value {
+pub fn heads_last(value: Value) -> Value {
     view(value, |tensor| tensor.permuted([0, 2, 1, 3]))
 }
 
@@ -33,7 +33,7 @@ impl Graph {
         if self.is_large { (2048, 1024) } else { (256, 64) }
     }
 
-    fn matmul(&mut self, weights: Value, x: Value) -> Value {
+    pub fn matmul(&mut self, weights: Value, x: Value) -> Value {
         let [_, columns, planes, _] = x.tensor.ne;
         self.node(MulMat, &[], &[weights, x], F32, &[weights.tensor.ne[1], columns, planes])
     }
@@ -49,7 +49,7 @@ impl Graph {
         self.map(op, &[], &[x, other])
     }
 
-    fn norm(&mut self, op: Op, x: Value) -> Value {
+    pub fn norm(&mut self, op: Op, x: Value) -> Value {
         let normal = self.map(op, &[EPSILON], &[x]);
         let scaled = self.with_input(Mul, normal, 1);
         if op == Norm { self.with_input(Add, scaled, 1) } else { scaled }
@@ -72,7 +72,7 @@ impl Graph {
     }
 
     /// Each token sees the keys up to its own.
-    fn causal_mask(&mut self, keys: u64, tokens: u64) -> Value {
+    pub fn causal_mask(&mut self, keys: u64, tokens: u64) -> Value {
         self.given(
             F16,
             &[keys, tokens],

@@ -1,13 +1,11 @@
 //! A graph of seeded inputs, which runs on a device and on the host.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use geist_vk::backend::{Buffer, Device, Memory, Options};
 use geist_vk::caps::DeviceKind;
 use geist_vk::graph::{Node, Source};
 use geist_vk::op::Op;
-use geist_vk::plan::Plan;
 use geist_vk::quant::Type;
 use geist_vk::tensor::{Region, Tensor};
 use half::{bf16, f16};
@@ -15,10 +13,41 @@ use half::{bf16, f16};
 use super::{index, reference, weights};
 use crate::Result;
 
+/// A graph in a device's memory.
+pub struct Loaded {
+    pub nodes: Vec<Node>,
+    buffers: Vec<Buffer>,
+}
+
+impl Loaded {
+    fn buffer(&self, tensor: &Tensor) -> Result<&Buffer> {
+        let Region::Temporary(number) = tensor.region else { return Err("the tensor is not the graph's".into()) };
+        Ok(&self.buffers[number])
+    }
+
+    /// NaN or -1, so that a result that is never written is wrong.
+    pub fn spoil(&self, tensor: &Tensor) -> Result<()> {
+        Ok(self.buffer(tensor)?.fill(0, tensor.bytes(), 0xFF)?)
+    }
+
+    pub fn read(&self, tensor: &Tensor) -> Result<Vec<f32>> {
+        let mut bytes = vec![0; index(tensor.bytes())];
+        self.buffer(tensor)?.read(0, &mut bytes)?;
+        Ok(weights::decode_all(tensor.ty, &bytes))
+    }
+}
+
+/// The first element that is off by more than `tolerance` of the largest.
+pub fn first_wrong(found: &[f32], wanted: &[f32], tolerance: f32) -> Option<usize> {
+    let limit = tolerance * wanted.iter().fold(0.0_f32, |largest, value| largest.max(value.abs()));
+    let is_right = |&i: &usize| (found[i] - wanted[i]).abs() <= limit;
+    (0..wanted.len()).find(|i| !is_right(i))
+}
+
 /// The error allowed in any element, as a share of its result's largest. Kernels for these ops may round their
 /// inputs, to 8 bits at the coarsest; the others round only what they store as f16.
 const ROUNDING_OPS: [Op; 5] = [Op::MulMat, Op::MulMatId, Op::FlashAttnExt, Op::Conv2d, Op::SetRows];
-const COARSE: f32 = 0.02;
+pub const COARSE: f32 = 0.02;
 const FINE: f32 = 0.001;
 
 /// How many different blocks a tensor of weights is made of.
@@ -78,13 +107,16 @@ impl Graph {
         Value { tensor: self.buffer(ty, lens, Some(bytes)), producer: None }
     }
 
-    /// Random bytes, until they stand for numbers of an ordinary size. That needs no encoder, and meets every code.
+    /// Random bytes, until they stand for numbers of an ordinary size on both sides of zero. That needs no encoder, and
+    /// meets every code.
     fn block(&mut self, ty: Type) -> Vec<u8> {
         let mut block = vec![0; index(ty.block_bytes())];
         loop {
             self.random.fill(&mut block);
-            let sizes = (0..index(ty.block_len())).filter_map(|i| weights::decode(ty, &block, i)).map(f32::abs);
-            if sizes.clone().all(|size| size < 2.0) && sizes.clone().any(|size| size > 0.25) {
+            let values = (0..index(ty.block_len())).filter_map(|i| weights::decode(ty, &block, i));
+            let sizes = values.clone().map(f32::abs);
+            let is_balanced = || !ty.is_quantised() || values.sum::<f32>().abs() < 0.5 * sizes.clone().sum::<f32>();
+            if sizes.clone().all(|size| size < 2.0) && sizes.clone().any(|size| size > 0.25) && is_balanced() {
                 return block;
             }
         }
@@ -159,31 +191,29 @@ impl Graph {
         Ok(memory)
     }
 
-    /// Runs the graph in strict mode, so that no kernel stands in for another, and adds its kernels' names to
-    /// `kernels`.
-    pub fn check(&self, device: &Arc<Device>, kernels: &mut BTreeSet<&'static str>) -> Result<()> {
-        let mut buffers = Vec::new();
+    pub fn load(&self, device: &Arc<Device>) -> Result<Loaded> {
+        let buffers = self.buffers.iter().map(|(tensor, _)| device.allocate(tensor.bytes(), Memory::Device, true));
+        let buffers = buffers.collect::<std::result::Result<Vec<_>, _>>()?;
+        let loaded = Loaded { nodes: self.placed(&buffers), buffers };
         for (tensor, bytes) in &self.buffers {
-            let buffer = device.allocate(tensor.bytes(), Memory::Device, true)?;
-            // NaN or -1, so that a result that is never written is wrong.
-            bytes.as_ref().map_or_else(|| buffer.fill(0, tensor.bytes(), 0xFF), |bytes| buffer.write(0, bytes))?;
-            buffers.push(buffer);
+            match bytes {
+                Some(bytes) => loaded.buffer(tensor)?.write(0, bytes)?,
+                None => loaded.spoil(tensor)?,
+            }
         }
-        let nodes = self.placed(&buffers);
-        kernels.extend(Plan::new(&nodes, &device.caps())?.dispatches().map(|dispatch| dispatch.kernel.shader));
-        let mut stream = device.stream(Options { strict: true, ..Options::default() })?;
-        stream.compute(nodes, None)?;
+        Ok(loaded)
+    }
+
+    /// Runs the graph, and compares its results with the host's.
+    pub fn check(&self, device: &Arc<Device>, loaded: &Loaded, options: Options) -> Result<()> {
+        let mut stream = device.stream(options)?;
+        stream.compute(loaded.nodes.clone(), None)?;
         let answers = self.answers()?;
         stream.synchronize()?;
 
         for (at, node) in self.nodes.iter().enumerate().filter(|(_, node)| self.is_compared(node.dst.region)) {
-            let Region::Temporary(number) = node.dst.region else { continue };
-            let mut bytes = vec![0; index(node.dst.bytes())];
-            buffers[number].read(0, &mut bytes)?;
-            let (found, wanted) = (weights::decode_all(node.dst.ty, &bytes), &answers.0[&node.dst.region]);
-            let limit = self.tolerance(at) * wanted.iter().fold(0.0_f32, |largest, value| largest.max(value.abs()));
-            let is_right = |&i: &usize| (found[i] - wanted[i]).abs() <= limit;
-            if let Some(i) = (0..wanted.len()).find(|i| !is_right(i)) {
+            let (found, wanted) = (loaded.read(&node.dst)?, &answers.0[&node.dst.region]);
+            if let Some(i) = first_wrong(&found, wanted, self.tolerance(at)) {
                 return Err(format!("element {i} of {node} is {}, not {}", found[i], wanted[i]).into());
             }
         }

@@ -1,7 +1,7 @@
 //! Checks each device's kernels against answers worked out on the host.
 
-mod checks;
-mod graph;
+pub mod checks;
+pub mod graph;
 mod reference;
 mod weights;
 
@@ -10,8 +10,9 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
-use geist_vk::backend::{self, Device};
+use geist_vk::backend::{self, Device, Options};
 use geist_vk::caps::DeviceKind;
+use geist_vk::plan::Plan;
 
 use self::checks::Check;
 use self::graph::Graph;
@@ -22,10 +23,18 @@ fn index(size: u64) -> usize {
     usize::try_from(size).unwrap_or(usize::MAX)
 }
 
+/// So that no kernel stands in for another.
+pub fn strict() -> Options {
+    Options { strict: true, ..Options::default() }
+}
+
+/// Adds the names of the graph's kernels to `kernels`.
 fn check(device: &Arc<Device>, build: &dyn Fn(&mut Graph), kernels: &mut BTreeSet<&'static str>) -> Result<()> {
     let mut graph = Graph::new(device);
     build(&mut graph);
-    graph.check(device, kernels)
+    let loaded = graph.load(device)?;
+    kernels.extend(Plan::new(&loaded.nodes, &device.caps())?.dispatches().map(|dispatch| dispatch.kernel.shader));
+    graph.check(device, &loaded, strict())
 }
 
 /// One small graph.

@@ -1,0 +1,106 @@
+//! The choices that are raced, and the way through them: one at a time, each with the winners so far.
+
+use geist_vk::tuning::Tuning;
+
+use crate::Result;
+
+/// Timings repeat to about this, so a smaller gain is none.
+const LEAST_GAIN: f64 = 1.02;
+/// A gain in one workload may cost another no more than this.
+const MOST_LOSS: f64 = 0.95;
+
+pub enum Values {
+    Listed(&'static [u64]),
+    /// Each a share of the best count of cores so far.
+    CorePercents(&'static [u64]),
+}
+
+use Values::{CorePercents, Listed};
+
+/// The profile comes first, as the tiles follow from it. Every value here is one that some device or shape has anyway.
+pub const CHOICES: &[(&str, Values)] = &[
+    ("cores", CorePercents(&[200, 200, 50, 140, 70, 118, 85, 109, 92, 104, 96])),
+    ("registers", Listed(&[255, 168, 112])),
+    ("registers.fragment", Listed(&[4, 8])),
+    ("registers.uncrowded", Listed(&[255, 144, 96])),
+    ("matvec.subgroups", Listed(&[64, 32, 16, 8])),
+    ("matvec.min_lanes", Listed(&[8, 16, 32])),
+    ("small_n.subgroups", Listed(&[16, 8])),
+    ("gemm.subgroups", Listed(&[8, 4])),
+    ("gemm.tiles_m", Listed(&[2, 1])),
+    ("gemm.tiles_n", Listed(&[8, 4])),
+    ("gemm.buffers", Listed(&[2, 1])),
+    ("gemm.batch", Listed(&[2, 1])),
+    ("gemm.fetch", Listed(&[16, 8])),
+    ("decode.heads", Listed(&[4, 2, 1])),
+    ("decode.keys", Listed(&[4, 2, 1])),
+    ("decode.groups", Listed(&[2, 4, 8])),
+    ("prefill.subgroups", Listed(&[8, 4])),
+    ("prefill.words", Listed(&[2, 1])),
+    // Whether the kernels on cooperative matrices pay at all, and from how many columns each kernel does.
+    ("prefill", Listed(&[0])),
+    ("gemm", Listed(&[0])),
+    ("small_n.columns", Listed(&[9])),
+    ("matvec.columns", Listed(&[8])),
+    ("simt.columns", Listed(&[8, 48])),
+    ("simt.threads", Listed(&[256, 128])),
+    ("simt.thread_m", Listed(&[8, 4])),
+    ("simt.thread_n", Listed(&[8, 4])),
+];
+
+/// The geometric mean of a challenger's speed-ups.
+pub fn mean(speedups: &[f64]) -> f64 {
+    (speedups.iter().map(|speedup| speedup.ln()).sum::<f64>() / speedups.len().max(1) as f64).exp()
+}
+
+pub fn wins(speedups: &[f64]) -> bool {
+    mean(speedups) >= LEAST_GAIN && speedups.iter().all(|&speedup| speedup >= MOST_LOSS)
+}
+
+/// `challenge` gets the winners so far, and a name with its next value. It says whether that wins.
+pub fn search(
+    choices: &[&(&'static str, Values)],
+    start: Tuning,
+    cores: u64,
+    mut challenge: impl FnMut(Tuning, &'static str, u64) -> Result<bool>,
+) -> Result<Tuning> {
+    let mut best = start;
+    for (name, values) in choices {
+        let (Listed(numbers) | CorePercents(numbers)) = values;
+        for &number in *numbers {
+            let value = match values {
+                Listed(_) => number,
+                CorePercents(_) => ((best.get(name).unwrap_or(cores) * number + 50) / 100).max(1),
+            };
+            if challenge(best, name, value)? {
+                best = best.with(name, value);
+            }
+        }
+    }
+    Ok(best)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gain_must_be_clear_and_cost_little() {
+        let verdicts = [&[1.03][..], &[1.01, 1.02], &[1.5, 0.9], &[1.2, 0.97], &[]].map(wins);
+        assert_eq!(verdicts, [true, false, false, true, false]);
+    }
+
+    /// Work that is cut for `cores` cores takes whole waves on the real ones.
+    #[test]
+    fn a_wrong_count_of_cores_is_mended() {
+        for (real, told) in [(132, 96), (132, 32), (20, 32), (46, 96), (8, 4), (60, 60)] {
+            let time = |tuning: Tuning| {
+                let cores = tuning.get("cores").unwrap_or(told);
+                cores.div_ceil(real) as f64 / cores as f64
+            };
+            let challenge = |best: Tuning, name, value| Ok(wins(&[time(best) / time(best.with(name, value))]));
+            let best = search(&[&CHOICES[0]], Tuning::default(), told, challenge).unwrap();
+            assert!(time(best) * real as f64 <= 1.05, "{best} for {real} cores");
+        }
+    }
+}
