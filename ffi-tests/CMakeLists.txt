@@ -45,7 +45,7 @@ add_executable(harness ${harness_sources})
 target_compile_definitions(harness PRIVATE _POSIX_C_SOURCE=200809L BROKEN_SHADERS="${broken}")
 target_link_libraries(harness Threads::Threads)
 foreach(suite library no_device buffers tensors graphs ops lifetimes threads fallbacks strict_option strict_variable
-    null_pointers unknown_values ranges shapes limits other_device)
+    null_pointers unknown_values ranges shapes limits other_device engine host_memory no_host_memory copies)
   add_test(NAME ${suite} COMMAND harness ${suite})
 endforeach()
 

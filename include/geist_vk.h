@@ -208,6 +208,9 @@ typedef struct geist_vk_buffer geist_vk_buffer;
 // A device, the options under which work runs on it, and the plans of the graphs that have run.
 typedef struct geist_vk_context geist_vk_context;
 
+// A point in a device's work.
+typedef struct geist_vk_fence geist_vk_fence;
+
 // Nodes that run in the order in which they were added.
 typedef struct geist_vk_graph geist_vk_graph;
 
@@ -242,6 +245,8 @@ typedef struct {
     uint64_t memory_free;
     uint64_t memory_total;
     uint64_t max_buffer_size;
+    // The size of the pages that geist_vk_buffer_init_host takes, or 0 where the device takes none.
+    uint64_t host_alignment;
 } geist_vk_device_info;
 
 typedef struct {
@@ -302,6 +307,25 @@ typedef struct {
     // NULL, to infer the type and shape of the result; a placeholder, to state them; or the tensor to write to.
     const geist_vk_tensor *result;
 } geist_vk_node;
+
+typedef struct {
+    uint32_t struct_size;
+    // Kernel launches in a run, after fusion.
+    uint32_t dispatches;
+    // Bytes of device memory for the results that are not kept. The graphs of a context share theirs, so it holds about
+    // the most that any of them needs.
+    uint64_t working_memory;
+} geist_vk_graph_info;
+
+// How far a matmul may round its input. Its sums are always f32.
+typedef uint32_t geist_vk_precision;
+
+typedef struct {
+    uint32_t struct_size;
+    geist_vk_precision precision;
+    // As for geist_vk_mul_mat_id, where `weights` are experts. Or NULL.
+    const geist_vk_tensor *ids;
+} geist_vk_matmul_options;
 
 // Which elements of a row turn together.
 typedef uint32_t geist_vk_rope_mode;
@@ -440,6 +464,15 @@ typedef struct {
 // As SECTIONS, with the sections interleaved.
 #define GEIST_VK_ROPE_INTERLEAVED 40
 
+// To 8 bits a block for quantised weights, and to 11 bits for f16 and bf16 weights. f32 weights round nothing.
+#define GEIST_VK_PRECISION_DEFAULT 0
+
+// To 11 bits at the coarsest, over all of f32's range.
+#define GEIST_VK_PRECISION_F16 1
+
+// Not at all.
+#define GEIST_VK_PRECISION_F32 2
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -505,13 +538,30 @@ geist_vk_status geist_vk_buffer_init(geist_vk_context *context,
                                      geist_vk_memory memory,
                                      geist_vk_buffer **buffer);
 
+// Makes a pinned buffer over `size` bytes of your own at `data`, such as a mapped file, without copying them. `data` is
+// a multiple of the device's `host_alignment`. With GEIST_VK_ACCESS_READ, whatever would write to it is refused.
+// A device or a driver that cannot use this memory gives GEIST_VK_ERROR_UNSUPPORTED: upload the bytes instead.
+//
+// Kernels load up to 64 bytes past a tensor, so the buffer ends at least that far before the end of its last page.
+// Touch the bytes only while no queued work uses them. They must stay until the buffer, its tensors and their graphs
+// are freed, and geist_vk_synchronize has returned.
+//
+// You own `*buffer`. Threads: any.
+GEIST_VK_API
+geist_vk_status geist_vk_buffer_init_host(geist_vk_context *context,
+                                          const void *data,
+                                          uint64_t size,
+                                          geist_vk_access access,
+                                          geist_vk_buffer **buffer);
+
 // Frees a buffer, unmapping it first if it is mapped. The memory lives on while a tensor, a graph or queued work
 // uses it. NULL is ignored.
 //
 // Threads: any, once no other uses the handle.
 GEIST_VK_API void geist_vk_buffer_free(geist_vk_buffer *buffer);
 
-// Waits for the device's pending work, and gives the address of `size` bytes from `offset`, in memory of either kind.
+// Gives the address of `size` bytes from `offset`, in memory of either kind. It waits for the queued work that uses
+// the buffer; for device memory, that is all of the device's.
 // The address is as aligned as `offset` is, up to 64. On any error, a failed device included, `*data` is NULL.
 //
 // A buffer has one mapping at a time. Until it ends, transfers and graphs that use the buffer are refused.
@@ -533,6 +583,11 @@ GEIST_VK_API geist_vk_status geist_vk_buffer_unmap(geist_vk_buffer *buffer);
 //
 // Threads: any.
 GEIST_VK_API geist_vk_status geist_vk_type_get_info(geist_vk_type type, geist_vk_type_info *info);
+
+// The type that a GGUF file, or ggml, calls `number`. Their numbers are not ours.
+//
+// Threads: any.
+GEIST_VK_API geist_vk_status geist_vk_type_from_gguf(uint32_t number, geist_vk_type *type);
 
 // Makes a tensor of zeros, without gaps, in device memory of its own. `shape` has `dims` entries.
 //
@@ -598,6 +653,37 @@ geist_vk_status geist_vk_tensor_get(const geist_vk_tensor *tensor,
                                     uint64_t size,
                                     void *data);
 
+// Queues a copy of `source`, which may be of any context or device, to `destination`, which is on the device of
+// `context`. Both are without gaps, and have one type and as many elements. The copy comes after the earlier work of
+// both devices and before their later work. It does not wait, unless the two devices can share no memory: that is the
+// fallback GEIST_VK_FALLBACK_HOST_COPY.
+//
+// Threads: any.
+GEIST_VK_API
+geist_vk_status geist_vk_tensor_copy(geist_vk_context *context,
+                                     const geist_vk_tensor *source,
+                                     const geist_vk_tensor *destination);
+
+// Makes a fence behind all that has been queued on the context's device, and starts that work. It does not wait.
+//
+// You own `*fence`. Threads: any.
+GEIST_VK_API geist_vk_status geist_vk_fence_init(geist_vk_context *context, geist_vk_fence **fence);
+
+// Sets `*reached` to 1 if the work before the fence is done, and to 0 if not yet, or on any error. It does not wait.
+//
+// Threads: any.
+GEIST_VK_API geist_vk_status geist_vk_fence_poll(const geist_vk_fence *fence, uint32_t *reached);
+
+// Waits for the work before the fence, and for none after it.
+//
+// Threads: any.
+GEIST_VK_API geist_vk_status geist_vk_fence_wait(const geist_vk_fence *fence);
+
+// Frees a fence, reached or not. NULL is ignored.
+//
+// Threads: any, once no other uses the handle.
+GEIST_VK_API void geist_vk_fence_free(geist_vk_fence *fence);
+
 // Says whether the context's device runs `node`, whose tensors may be placeholders. GEIST_VK_OK is a yes. For a no,
 // the status is GEIST_VK_ERROR_UNSUPPORTED, or GEIST_VK_ERROR_INVALID_ARGUMENT where the node is malformed, and
 // geist_vk_last_error gives the reason. Strict mode does not change the answer, and a no is not a fallback.
@@ -630,6 +716,16 @@ geist_vk_status geist_vk_graph_append(geist_vk_graph *graph,
 //
 // The graph owns the memory. Threads: any.
 GEIST_VK_API geist_vk_status geist_vk_graph_keep(geist_vk_graph *graph, const geist_vk_tensor *tensor);
+
+// Says what the graph needs as it now is, without building or allocating any of it.
+//
+// Threads: any.
+GEIST_VK_API geist_vk_status geist_vk_graph_get_info(geist_vk_graph *graph, geist_vk_graph_info *info);
+
+// Builds the graph's kernels, working memory and plan, and runs none of it, so that its first run starts at once.
+//
+// Threads: any; calls on the graphs of one context take turns.
+GEIST_VK_API geist_vk_status geist_vk_graph_compile(geist_vk_graph *graph);
 
 // Queues one run of every node, and returns without waiting for it. The first run builds the kernels and a plan;
 // later runs of the unchanged graph replay it on whatever its tensors then hold. Nodes may be added between runs.
@@ -668,6 +764,19 @@ geist_vk_status geist_vk_slice(geist_vk_graph *graph,
                                uint64_t start,
                                uint64_t length,
                                geist_vk_tensor **result);
+
+// A view of `a`, which has no gaps, from its byte `offset`: the way to take Q, K and V from one joined product.
+// `shape` has `dims` entries. So has `strides`, in bytes, or it is NULL for a view without gaps.
+//
+// The graph owns `*result`. Threads: any.
+GEIST_VK_API
+geist_vk_status geist_vk_view(geist_vk_graph *graph,
+                              const geist_vk_tensor *a,
+                              uint64_t offset,
+                              uint32_t dims,
+                              const uint64_t *shape,
+                              const uint64_t *strides,
+                              geist_vk_tensor **result);
 
 // An op with one source and no parameters: an activation such as SILU or GELU; SQR, SQRT, LOG, SIN or COS; SUM;
 // SUM_ROWS, MEAN, CUMSUM or ARGMAX, along dimension 0; or a gated unit such as SWIGLU on the two halves of each row.
@@ -758,6 +867,16 @@ geist_vk_status geist_vk_mul_mat_id(geist_vk_graph *graph,
                                     const geist_vk_tensor *x,
                                     const geist_vk_tensor *ids,
                                     geist_vk_tensor **result);
+
+// geist_vk_mul_mat or geist_vk_mul_mat_id, with a choice of precision. `options` may be NULL.
+//
+// The graph owns `*result`. Threads: any.
+GEIST_VK_API
+geist_vk_status geist_vk_matmul(geist_vk_graph *graph,
+                                const geist_vk_tensor *weights,
+                                const geist_vk_tensor *x,
+                                const geist_vk_matmul_options *options,
+                                geist_vk_tensor **result);
 
 // Rotary position embedding of `a` [head size, heads, tokens]. `positions` is i32 [tokens], or four such lists in a
 // row for the modes with sections. `options` may be NULL.

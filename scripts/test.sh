@@ -52,7 +52,7 @@ test_rust() {
 test_recent() (
   use_recent_lavapipe
   need_device
-  run_cargo_tests "${SPARSE_TESTS[@]}" "${MATRIX_TESTS[@]}"
+  run_cargo_tests "${SPARSE_TESTS[@]}" "${MATRIX_TESTS[@]}" switches::memory_gets devices::copies
   run_pytest tests/hosts/test_ops.py -k '[-products] or [-attention] or [-rows]'
 )
 

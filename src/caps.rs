@@ -37,6 +37,10 @@ pub struct Identity {
 }
 
 impl Identity {
+    pub fn shares_system_memory(&self) -> bool {
+        matches!(self.kind, DeviceKind::Integrated | DeviceKind::Cpu)
+    }
+
     /// Tells apart all that may turn one shader into different code.
     pub fn compiler(&self) -> String {
         format!("{:?}", (env!("CARGO_PKG_VERSION"), self.vendor_id, self.device_id, self.driver_version, &self.driver))

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use log::LevelFilter;
 
@@ -49,6 +50,10 @@ pub struct Config {
     /// The size at which ggml should start a new buffer.
     pub block_size: Option<u64>,
     pub offload_min_batch: Option<u64>,
+    /// How often an idle device is given something to do, so that its driver leaves its memory in place.
+    pub keepalive: Option<Duration>,
+    pub memory_priority: bool,
+    pub max_submission_dispatches: Option<u64>,
     pub no_async: bool,
     pub no_graph_optimize: bool,
     tuning: Vec<(String, u64)>,
@@ -62,6 +67,7 @@ const UPSTREAM_SWITCHES: &[(&str, Feature)] = &[
     ("GGML_VK_DISABLE_F16", Feature::F16),
     ("GGML_VK_DISABLE_INTEGER_DOT_PRODUCT", Feature::IntDot),
     ("GGML_VK_DISABLE_FUSION", Feature::Fusion),
+    ("GGML_VK_DISABLE_HOST_VISIBLE_VIDMEM", Feature::UnifiedMemory),
 ];
 
 /// The variables of the command's hook and of the test scripts start with these, after `GEIST_VK_`.
@@ -260,6 +266,9 @@ impl<F: Fn(&str) -> Option<OsString>> Reader<F> {
             max_buffer: self.size("GGML_VK_FORCE_MAX_BUFFER_SIZE"),
             block_size: self.size("GGML_VK_SUBALLOCATION_BLOCK_SIZE"),
             offload_min_batch: self.number("GGML_OP_OFFLOAD_MIN_BATCH"),
+            keepalive: self.number("GGML_VK_KEEPALIVE").filter(|&seconds| seconds > 0).map(Duration::from_secs),
+            memory_priority: self.is_set("GGML_VK_ENABLE_MEMORY_PRIORITY"),
+            max_submission_dispatches: self.number("GGML_VK_MAX_NODES_PER_SUBMIT"),
             no_async: self.is_set("GGML_VK_DISABLE_ASYNC"),
             no_graph_optimize: self.is_set("GGML_VK_DISABLE_GRAPH_OPTIMIZE"),
             tuning: self.tuning(),

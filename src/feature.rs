@@ -30,6 +30,10 @@ pub enum Feature {
     Clock,
     /// The driver's word on how much memory is free.
     MemoryBudget,
+    /// The device's memory is the system's, so the host writes and reads it in place.
+    UnifiedMemory,
+    /// The device can use memory that the host already has.
+    HostImport,
 }
 
 use Feature::*;
@@ -51,6 +55,8 @@ const TABLE: &[(Feature, &str, &[Feature])] = &[
     (Replay, "replay", &[]),
     (Clock, "clock", &[]),
     (MemoryBudget, "memory-budget", &[]),
+    (UnifiedMemory, "unified-memory", &[]),
+    (HostImport, "host-import", &[]),
 ];
 
 impl Feature {
@@ -119,6 +125,9 @@ mod tests {
     #[test]
     fn dependants_go_with_their_prerequisite() {
         let left = Feature::all().collect::<Features>().without(Features::default().with(Subgroups));
-        assert_eq!(left.iter().collect::<Vec<_>>(), [Int64, SmallStorage, Fusion, Replay, Clock, MemoryBudget]);
+        assert_eq!(
+            left.iter().collect::<Vec<_>>(),
+            [Int64, SmallStorage, Fusion, Replay, Clock, MemoryBudget, UnifiedMemory, HostImport]
+        );
     }
 }

@@ -54,8 +54,8 @@ pub enum Encoder {
 use Encoder::*;
 
 macro_rules! types {
-    ($($variant:ident = $number:literal, $name:literal, $block_len:literal, $block_bytes:literal, $decoder:expr,
-       $encoder:expr;)+) => {
+    ($($variant:ident = $number:literal, $gguf:literal, $name:literal, $block_len:literal, $block_bytes:literal,
+       $decoder:expr, $encoder:expr;)+) => {
         /// The numbers are part of the C interface: add new ones at the end.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[allow(non_camel_case_types)]
@@ -69,6 +69,10 @@ macro_rules! types {
             /// As `ggml_type_name` spells it.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)+ }
+            }
+
+            pub const fn from_gguf(number: u32) -> Option<Self> {
+                match number { $($gguf => Some(Self::$variant),)+ _ => None }
             }
 
             /// The constant that stands for this type in shaders.
@@ -99,44 +103,44 @@ macro_rules! types {
     };
 }
 
-// The C number, the name, the elements and bytes of a block, the decoder and the encoder.
+// The C number, GGUF's, the name, the elements and bytes of a block, the decoder and the encoder.
 types! {
-    F32 = 1, "f32", 1, 4, unit(16, 16, 10), Lacking;
-    F16 = 2, "f16", 1, 2, unit(16, 8, 10), Lacking;
-    BF16 = 3, "bf16", 1, 2, unit(16, 8, 10), Lacking;
-    F64 = 4, "f64", 1, 8, NONE, Lacking;
-    F8_E4M3 = 5, "f8_e4m3", 1, 1, unit(16, 4, 24), Lacking;
-    I8 = 6, "i8", 1, 1, NONE, Lacking;
-    I16 = 7, "i16", 1, 2, NONE, Lacking;
-    I32 = 8, "i32", 1, 4, NONE, Lacking;
-    I64 = 9, "i64", 1, 8, NONE, Lacking;
-    Q4_0 = 10, "q4_0", 32, 18, unit(32, 13, 22).paired(), Formula;
-    Q4_1 = 11, "q4_1", 32, 20, unit(32, 14, 22).paired(), Formula;
-    Q5_0 = 12, "q5_0", 32, 22, unit(32, 17, 24).paired(), Formula;
-    Q5_1 = 13, "q5_1", 32, 24, unit(32, 17, 24).paired(), Formula;
-    Q8_0 = 14, "q8_0", 32, 34, unit(32, 17, 22).paired(), Formula;
-    Q8_1 = 15, "q8_1", 32, 36, NONE, Lacking;
-    Q2_K = 16, "q2_K", 256, 84, unit(64, 19, 24), Search(16);
-    Q3_K = 17, "q3_K", 256, 110, unit(64, 27, 24), Search(16);
-    Q4_K = 18, "q4_K", 256, 144, unit(32, 8, 11).long(64).paired(), Search(32);
-    Q5_K = 19, "q5_K", 256, 176, unit(32, 12, 11).paired(), Search(32);
-    Q6_K = 20, "q6_K", 256, 210, unit(64, 28, 26), Search(16);
-    Q8_K = 21, "q8_K", 256, 292, NONE, Lacking;
-    IQ1_S = 22, "iq1_s", 256, 50, unit(32, 16, 24).table(4096), Lacking;
-    IQ1_M = 23, "iq1_m", 256, 56, unit(32, 16, 24).table(4096), Lacking;
-    IQ2_XXS = 24, "iq2_xxs", 256, 66, unit(32, 16, 24).table(2048), Lacking;
-    IQ2_XS = 25, "iq2_xs", 256, 74, unit(32, 16, 24).table(4096), Lacking;
-    IQ2_S = 26, "iq2_s", 256, 82, unit(32, 16, 24).table(8192), Lacking;
-    IQ3_XXS = 27, "iq3_xxs", 256, 98, unit(32, 16, 24).table(1024), Lacking;
-    IQ3_S = 28, "iq3_s", 256, 110, unit(32, 16, 24).table(2048), Lacking;
-    IQ4_NL = 29, "iq4_nl", 32, 18, unit(32, 15, 24).paired().table(256), Formula;
-    IQ4_XS = 30, "iq4_xs", 256, 136, unit(32, 15, 24).paired().table(256), Search(32);
-    TQ1_0 = 31, "tq1_0", 256, 54, unit(64, 22, 24), Formula;
-    TQ2_0 = 32, "tq2_0", 256, 66, unit(64, 16, 24), Formula;
-    MXFP4 = 33, "mxfp4", 32, 17, unit(32, 15, 24).paired(), Formula;
-    NVFP4 = 34, "nvfp4", 64, 36, unit(32, 15, 24), Formula;
-    Q1_0 = 35, "q1_0", 128, 18, unit(64, 16, 24), Formula;
-    Q2_0 = 36, "q2_0", 64, 18, unit(64, 16, 24), Formula;
+    F32 = 1, 0, "f32", 1, 4, unit(16, 16, 10), Lacking;
+    F16 = 2, 1, "f16", 1, 2, unit(16, 8, 10), Lacking;
+    BF16 = 3, 30, "bf16", 1, 2, unit(16, 8, 10), Lacking;
+    F64 = 4, 28, "f64", 1, 8, NONE, Lacking;
+    F8_E4M3 = 5, 43, "f8_e4m3", 1, 1, unit(16, 4, 24), Lacking;
+    I8 = 6, 24, "i8", 1, 1, NONE, Lacking;
+    I16 = 7, 25, "i16", 1, 2, NONE, Lacking;
+    I32 = 8, 26, "i32", 1, 4, NONE, Lacking;
+    I64 = 9, 27, "i64", 1, 8, NONE, Lacking;
+    Q4_0 = 10, 2, "q4_0", 32, 18, unit(32, 13, 22).paired(), Formula;
+    Q4_1 = 11, 3, "q4_1", 32, 20, unit(32, 14, 22).paired(), Formula;
+    Q5_0 = 12, 6, "q5_0", 32, 22, unit(32, 17, 24).paired(), Formula;
+    Q5_1 = 13, 7, "q5_1", 32, 24, unit(32, 17, 24).paired(), Formula;
+    Q8_0 = 14, 8, "q8_0", 32, 34, unit(32, 17, 22).paired(), Formula;
+    Q8_1 = 15, 9, "q8_1", 32, 36, NONE, Lacking;
+    Q2_K = 16, 10, "q2_K", 256, 84, unit(64, 19, 24), Search(16);
+    Q3_K = 17, 11, "q3_K", 256, 110, unit(64, 27, 24), Search(16);
+    Q4_K = 18, 12, "q4_K", 256, 144, unit(32, 8, 11).long(64).paired(), Search(32);
+    Q5_K = 19, 13, "q5_K", 256, 176, unit(32, 12, 11).paired(), Search(32);
+    Q6_K = 20, 14, "q6_K", 256, 210, unit(64, 28, 26), Search(16);
+    Q8_K = 21, 15, "q8_K", 256, 292, NONE, Lacking;
+    IQ1_S = 22, 19, "iq1_s", 256, 50, unit(32, 16, 24).table(4096), Lacking;
+    IQ1_M = 23, 29, "iq1_m", 256, 56, unit(32, 16, 24).table(4096), Lacking;
+    IQ2_XXS = 24, 16, "iq2_xxs", 256, 66, unit(32, 16, 24).table(2048), Lacking;
+    IQ2_XS = 25, 17, "iq2_xs", 256, 74, unit(32, 16, 24).table(4096), Lacking;
+    IQ2_S = 26, 22, "iq2_s", 256, 82, unit(32, 16, 24).table(8192), Lacking;
+    IQ3_XXS = 27, 18, "iq3_xxs", 256, 98, unit(32, 16, 24).table(1024), Lacking;
+    IQ3_S = 28, 21, "iq3_s", 256, 110, unit(32, 16, 24).table(2048), Lacking;
+    IQ4_NL = 29, 20, "iq4_nl", 32, 18, unit(32, 15, 24).paired().table(256), Formula;
+    IQ4_XS = 30, 23, "iq4_xs", 256, 136, unit(32, 15, 24).paired().table(256), Search(32);
+    TQ1_0 = 31, 34, "tq1_0", 256, 54, unit(64, 22, 24), Formula;
+    TQ2_0 = 32, 35, "tq2_0", 256, 66, unit(64, 16, 24), Formula;
+    MXFP4 = 33, 39, "mxfp4", 32, 17, unit(32, 15, 24).paired(), Formula;
+    NVFP4 = 34, 40, "nvfp4", 64, 36, unit(32, 15, 24), Formula;
+    Q1_0 = 35, 41, "q1_0", 128, 18, unit(64, 16, 24), Formula;
+    Q2_0 = 36, 42, "q2_0", 64, 18, unit(64, 16, 24), Formula;
 }
 
 impl Type {

@@ -74,6 +74,13 @@ const TABLE: &[Quirk] = &[
         evidence: "subgroup sums and shuffles are wrong (llama.cpp 20029)",
     },
     Quirk {
+        drivers: &[MOLTENVK],
+        vendor: None,
+        versions: EVERY_VERSION,
+        turns_off: Feature::HostImport,
+        evidence: "it offers to import host memory, which does not work (ggml turns it off too)",
+    },
+    Quirk {
         drivers: &[QUALCOMM],
         vendor: None,
         versions: EVERY_VERSION,
@@ -109,6 +116,11 @@ pub fn of(identity: &Identity) -> Vec<&'static Quirk> {
     matching(identity.driver_id, identity.vendor_id, identity.driver_version)
 }
 
+/// AMD's kernel driver faults in every page of imported memory at each submission, so only little is worth importing.
+pub fn has_slow_imports(identity: &Identity) -> bool {
+    identity.vendor_id == AMD && !crate::config::get().ignore_quirks
+}
+
 /// Whether nothing is known of the device's driver, good or bad.
 pub fn is_untried(identity: &Identity) -> bool {
     !KNOWN.contains(&identity.driver_id) && of(identity).is_empty()
@@ -126,8 +138,8 @@ mod tests {
     fn a_row_needs_its_driver_vendor_and_version() {
         assert_eq!(turned_off(MESA_RADV, AMD), []);
         assert_eq!(turned_off(AMD_PROPRIETARY, AMD), [Feature::Coopmat]);
-        assert_eq!(turned_off(MOLTENVK, AMD), [Feature::Subgroups]);
-        assert_eq!(turned_off(MOLTENVK, 0x106B), []);
+        assert_eq!(turned_off(MOLTENVK, AMD), [Feature::Subgroups, Feature::HostImport]);
+        assert_eq!(turned_off(MOLTENVK, 0x106B), [Feature::HostImport]);
         let fixed_in_9 = Quirk { drivers: &[MESA_ANV], versions: 5..9, ..TABLE[0] };
         assert_eq!([4, 5, 9].map(|version| fixed_in_9.holds(MESA_ANV, 0, version)), [false, true, false]);
     }

@@ -253,12 +253,8 @@ void test_limits(void) {
     after();
 }
 
-// Lists one device twice.
 void test_other_device(void) {
-    const char *chosen = getenv("GGML_VK_VISIBLE_DEVICES");
-    char twice[32];
-    snprintf(twice, sizeof twice, "%d,%d", chosen ? atoi(chosen) : 0, chosen ? atoi(chosen) : 0);
-    setenv("GGML_VK_VISIBLE_DEVICES", twice, 1);
+    list_device_twice();
     before();
 
     geist_vk_context *second;

@@ -51,6 +51,13 @@ void start(void) {
     OK(geist_vk_graph_init(context, &graph));
 }
 
+void list_device_twice(void) {
+    const char *chosen = getenv("GGML_VK_VISIBLE_DEVICES");
+    char twice[32];
+    snprintf(twice, sizeof twice, "%d,%d", chosen ? atoi(chosen) : 0, chosen ? atoi(chosen) : 0);
+    setenv("GGML_VK_VISIBLE_DEVICES", twice, 1);
+}
+
 geist_vk_tensor *owned(geist_vk_tensor *tensor) {
     CHECK(tensor_count < MAX_TENSORS);
     return tensors[tensor_count++] = tensor;

@@ -45,6 +45,8 @@ extern geist_vk_context *context;
 extern geist_vk_graph *graph;
 
 void start(void);
+// Comes before `start`.
+void list_device_twice(void);
 geist_vk_tensor *owned(geist_vk_tensor *tensor);
 geist_vk_tensor *zeros(geist_vk_type type, uint32_t dims, const uint64_t *shape);
 geist_vk_tensor *placeholder(geist_vk_type type, uint32_t dims, const uint64_t *shape);
@@ -53,7 +55,8 @@ geist_vk_tensor *ints(uint32_t dims, const uint64_t *shape, const int32_t *value
 
 #define SUITES(X)                                                                                                      \
     X(library) X(no_device) X(buffers) X(tensors) X(graphs) X(ops) X(lifetimes) X(threads) X(fallbacks)                \
-    X(strict_option) X(strict_variable) X(null_pointers) X(unknown_values) X(ranges) X(shapes) X(limits) X(other_device)
+    X(strict_option) X(strict_variable) X(null_pointers) X(unknown_values) X(ranges) X(shapes) X(limits)               \
+    X(other_device) X(engine) X(host_memory) X(no_host_memory) X(copies)
 #define DECLARE(name) void test_##name(void);
 SUITES(DECLARE)
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::caps::DeviceKind;
+use crate::config;
 use crate::kernel::Dispatch;
 
 /// A tenth of the shortest watchdog, which is 2 s on Windows and with AMD's Linux driver.
@@ -45,7 +46,7 @@ impl Budget {
     }
 
     pub fn slicer(&self) -> Slicer {
-        Slicer { cores: self.cores, slowness: self.slowness(), estimate: 0.0, filled: 0.0 }
+        Slicer { cores: self.cores, slowness: self.slowness(), estimate: 0.0, filled: 0.0, dispatches: 0 }
     }
 
     fn observe(&self, estimate: f64, took: Duration, waited: Duration) {
@@ -67,6 +68,7 @@ pub struct Slicer {
     estimate: f64,
     /// The expected seconds of the open submission.
     filled: f64,
+    dispatches: u64,
 }
 
 impl Slicer {
@@ -85,8 +87,10 @@ impl Slicer {
         (0..groups).step_by(size as usize).map(move |first| {
             let count = size.min(groups - first);
             let seconds = f64::from(count) * each;
-            let cut = self.filled > 0.0 && self.filled + seconds > SUBMISSION_SECONDS;
-            self.filled = if cut { seconds } else { self.filled + seconds };
+            let is_full = config::get().max_submission_dispatches.is_some_and(|most| self.dispatches >= most.max(1));
+            let cut = is_full || self.filled > 0.0 && self.filled + seconds > SUBMISSION_SECONDS;
+            (self.filled, self.dispatches) =
+                if cut { (seconds, 1) } else { (self.filled + seconds, self.dispatches + 1) };
             (first, count, cut)
         })
     }

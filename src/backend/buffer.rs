@@ -9,7 +9,7 @@ use super::fallback::{self, Site};
 use crate::caps::DeviceKind;
 use crate::config;
 use crate::error::{Error, Result};
-use crate::gpu::{Allocation, Fit, Placement, Queue};
+use crate::gpu::{Allocation, Fit, HostMemory, Placement, Queue};
 use crate::tensor::BufferId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,15 +45,26 @@ pub struct Buffer(Arc<Shared>);
 impl Device {
     /// A buffer of junk. A refusal leaves the device usable.
     pub fn allocate(self: &Arc<Self>, size: u64, memory: Memory, strict: bool) -> Result<Buffer> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let allocation = match memory {
             Memory::Pinned => self.reserve(size, Placement::Host)?,
             Memory::Device => self.reserve_for_kernels(size, strict)?,
         };
+        Ok(self.list(allocation, memory))
+    }
+
+    /// A pinned buffer over the host's own memory. It may be a little shorter, as kernels load past a tensor's end.
+    pub fn import(self: &Arc<Self>, host: HostMemory) -> Result<Buffer> {
+        let name = &self.identity().name;
+        require!(self.import_alignment().is_some(), "{name} cannot use the host's memory, or only slowly");
+        Ok(self.list(Arc::new(self.opened()?.context.import(Arc::new(host))?), Memory::Pinned))
+    }
+
+    fn list(self: &Arc<Self>, allocation: Arc<Allocation>, memory: Memory) -> Buffer {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = BufferId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
         let shared = Arc::new(Shared { allocation, listing: Listing { device: Arc::clone(self), id }, memory });
         self.buffers.write().insert(id, Arc::downgrade(&shared));
-        Ok(Buffer(shared))
+        Buffer(shared)
     }
 
     /// Video memory, or system memory where the user prefers or allows that.
@@ -155,12 +166,35 @@ impl Buffer {
         self.0.allocation.mapped().filter(|_| self.0.memory == Memory::Pinned)
     }
 
+    pub(super) fn allocation(&self) -> &Arc<Allocation> {
+        &self.0.allocation
+    }
+
     fn queue(&self) -> Result<&Queue> {
-        Ok(&self.device().opened()?.queue)
+        Ok(self.device().opened()?.queue)
+    }
+
+    /// Waits for the work that uses this buffer, and no other.
+    pub fn wait_until_unused(&self) -> Result<()> {
+        self.queue()?.wait_for_users(&self.0.allocation).inspect_err(|_| self.device().collect())
+    }
+
+    /// As [`Self::write`], if the device's memory is the host's and no work uses this buffer or the one that `data` is
+    /// in. Otherwise it does nothing, and gives false.
+    pub fn write_in_place(&self, offset: u64, data: &[u8]) -> Result<bool> {
+        let queue = self.queue()?;
+        let is_pending =
+            || self.device().find_fetchable(data).is_some_and(|(from, _)| queue.is_using(from.allocation()));
+        Ok(self.0.allocation.mapped().is_some()
+            && !is_pending()
+            && queue.write_in_place(&self.0.allocation, offset, data)?)
     }
 
     /// Takes the bytes at once. They arrive after all earlier work of the device, and before all later work.
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
+        if self.write_in_place(offset, data)? {
+            return Ok(());
+        }
         let queue = self.queue()?;
         // The device fetches pinned bytes several times faster than the host copies them, but that means waiting.
         if let Some((source, source_offset)) = self.device().find_fetchable(data).filter(|_| !queue.is_computing()) {
@@ -172,11 +206,13 @@ impl Buffer {
 
     /// Waits for all earlier work of the device.
     pub fn read(&self, offset: u64, data: &mut [u8]) -> Result<()> {
-        self.queue()?.download(&self.0.allocation, offset, data)
+        let (queue, from) = (self.queue()?, &self.0.allocation);
+        if queue.read_in_place(from, offset, data)? { Ok(()) } else { queue.download(from, offset, data) }
     }
 
     pub fn fill(&self, offset: u64, len: u64, byte: u8) -> Result<()> {
-        self.queue()?.fill(&self.0.allocation, offset, len, byte)
+        let (queue, to) = (self.queue()?, &self.0.allocation);
+        if queue.fill_in_place(to, offset, len, byte)? { Ok(()) } else { queue.fill(to, offset, len, byte) }
     }
 
     /// Queues a copy, in order with the device's other work. The ranges may overlap.

@@ -6,6 +6,8 @@ use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::budget::Budget;
+use super::keepalive;
+use super::peers::Bridges;
 use super::plans::{LARGE_GRAPH_NODES, Plans};
 use super::{Options, Ticket, selection};
 use crate::caps::{Caps, Identity};
@@ -24,7 +26,7 @@ const MAX_ANSWERS: usize = 4096;
 
 pub(super) struct Open {
     pub context: &'static Context,
-    pub queue: Queue,
+    pub queue: &'static Queue,
     pub pipelines: Pipelines,
 }
 
@@ -41,6 +43,7 @@ pub struct Device {
     pub(super) budget: Budget,
     answers: Mutex<FxHashMap<Node, Result<()>>>,
     pub(super) buffers: RwLock<FxHashMap<BufferId, Weak<super::buffer::Shared>>>,
+    pub(super) bridges: Bridges,
     /// Those of each stream.
     plans: Mutex<Vec<Weak<Mutex<Plans>>>>,
 }
@@ -74,7 +77,7 @@ fn tuning_key(Adapter { identity, caps, .. }: &Adapter) -> u128 {
 
 impl Device {
     fn new(index: usize, adapter: Adapter) -> Self {
-        let (open, broken, self_tested, answers, buffers, plans) = Default::default();
+        let (open, broken, self_tested, answers, buffers, bridges, plans) = Default::default();
         let budget = Budget::new(adapter.identity.kind, adapter.caps.cores);
         let stored = kernel_cache::load(tuning_key(&adapter));
         let tuning = stored.and_then(|text| Tuning::parse(str::from_utf8(&text).ok()?)).unwrap_or_default();
@@ -89,6 +92,7 @@ impl Device {
             budget,
             answers,
             buffers,
+            bridges,
             plans,
         }
     }
@@ -120,7 +124,8 @@ impl Device {
     /// Free and total bytes.
     pub fn memory(&self) -> (u64, u64) {
         self.collect();
-        self.adapter.memory()
+        let open = self.open.get().and_then(|open| open.as_ref().ok());
+        self.adapter.memory(&open.map(|open| open.context.held()).unwrap_or_default())
     }
 
     pub fn max_buffer_size(&self) -> u64 {
@@ -167,6 +172,22 @@ impl Device {
         self.opened().and_then(|open| open.queue.wait(ticket)).inspect_err(|_| self.collect())
     }
 
+    /// Submits what is waiting. The ticket covers everything queued so far.
+    pub fn flush(&self) -> Result<Ticket> {
+        self.opened()?.queue.flush()
+    }
+
+    pub fn has_finished(&self, ticket: Ticket) -> Result<bool> {
+        let has_finished = self.opened()?.queue.has_finished(ticket);
+        self.check().map(|()| has_finished)
+    }
+
+    /// What imported host memory must be aligned to. None where that is impossible, or would slow all work down.
+    pub fn import_alignment(&self) -> Option<u64> {
+        let is_usable = self.adapter.caps.has(Feature::HostImport) && !quirks::has_slow_imports(self.identity());
+        is_usable.then_some(self.adapter.import_alignment)
+    }
+
     /// Waits for everything queued so far. Pinned buffers then show its results.
     pub fn wait_idle(&self) -> Result<()> {
         self.opened().and_then(|open| open.queue.drain()).inspect_err(|_| self.collect())
@@ -191,7 +212,9 @@ impl Device {
                 log::warn!("nothing is known of {driver} on {name}: check it with 'geist-vk selftest'");
             }
             let context = Context::open(&self.adapter, self.latch)?;
-            Ok(Open { context, queue: Queue::new(context)?, pipelines: Pipelines::new(context) })
+            let queue = Queue::new(context)?;
+            keepalive::start(queue, self.index);
+            Ok(Open { context, queue, pipelines: Pipelines::new(context) })
         };
         self.open.get_or_init(open).as_ref().map_err(Error::clone)
     }

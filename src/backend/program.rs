@@ -34,16 +34,27 @@ fn size(memory: &Option<Arc<Allocation>>) -> u64 {
 }
 
 impl Workspace {
+    /// The scratch memory and the counters that are allocated for a plan that has outgrown them.
+    fn sizes(plan: &Plan) -> [u64; 2] {
+        let at_least = |bytes: u64, least| if bytes > 0 { bytes.max(least) } else { 0 };
+        // Some room to spare, as attention's needs rise with every few hundred tokens.
+        let scratch = plan.scratch_bytes + plan.scratch_bytes / 8;
+        [at_least(scratch, MIN_SCRATCH_BYTES), at_least(plan.counter_bytes, MIN_COUNTER_BYTES)]
+    }
+
+    pub fn bytes_for(plan: &Plan) -> u64 {
+        Self::sizes(plan).iter().sum()
+    }
+
     /// Grows to hold the plan. Programs recorded before keep the memory that they had.
     pub fn fit(&mut self, device: &Device, plan: &Plan, strict: bool) -> Result<()> {
+        let [scratch_bytes, counter_bytes] = Self::sizes(plan);
         if size(&self.scratch) < plan.scratch_bytes {
-            // Some room to spare, as attention's needs rise with every few hundred tokens.
-            let roomy = (plan.scratch_bytes + plan.scratch_bytes / 8).min(device.max_buffer_size());
-            self.scratch =
-                Some(device.reserve_for_kernels(roomy.max(plan.scratch_bytes).max(MIN_SCRATCH_BYTES), strict)?);
+            let bytes = scratch_bytes.min(device.max_buffer_size()).max(plan.scratch_bytes);
+            self.scratch = Some(device.reserve_for_kernels(bytes, strict)?);
         }
         if size(&self.counters) < plan.counter_bytes {
-            let counters = device.reserve_for_kernels(plan.counter_bytes.max(MIN_COUNTER_BYTES), strict)?;
+            let counters = device.reserve_for_kernels(counter_bytes, strict)?;
             device.opened()?.queue.fill(&counters, 0, counters.size(), 0)?;
             self.counters = Some(counters);
         }
@@ -175,7 +186,8 @@ impl Program {
 
         let max_groups = narrow::to_u32("the grid limit", device.caps().max_groups)?;
         let stamps = if profiled { plan.phases.len() as u64 + 1 } else { 0 };
-        let mut recorder = Recorder::new(device.opened()?.context, stamps, may_repeat)?;
+        let is_mapped = addresses.buffers.values().any(|buffer| buffer.mapped().is_some());
+        let mut recorder = Recorder::new(device.opened()?.context, stamps, may_repeat, is_mapped)?;
         let (mut pipelines, mut indirect_addresses) = (pipelines.iter(), indirect_addresses.into_iter());
         let (mut push, mut head_submissions) = (Vec::new(), 0);
         let mut slicer = device.budget.slicer();

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::Mutex;
 
 use super::{Request, Storage, Value};
-use crate::backend::{self, Device, Memory, Options, Stream};
+use crate::backend::peers::{self, Transfer};
+use crate::backend::{self, Device, HostMemory, Memory, Needs, Options, Stream};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::tensor::{Region, Tensor};
@@ -40,7 +41,21 @@ impl Context {
         ensure!(size > 0, "size is 0");
         let buffer = self.device.allocate(size, memory, self.strict).map_err(|e| e.within(format!("size {size}")))?;
         buffer.fill(0, size, 0)?;
-        Ok(Storage::new(buffer))
+        Ok(Storage::new(buffer, false))
+    }
+
+    pub fn import(&self, host: HostMemory, is_read_only: bool) -> Result<Arc<Storage>> {
+        Ok(Storage::new(self.device.import(host)?, is_read_only))
+    }
+
+    /// Queues a copy of all of `source`, which may be on any device.
+    pub fn copy(&self, source: &Value, destination: &Value) -> Result<()> {
+        let (from, to) = (source.tensor(), destination.tensor());
+        ensure!(from.ty == to.ty && from.elements() == to.elements(), "source is {from}, but destination is {to}");
+        destination.ensure_on(&self.device).and(destination.ensure_writable()).map_err(|e| e.within("destination"))?;
+        let len = from.bytes();
+        let (from, to) = (source.locate("source", 0, len)?, destination.locate("destination", 0, len)?);
+        peers::copy_all(&[Transfer { to, from, len }], self.strict)
     }
 
     pub(super) fn room_for(&self, layout: &Tensor) -> Result<Arc<Storage>> {
@@ -70,6 +85,14 @@ impl Context {
     pub(super) fn run(&self, uid: NonZeroU64, nodes: impl FnOnce() -> Result<Vec<Node>>) -> Result<()> {
         let mut stream = self.stream.lock();
         stream.replay(uid).unwrap_or_else(|| stream.compute(nodes()?, Some(uid)))
+    }
+
+    pub(super) fn compile(&self, uid: NonZeroU64, nodes: Vec<Node>) -> Result<()> {
+        self.stream.lock().compile(nodes, uid)
+    }
+
+    pub(super) fn needs(&self, nodes: &mut [Node]) -> Result<Needs> {
+        self.stream.lock().needs(nodes)
     }
 
     pub(super) fn release(&self, uid: NonZeroU64) {

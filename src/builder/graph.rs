@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::value::{Home, Intermediate};
 use super::{Context, Request, Storage, Value};
-use crate::backend::LARGE_GRAPH_NODES;
+use crate::backend::{LARGE_GRAPH_NODES, Needs};
 use crate::error::{Error, Result};
 use crate::graph::Node;
 use crate::op::Op;
@@ -29,8 +29,8 @@ pub struct Graph {
     id: NonZeroU64,
     /// Changes with every edit, so that an unchanged graph replays its plan.
     uid: NonZeroU64,
-    /// The `uid` under which it last ran.
-    ran_as: Option<NonZeroU64>,
+    /// The `uid` under which it last ran or was compiled.
+    planned_as: Option<NonZeroU64>,
     /// Intermediate results are in the temporary region of their node, even when they are kept.
     nodes: Vec<Node>,
     kept: FxHashMap<usize, Arc<Intermediate>>,
@@ -41,8 +41,8 @@ pub struct Graph {
 impl Graph {
     pub fn new(context: Arc<Context>) -> Self {
         let id = unique();
-        let (ran_as, nodes, kept, storages) = Default::default();
-        Self { context, id, uid: id, ran_as, nodes, kept, storages }
+        let (planned_as, nodes, kept, storages) = Default::default();
+        Self { context, id, uid: id, planned_as, nodes, kept, storages }
     }
 
     /// Refuses a tensor of another device or another graph.
@@ -63,6 +63,10 @@ impl Graph {
             ensure!(!matches!(value.home, Home::Nowhere), "{name} is a placeholder, which has no memory");
         }
         let op = request.op;
+        let stored = request.inputs().filter(|_| op.writes_sources()).chain(request.destination());
+        for (name, value) in stored {
+            value.ensure_writable().map_err(|error| error.within(name))?;
+        }
         let destination = request.destination().map(|(_, target)| &target.tensor);
         ensure!(op != Op::SetRows || destination.is_some(), "the destination of {op} must have memory");
         if op.writes_sources() {
@@ -134,15 +138,30 @@ impl Graph {
         Ok(nodes)
     }
 
+    fn note_plan(&mut self) {
+        if let Some(outgrown) = self.planned_as.replace(self.uid).filter(|&uid| uid != self.uid) {
+            self.context.release(outgrown);
+        }
+    }
+
+    pub fn needs(&self) -> Result<Needs> {
+        self.context.needs(&mut self.resolved()?)
+    }
+
+    /// Does all that the first run would, but for the run.
+    pub fn compile(&mut self) -> Result<()> {
+        let outcome = self.context.compile(self.uid, self.resolved()?);
+        self.note_plan();
+        outcome
+    }
+
     /// Queues the graph, and returns without waiting for it.
     pub fn compute(&mut self) -> Result<()> {
         for storage in self.storages.values() {
             ensure!(!storage.is_mapped(), "graph uses a buffer that is mapped: unmap it first");
         }
         let outcome = self.context.run(self.uid, || self.resolved());
-        if let Some(outgrown) = self.ran_as.replace(self.uid).filter(|&uid| uid != self.uid) {
-            self.context.release(outgrown);
-        }
+        self.note_plan();
         for result in self.kept.values() {
             result.computed.store(outcome.is_ok(), Ordering::Release);
         }
@@ -152,7 +171,7 @@ impl Graph {
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        self.ran_as.into_iter().for_each(|uid| self.context.release(uid));
+        self.planned_as.into_iter().for_each(|uid| self.context.release(uid));
         let is_large = self.nodes.len() >= LARGE_GRAPH_NODES;
         self.nodes = Vec::new();
         if is_large {

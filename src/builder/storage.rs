@@ -31,11 +31,17 @@ enum Mapping {
 pub struct Storage {
     buffer: Buffer,
     mapping: Mutex<Option<Mapping>>,
+    is_read_only: bool,
 }
 
 impl Storage {
-    pub(super) fn new(buffer: Buffer) -> Arc<Self> {
-        Arc::new(Self { buffer, mapping: Mutex::new(None) })
+    pub(super) fn new(buffer: Buffer, is_read_only: bool) -> Arc<Self> {
+        Arc::new(Self { buffer, mapping: Mutex::new(None), is_read_only })
+    }
+
+    pub(super) fn ensure_writable(&self) -> Result<()> {
+        ensure!(!self.is_read_only, "its memory was lent for reading only");
+        Ok(())
     }
 
     pub fn buffer(&self) -> &Buffer {
@@ -52,10 +58,13 @@ impl Storage {
         Ok(&self.buffer)
     }
 
-    /// Waits for the device, and returns the address of the bytes. It is valid until [`Self::unmap`].
+    /// Waits for the work that uses the buffer, and returns the address of the bytes. It is valid until [`Self::unmap`].
     pub fn map(&self, offset: u64, size: u64, writable: bool) -> Result<*mut u8> {
         ensure!(size > 0, "size is 0");
         narrow::range_within(offset, size, self.buffer.size())?;
+        if writable {
+            self.ensure_writable().map_err(|error| error.within("buffer"))?;
+        }
         {
             let mut mapping = self.mapping.lock();
             ensure!(mapping.is_none(), "buffer is mapped already");
@@ -74,8 +83,7 @@ impl Storage {
         device.check()?;
         let (first, len) = (narrow::to_usize("offset", offset)?, narrow::to_usize("size", size)?);
         if let Some(base) = self.buffer.host_pointer() {
-            device.wait_idle()?;
-            device.check()?;
+            self.buffer.wait_until_unused()?;
             return Ok((Mapping::Held { ready: true }, base.as_ptr().wrapping_add(first)));
         }
         let mut bytes = Vec::<u8>::new();

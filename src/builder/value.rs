@@ -84,6 +84,22 @@ impl Value {
         Ok(())
     }
 
+    pub(super) fn ensure_writable(&self) -> Result<()> {
+        if let Home::Stored(storage) = &self.home { storage.ensure_writable() } else { Ok(()) }
+    }
+
+    /// A view with any `layout`, from byte `offset` of this tensor.
+    pub fn window(&self, offset: u64, layout: Tensor) -> Result<Self> {
+        let a = &self.tensor;
+        ensure!(a.is_packed(), "a is a view with gaps or in another order: view the tensor that it comes from");
+        let is_inside = narrow::range_within(offset, layout.extent(), a.bytes()).is_ok();
+        ensure!(is_inside, "offset {offset}, shape and strides reach outside a, which has {} bytes", a.bytes());
+        let step = a.ty.block_bytes();
+        ensure!(offset.is_multiple_of(step), "offset {offset} would split an element or a block of {a}");
+        ensure!(layout.nb.iter().all(|nb| nb.is_multiple_of(step)), "strides would split an element or a block of {a}");
+        Ok(self.view(Tensor { region: a.region, offset: a.offset + offset, ..layout }))
+    }
+
     fn view(&self, tensor: Tensor) -> Self {
         Self { tensor, home: self.home.clone() }
     }
@@ -121,22 +137,22 @@ impl Value {
     }
 
     /// The buffer that holds `len` bytes from `offset` in this tensor, and where in it they start.
-    fn locate(&self, offset: u64, len: usize) -> Result<(&Buffer, u64)> {
+    pub(super) fn locate(&self, name: &str, offset: u64, len: u64) -> Result<(&Buffer, u64)> {
         let storage = match &self.home {
             Home::Stored(storage) => storage,
-            Home::Nowhere => return Err(Error::Invalid("tensor is a placeholder, which has no memory".into())),
+            Home::Nowhere => return Err(Error::Invalid(format!("{name} is a placeholder, which has no memory"))),
             Home::Intermediate(result) => {
                 let kept = result.kept.get().ok_or_else(|| {
-                    Error::Invalid("tensor exists only while its graph runs: call geist_vk_graph_keep on it".into())
+                    Error::Invalid(format!("{name} exists only while its graph runs: call geist_vk_graph_keep on it"))
                 })?;
                 kept.buffer().device().check()?;
-                ensure!(result.computed.load(Ordering::Acquire), "tensor has no value yet: compute its graph first");
+                ensure!(result.computed.load(Ordering::Acquire), "{name} has no value yet: compute its graph first");
                 kept
             }
         };
-        ensure!(self.tensor.is_packed(), "tensor is a view with gaps or in another order: copy it in a graph");
-        self.ensure_holds(offset, len as u64)?;
-        Ok((storage.unmapped().map_err(|error| error.within("tensor"))?, self.tensor.offset + offset))
+        ensure!(self.tensor.is_packed(), "{name} is a view with gaps or in another order: copy it in a graph");
+        self.ensure_holds(offset, len)?;
+        Ok((storage.unmapped().map_err(|error| error.within(name))?, self.tensor.offset + offset))
     }
 
     pub fn ensure_holds(&self, offset: u64, size: u64) -> Result<()> {
@@ -147,12 +163,13 @@ impl Value {
     }
 
     pub fn write(&self, offset: u64, data: &[u8]) -> Result<()> {
-        let (buffer, start) = self.locate(offset, data.len())?;
+        self.ensure_writable().map_err(|error| error.within("tensor"))?;
+        let (buffer, start) = self.locate("tensor", offset, data.len() as u64)?;
         buffer.write(start, data)
     }
 
     pub fn read(&self, offset: u64, data: &mut [u8]) -> Result<()> {
-        let (buffer, start) = self.locate(offset, data.len())?;
+        let (buffer, start) = self.locate("tensor", offset, data.len() as u64)?;
         buffer.read(start, data)
     }
 }

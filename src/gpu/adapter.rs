@@ -8,6 +8,7 @@ use super::instance::Instance;
 use crate::architecture::{Architecture, estimate_cores};
 use crate::caps::{Caps, DeviceKind, FloatModes, Identity};
 use crate::feature::{Feature, Features};
+use crate::tensor::REGION_ALIGNMENT;
 use crate::{config, quirks};
 
 /// More would not be used, and some drivers offer kilobytes.
@@ -35,6 +36,8 @@ pub struct Adapter {
     /// The first thing that tuned kernels need and the device does not offer.
     pub tuned_lacks: Option<&'static str>,
     pub max_allocation: u64,
+    /// What the address and size of imported host memory are multiples of.
+    pub import_alignment: u64,
     pub(super) instance: &'static Instance,
     pub(super) raw: vk::PhysicalDevice,
     pub(super) version: u32,
@@ -85,6 +88,7 @@ impl Adapter {
             rejected: None,
             tuned_lacks: None,
             max_allocation: 0,
+            import_alignment: 0,
             instance,
             raw,
             version: properties.api_version.min(instance.version),
@@ -161,6 +165,7 @@ impl Adapter {
         let mut pci = vk::PhysicalDevicePCIBusInfoPropertiesEXT::default();
         let mut nvidia = vk::PhysicalDeviceShaderSMBuiltinsPropertiesNV::default();
         let mut amd = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
+        let mut import = vk::PhysicalDeviceExternalMemoryHostPropertiesEXT::default();
         let mut all = vk::PhysicalDeviceProperties2::default().push_next(&mut v11).push_next(&mut v12);
         if self.offers_or_includes(ash::ext::subgroup_size_control::NAME) {
             all = all.push_next(&mut widths);
@@ -181,6 +186,9 @@ impl Adapter {
         if self.offers(ash::amd::shader_core_properties2::NAME) {
             all = all.push_next(&mut amd);
         }
+        if self.offers(ash::ext::external_memory_host::NAME) {
+            all = all.push_next(&mut import);
+        }
         // SAFETY: the chain holds only structures that this device knows.
         unsafe { self.instance.raw.get_physical_device_properties2(self.raw, &mut all) };
 
@@ -196,6 +204,7 @@ impl Adapter {
             keeps_f16_specials: v12.shader_signed_zero_inf_nan_preserve_float16 == vk::TRUE,
             keeps_f32_specials: v12.shader_signed_zero_inf_nan_preserve_float32 == vk::TRUE,
         };
+        self.import_alignment = import.min_imported_host_pointer_alignment;
         self.max_allocation = v11.max_memory_allocation_size;
         if buffers.max_buffer_size > 0 {
             self.max_allocation = self.max_allocation.min(buffers.max_buffer_size);
@@ -263,7 +272,7 @@ impl Adapter {
         // SAFETY: the chain holds only structures that this device knows.
         unsafe { self.instance.raw.get_physical_device_features2(self.raw, &mut all) };
         let int64 = all.features.shader_int64;
-        let total = self.memory().1;
+        let total = self.memory(&[]).1;
         let sparse = self.sparse.filter(|_| all.features.sparse_binding == vk::TRUE);
         self.sparse = sparse.map(|sparse| Sparse { max_size: sparse.max_size.min(total), ..sparse });
 
@@ -277,6 +286,8 @@ impl Adapter {
         }
         Ok(lacking([
             (Feature::MemoryBudget, self.offers(ash::ext::memory_budget::NAME)),
+            (Feature::UnifiedMemory, self.identity.shares_system_memory()),
+            (Feature::HostImport, self.import_alignment.is_multiple_of(REGION_ALIGNMENT) && self.import_alignment > 0),
             (Feature::Int64, on(&[int64])),
             (Feature::SmallStorage, on(&[v11.storage_buffer16_bit_access, v12.storage_buffer8_bit_access])),
             (
@@ -311,26 +322,6 @@ impl Adapter {
             })
         };
         [16, 8].into_iter().find(offered).unwrap_or(0)
-    }
-
-    /// Free and total bytes of the memory that buffers go to.
-    pub fn memory(&self) -> (u64, u64) {
-        let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
-        let mut all = vk::PhysicalDeviceMemoryProperties2::default();
-        let has_budget = self.caps.has(Feature::MemoryBudget);
-        if has_budget {
-            all = all.push_next(&mut budget);
-        }
-        // SAFETY: the chain holds only structures that this device knows.
-        unsafe { self.instance.raw.get_physical_device_memory_properties2(self.raw, &mut all) };
-        let properties = all.memory_properties;
-        let heaps = properties.memory_heaps_as_slice();
-        super::memory::main_heaps(heaps, self.identity.kind).into_iter().fold((0, 0), |(free, total), heap| {
-            let size = heaps[heap].size;
-            // Some drivers report a budget above the heap's size.
-            let left = budget.heap_budget[heap].min(size).saturating_sub(budget.heap_usage[heap]);
-            (free + if has_budget { left } else { size }, total + size)
-        })
     }
 }
 

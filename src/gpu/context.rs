@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use super::Adapter;
 use crate::error::{Error, Latch, Result};
 use crate::feature::Feature;
-use crate::narrow;
 use crate::quirks::driver::NVIDIA_PROPRIETARY;
+use crate::{config, narrow};
 
 pub struct Context {
     pub adapter: Adapter,
@@ -26,7 +26,7 @@ pub struct Context {
 }
 
 /// Turns on what the caps promise, and no more.
-fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<ash::Device> {
+fn create_device(adapter: &Adapter, statistics: bool, priorities: bool) -> ash::prelude::VkResult<ash::Device> {
     let has = |feature| adapter.caps.has(feature);
     let features = vk::PhysicalDeviceFeatures::default()
         .sparse_binding(adapter.sparse.is_some())
@@ -47,10 +47,12 @@ fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<
     let mut clock = vk::PhysicalDeviceShaderClockFeaturesKHR::default().shader_device_clock(true);
     let mut executables =
         vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default().pipeline_executable_info(true);
+    let mut priority = vk::PhysicalDeviceMemoryPriorityFeaturesEXT::default().memory_priority(true);
 
     let mut extensions: Vec<&CStr> = vec![ash::khr::portability_subset::NAME];
     extensions.retain(|name| adapter.offers(name));
     extensions.extend(has(Feature::MemoryBudget).then_some(ash::ext::memory_budget::NAME));
+    extensions.extend(has(Feature::HostImport).then_some(ash::ext::external_memory_host::NAME));
     let mut info = vk::DeviceCreateInfo::default().enabled_features(&features).push_next(&mut v11).push_next(&mut v12);
     let is_before_1_3 = adapter.version < vk::API_VERSION_1_3;
     if has(Feature::Subgroups) {
@@ -73,6 +75,10 @@ fn create_device(adapter: &Adapter, statistics: bool) -> ash::prelude::VkResult<
         extensions.push(ash::khr::pipeline_executable_properties::NAME);
         info = info.push_next(&mut executables);
     }
+    if priorities {
+        extensions.push(ash::ext::memory_priority::NAME);
+        info = info.push_next(&mut priority);
+    }
     let names: Vec<_> = extensions.iter().map(|name| name.as_ptr()).collect();
     let binding = adapter.sparse.map(|sparse| sparse.queue_family).filter(|&family| family != adapter.queue_family);
     let queue = |family| vk::DeviceQueueCreateInfo::default().queue_family_index(family).queue_priorities(&[1.0]);
@@ -90,7 +96,11 @@ impl Context {
         // NVIDIA's driver counts no spills, so only the log would use its figures.
         let is_wanted = adapter.identity.driver_id != NVIDIA_PROPRIETARY || log::max_level() >= log::Level::Debug;
         let statistics = is_wanted && adapter.offers(ash::khr::pipeline_executable_properties::NAME);
-        let device = create_device(adapter, statistics).map_err(refused)?;
+        let priorities = config::get().memory_priority && adapter.offers(ash::ext::memory_priority::NAME);
+        if config::get().memory_priority && !priorities {
+            log::warn!("GGML_VK_ENABLE_MEMORY_PRIORITY: {} has no memory priorities", adapter.identity.driver);
+        }
+        let device = create_device(adapter, statistics, priorities).map_err(refused)?;
 
         let mut info = vk_mem::AllocatorCreateInfo::new(instance, &device, adapter.raw);
         info.vulkan_api_version = vk::API_VERSION_1_2;
@@ -99,6 +109,7 @@ impl Context {
         if adapter.caps.has(Feature::MemoryBudget) {
             info.flags |= vk_mem::AllocatorCreateFlags::EXT_MEMORY_BUDGET;
         }
+        info.flags.set(vk_mem::AllocatorCreateFlags::EXT_MEMORY_PRIORITY, priorities);
         let push = [vk::PushConstantRange::default()
             .stage_flags(vk::ShaderStageFlags::COMPUTE)
             .size(narrow::to_u32("the push constant size", adapter.caps.max_push_bytes)?)];
@@ -116,6 +127,13 @@ impl Context {
         let context =
             Self { adapter: adapter.clone(), latch, device, allocator, memory, layout, statistics, spare_pools };
         Ok(Box::leak(Box::new(context)))
+    }
+
+    pub(super) fn timeline(&self) -> Result<vk::Semaphore> {
+        let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
+        // SAFETY: the device is alive.
+        unsafe { self.device.create_semaphore(&vk::SemaphoreCreateInfo::default().push_next(&mut kind), None) }
+            .map_err(|cause| self.refused("vkCreateSemaphore", cause))
     }
 
     /// A call failed and work was lost: nothing on this device can be trusted again.

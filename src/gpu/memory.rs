@@ -6,10 +6,11 @@ use std::ptr::NonNull;
 use ash::vk;
 use vk_mem::Alloc as _;
 
+use super::import::Imported;
 use super::{Adapter, Context};
-use crate::caps::DeviceKind;
 use crate::config;
 use crate::error::{Error, Result};
+use crate::feature::Feature;
 use crate::narrow;
 use crate::tensor::REGION_ALIGNMENT;
 
@@ -17,7 +18,7 @@ use crate::tensor::REGION_ALIGNMENT;
 pub(super) const BLOCK_BYTES: u64 = 32 << 20;
 
 /// After every buffer: kernels load whole aligned words, which may reach past the last block.
-const SLACK_BYTES: u64 = 64;
+pub(super) const SLACK_BYTES: u64 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
@@ -27,60 +28,18 @@ pub enum Placement {
     Host,
 }
 
-/// Where more of a discrete GPU's own memory would really be. Some drivers never refuse it: RADV and those of Windows
-/// move what does not fit to system memory, which is many times slower.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fit {
-    Free,
-    /// It is more than the driver says is free, although other programs may yet give way.
-    OverBudget,
-    /// With what this process already holds, it is more than the heap.
-    OverHeap,
-}
-
-/// The heaps that buffers belong in. A discrete GPU's small mappable heap is not one of them.
-pub(super) fn main_heaps(heaps: &[vk::MemoryHeap], kind: DeviceKind) -> Vec<usize> {
-    let all = 0..heaps.len();
-    if kind == DeviceKind::Integrated {
-        return all.collect();
-    }
-    let rank = |&heap: &usize| (heaps[heap].flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL), heaps[heap].size);
-    all.max_by_key(rank).into_iter().collect()
-}
-
-pub(super) fn creation(context: &Context, placement: Placement) -> vk_mem::AllocationCreateInfo {
-    type Flags = vk::MemoryPropertyFlags;
-    let heaps = main_heaps(context.memory.memory_heaps_as_slice(), context.adapter.identity.kind);
-    let types = |keep: &dyn Fn(&vk::MemoryType) -> bool| {
-        (0..)
-            .zip(context.memory.memory_types_as_slice())
-            .fold(0, |bits, (index, ty)| bits | u32::from(keep(ty)) << index)
-    };
-    match placement {
-        Placement::Device => vk_mem::AllocationCreateInfo {
-            preferred_flags: Flags::DEVICE_LOCAL,
-            memory_type_bits: types(&|ty| heaps.contains(&(ty.heap_index as usize))),
-            ..Default::default()
-        },
-        Placement::Host => vk_mem::AllocationCreateInfo {
-            flags: vk_mem::AllocationCreateFlags::MAPPED,
-            required_flags: Flags::HOST_VISIBLE | Flags::HOST_COHERENT,
-            preferred_flags: Flags::HOST_CACHED,
-            // Where all memory is the device's, no bit is set, which allows every type.
-            memory_type_bits: types(&|ty| {
-                context.adapter.identity.kind == DeviceKind::Discrete
-                    && !ty.property_flags.contains(Flags::DEVICE_LOCAL)
-            }),
-            ..Default::default()
-        },
-    }
-}
-
 /// A buffer and its memory, which are freed together.
 pub(super) struct Backing {
     pub context: &'static Context,
     pub buffer: vk::Buffer,
     pub parts: Vec<vk_mem::Allocation>,
+    pub imported: Option<Imported>,
+}
+
+impl Backing {
+    pub fn new(context: &'static Context, buffer: vk::Buffer) -> Self {
+        Self { context, buffer, parts: Vec::new(), imported: None }
+    }
 }
 
 impl Drop for Backing {
@@ -100,6 +59,8 @@ pub struct Allocation {
     size: u64,
     address: u64,
     mapped: Option<NonNull<u8>>,
+    /// Whether the host reads the mapping at the speed of its own memory.
+    pub(super) is_cached: bool,
 }
 
 // SAFETY: the handles and the mapping belong to no thread, and the allocator locks for itself.
@@ -144,36 +105,28 @@ impl Context {
             .then(|| self.allocate_with(size, Placement::Device, vk_mem::AllocationCreateFlags::NEVER_ALLOCATE).ok())?
     }
 
-    /// Asks the driver, which can be slow.
-    pub fn fit(&self, size: u64) -> Fit {
-        let (free, total) = self.adapter.memory();
-        let budgets = self.allocator.get_heap_budgets().unwrap_or_default();
-        let heaps = main_heaps(self.memory.memory_heaps_as_slice(), self.adapter.identity.kind);
-        let held: u64 = heaps.iter().filter_map(|&heap| budgets.get(heap)).map(|heap| heap.statistics.blockBytes).sum();
-        if held.saturating_add(size) > total {
-            Fit::OverHeap
-        } else if size > free {
-            Fit::OverBudget
-        } else {
-            Fit::Free
-        }
-    }
-
     fn allocate_with(
         &'static self,
         size: u64,
         placement: Placement,
         flags: vk_mem::AllocationCreateFlags,
     ) -> Result<Allocation> {
-        let (info, mut creation) = (buffer_info(size), creation(self, placement));
-        creation.flags |= flags;
-        // SAFETY: the device is alive, and the size is within its limit.
-        let (buffer, memory) =
-            unsafe { self.allocator.create_buffer_with_alignment(&info, &creation, REGION_ALIGNMENT) }
-                .map_err(|cause| self.refused(&format!("allocating {size} bytes"), cause))?;
-        let mapped = NonNull::new(self.allocator.get_allocation_info(&memory).mapped_data.cast());
-        let backing = Backing { context: self, buffer, parts: vec![memory] };
-        Ok(Allocation::new(backing, size, mapped.filter(|_| placement == Placement::Host)))
+        let outcome = self.in_best_heap(placement, size, |mut creation| {
+            creation.flags |= flags;
+            // SAFETY: the device is alive, and the size is within its limit.
+            unsafe { self.allocator.create_buffer_with_alignment(&buffer_info(size), &creation, REGION_ALIGNMENT) }
+        });
+        let (buffer, memory) = outcome.map_err(|cause| self.refused(&format!("allocating {size} bytes"), cause))?;
+        let place = self.allocator.get_allocation_info(&memory);
+        let flags = self.memory.memory_types[place.memory_type as usize].property_flags;
+        let is_mappable = (placement == Placement::Host || self.adapter.caps.has(Feature::UnifiedMemory))
+            && flags.contains(vk::MemoryPropertyFlags::HOST_COHERENT);
+        let mut backing = Backing::new(self, buffer);
+        backing.parts.push(memory);
+        Ok(Allocation {
+            is_cached: flags.contains(vk::MemoryPropertyFlags::HOST_CACHED),
+            ..Allocation::new(backing, size, NonNull::new(place.mapped_data.cast()).filter(|_| is_mappable))
+        })
     }
 }
 
@@ -182,7 +135,7 @@ impl Allocation {
         let info = vk::BufferDeviceAddressInfo::default().buffer(backing.buffer);
         // SAFETY: the buffer is bound, and was made for device addresses.
         let address = unsafe { backing.context.device.get_buffer_device_address(&info) };
-        Self { buffer: backing.buffer, _backing: backing, size, address, mapped }
+        Self { buffer: backing.buffer, _backing: backing, size, address, mapped, is_cached: true }
     }
 
     pub fn size(&self) -> u64 {
@@ -204,18 +157,5 @@ impl Allocation {
         // SAFETY: the mapping covers `size` bytes while `self` lives, and `self` is borrowed exclusively.
         let bytes = unsafe { std::slice::from_raw_parts_mut(base.as_ptr(), all) };
         Ok(&mut bytes[narrow::to_usize("an offset", range.start)?..narrow::to_usize("an offset", range.end)?])
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn buffers_stay_out_of_a_small_mappable_heap() {
-        let local = |size| vk::MemoryHeap { size, flags: vk::MemoryHeapFlags::DEVICE_LOCAL };
-        let heaps = [local(257_949_696), vk::MemoryHeap { size: 64 << 30, ..Default::default() }, local(24 << 30)];
-        assert_eq!(main_heaps(&heaps, DeviceKind::Discrete), [2]);
-        assert_eq!(main_heaps(&heaps, DeviceKind::Integrated), [0, 1, 2]);
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use ash::vk;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::gate::Gate;
 use super::marks::{MAX_FLIGHTS, Marks};
 use super::recording::Submission;
 use super::transfer::Batch;
@@ -35,7 +36,14 @@ type Work<'a> = (&'a Submission, Arc<Recording>, Vec<Arc<Allocation>>);
 struct Flight {
     ticket: Ticket,
     batch: Option<Batch>,
-    _held: Option<(Arc<Recording>, Vec<Arc<Allocation>>)>,
+    kernels: Option<(Arc<Recording>, Vec<Arc<Allocation>>)>,
+}
+
+impl Flight {
+    fn holds(&self, allocation: &Arc<Allocation>) -> bool {
+        self.batch.as_ref().is_some_and(|batch| batch.holds(allocation))
+            || self.kernels.iter().flat_map(|(_, held)| held).any(|held| Arc::ptr_eq(held, allocation))
+    }
 }
 
 #[derive(Default)]
@@ -46,6 +54,8 @@ pub(super) struct State {
     pub open: Option<Batch>,
     /// Whether the latest submission had kernels, and so ended with a barrier towards transfers.
     pub ended_with_barrier: bool,
+    /// The gate's semaphore and value, for which the next submission waits.
+    pub awaited: Option<(vk::Semaphore, u64)>,
     pub idle: Vec<Batch>,
     pub readbacks: Vec<Allocation>,
 }
@@ -62,6 +72,7 @@ pub struct Queue {
     raw: vk::Queue,
     timeline: vk::Semaphore,
     marks: Marks,
+    pub(super) gate: Gate,
     /// Never held while waiting for the device.
     pub(super) state: Mutex<State>,
     /// The last counter value seen and confirmed, which saves asking the driver.
@@ -75,17 +86,14 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(context: &'static Context) -> Result<Self> {
-        let mut kind = vk::SemaphoreTypeCreateInfo::default().semaphore_type(vk::SemaphoreType::TIMELINE);
-        // SAFETY: the device is alive, and was created with one queue of this family.
-        let (raw, timeline) = unsafe {
-            let timeline =
-                context.device.create_semaphore(&vk::SemaphoreCreateInfo::default().push_next(&mut kind), None);
-            (context.device.get_device_queue(context.adapter.queue_family, 0), timeline)
-        };
-        let timeline = timeline.map_err(|cause| context.refused("vkCreateSemaphore", cause))?;
-        let (state, finished, last_run, last_waits, settled) = Default::default();
-        Ok(Self { context, raw, timeline, marks: Marks::new(context)?, state, finished, last_run, last_waits, settled })
+    /// Lasts as long as the process, like its device.
+    pub fn new(context: &'static Context) -> Result<&'static Self> {
+        // SAFETY: the device was created with one queue of this family.
+        let raw = unsafe { context.device.get_device_queue(context.adapter.queue_family, 0) };
+        let (timeline, marks) = (context.timeline()?, Marks::new(context)?);
+        let (gate, state, finished, last_run, last_waits, settled) = Default::default();
+        let queue = Self { context, raw, timeline, marks, gate, state, finished, last_run, last_waits, settled };
+        Ok(Box::leak(Box::new(queue)))
     }
 
     /// Queues some submissions of a recording, after the open transfers. `buffers` are those that it uses.
@@ -107,6 +115,35 @@ impl Queue {
     /// Whether any kernels have yet to finish.
     pub fn is_computing(&self) -> bool {
         self.poll() < self.last_run.load(Ordering::Relaxed)
+    }
+
+    /// Without asking the driver.
+    pub(super) fn is_known_finished(&self, ticket: Ticket) -> bool {
+        self.finished.load(Ordering::Acquire) >= ticket.0
+    }
+
+    /// On a failed device this means nothing.
+    pub fn has_finished(&self, ticket: Ticket) -> bool {
+        self.is_known_finished(ticket) || self.poll() >= ticket.0
+    }
+
+    /// Whether any work that has yet to finish uses the allocation.
+    pub fn is_using(&self, allocation: &Arc<Allocation>) -> bool {
+        let state = self.state.lock();
+        let last = state.flights.iter().rfind(|flight| flight.holds(allocation));
+        state.open.as_ref().is_some_and(|batch| batch.holds(allocation))
+            || last.is_some_and(|flight| !self.has_finished(flight.ticket))
+    }
+
+    /// Waits only as far as the last work that uses the allocation.
+    pub fn wait_for_users(&self, allocation: &Arc<Allocation>) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.open.as_ref().is_some_and(|batch| batch.holds(allocation)) {
+            self.submit(&mut state, None)?;
+        }
+        let last = state.flights.iter().rfind(|flight| flight.holds(allocation)).map(|flight| flight.ticket);
+        drop(state);
+        self.wait(last.unwrap_or_default())
     }
 
     /// Submits the open transfers. The ticket covers everything queued so far.
@@ -141,14 +178,21 @@ impl Queue {
         let commands = (self.finish(batch.as_ref(), work.as_ref().map(|work| work.0), ticket))
             .map_err(|cause| self.context.latch.trip(cause))?;
         let (values, semaphores) = ([ticket.0], [self.timeline]);
-        let mut signal = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
-        let info =
-            vk::SubmitInfo::default().command_buffers(&commands).signal_semaphores(&semaphores).push_next(&mut signal);
+        let (gates, gate_values): (Vec<_>, Vec<_>) = state.awaited.take().into_iter().unzip();
+        let mut counters = vk::TimelineSemaphoreSubmitInfo::default()
+            .wait_semaphore_values(&gate_values)
+            .signal_semaphore_values(&values);
+        let info = vk::SubmitInfo::default()
+            .wait_semaphores(&gates)
+            .wait_dst_stage_mask(&[vk::PipelineStageFlags::ALL_COMMANDS][..gates.len()])
+            .command_buffers(&commands)
+            .signal_semaphores(&semaphores)
+            .push_next(&mut counters);
         // SAFETY: the lock makes this the queue's only user, and the flight keeps all that the commands use.
         unsafe { self.context.device.queue_submit(self.raw, &[info], vk::Fence::null()) }
             .map_err(|cause| self.context.lost("vkQueueSubmit", cause))?;
         (state.submitted, state.ended_with_barrier) = (ticket, work.is_some());
-        state.flights.push_back(Flight { ticket, batch, _held: work.map(|work| (work.1, work.2)) });
+        state.flights.push_back(Flight { ticket, batch, kernels: work.map(|work| (work.1, work.2)) });
         // Here the device is busy, so tidying up delays nothing.
         self.retire(state);
         Ok(ticket)
@@ -239,6 +283,14 @@ impl Queue {
         self.context.latch.check()
     }
 
+    /// For a wait that holds up another device, and whose length says nothing of the next.
+    pub(super) fn wait_eagerly(&self, ticket: Ticket) -> Result<()> {
+        if !self.is_known_finished(ticket) {
+            self.await_counter(ticket.0, Duration::ZERO)?;
+        }
+        self.context.latch.check()
+    }
+
     fn await_counter(&self, target: u64, expected: Duration) -> Result<()> {
         let software = self.context.adapter.identity.kind == DeviceKind::Cpu;
         if !software {
@@ -252,9 +304,11 @@ impl Queue {
         let patience = if software { SOFTWARE_PATIENCE } else { PATIENCE };
         let mut seen = self.poll();
         while seen < target {
+            // While the queue is held back, it is the other device's progress that is judged.
+            let gate = self.gate.progress();
             self.block(target, patience)?;
             let before = std::mem::replace(&mut seen, self.poll());
-            if seen == before {
+            if seen == before && gate.is_some() && gate == self.gate.progress() {
                 return Err(self.context.lost("waiting", format_args!("no progress in {patience:?}")));
             }
         }

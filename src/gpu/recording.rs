@@ -24,6 +24,7 @@ impl Stage {
     );
     pub const TRANSFER: Self = Self(vk::PipelineStageFlags::TRANSFER, Self::READ_WRITE);
     pub const HOST: Self = Self(vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
+    pub const HOST_WRITE: Self = Self(vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_WRITE);
     /// Whatever earlier submissions did.
     pub const ANY: Self =
         Self(vk::PipelineStageFlags::from_raw(Self::COMPUTE.0.as_raw() | Self::TRANSFER.0.as_raw()), Self::READ_WRITE);
@@ -149,11 +150,12 @@ pub struct Recorder {
     bound: vk::Pipeline,
     stamp_capacity: u32,
     may_repeat: bool,
+    writes_mapped_memory: bool,
 }
 
 impl Recorder {
     /// Starts a recording with room for `stamps` timestamps, where the device has them.
-    pub fn new(context: &'static Context, stamps: u64, may_repeat: bool) -> Result<Self> {
+    pub fn new(context: &'static Context, stamps: u64, may_repeat: bool, writes_mapped_memory: bool) -> Result<Self> {
         let stamp_capacity =
             if context.adapter.tick.is_some() { narrow::to_u32("the timestamp count", stamps)? } else { 0 };
         let recording = Recording {
@@ -170,6 +172,7 @@ impl Recorder {
             bound: Default::default(),
             stamp_capacity,
             may_repeat,
+            writes_mapped_memory,
         };
         recorder.begin_submission()?;
         if stamp_capacity > 0 {
@@ -197,6 +200,9 @@ impl Recorder {
     /// The barrier holds back the submission's mark, and serves the transfers that come next too.
     fn end_submission(&mut self) -> Result<()> {
         self.context.barrier(self.commands, Stage::ANY, Stage::TRANSFER);
+        if self.writes_mapped_memory {
+            self.context.barrier(self.commands, Stage::ANY, Stage::HOST);
+        }
         if let Some(submission) = self.recording.submissions.last_mut().filter(|_| self.may_repeat) {
             submission.mark = OwnMark::record(self.context, self.commands)?;
         }

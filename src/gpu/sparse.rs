@@ -34,19 +34,21 @@ impl Queue {
         // SAFETY: the device has sparse binding on, and the size is within its limit.
         let buffer = unsafe { context.device.create_buffer(&info, None) }.map_err(refused)?;
         // Made first, so that an error frees the buffer and the parts so far.
-        let mut backing = Backing { context, buffer, parts: Vec::new() };
+        let mut backing = Backing::new(context, buffer);
 
         // SAFETY: the buffer is alive.
         let needs = unsafe { context.device.get_buffer_memory_requirements(buffer) };
         let alignment = needs.alignment.max(REGION_ALIGNMENT);
         let part_bytes = (PART_BYTES.min(context.adapter.max_block_size()) / alignment).max(1) * alignment;
-        let mut creation = memory::creation(context, Placement::Device);
-        creation.flags |= vk_mem::AllocationCreateFlags::DEDICATED_MEMORY;
         let mut binds = Vec::new();
         for resource_offset in (0..needs.size.div_ceil(part_bytes)).map(|index| index * part_bytes) {
             let size = part_bytes.min(needs.size - resource_offset);
-            // SAFETY: the requirements are the buffer's own, for a part of it.
-            let part = unsafe { context.allocator.allocate_memory(&needs.size(size), &creation) }.map_err(refused)?;
+            let part = context.in_best_heap(Placement::Device, size, |mut creation| {
+                creation.flags = vk_mem::AllocationCreateFlags::DEDICATED_MEMORY;
+                // SAFETY: the requirements are the buffer's own, for a part of it.
+                unsafe { context.allocator.allocate_memory(&needs.size(size), &creation) }
+            });
+            let part = part.map_err(refused)?;
             let place = context.allocator.get_allocation_info(&part);
             backing.parts.push(part);
             let (memory, memory_offset) = (place.device_memory, place.offset);

@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use super::queue::State;
 use super::recording::{Pool, Stage};
 use super::workers::Workers;
-use super::{Allocation, Context, Placement, Queue};
+use super::{Allocation, Context, Placement, Queue, Ticket};
 use crate::error::Result;
 use crate::narrow;
 
@@ -62,6 +62,10 @@ impl Batch {
 
     pub fn holds_buffers(&self) -> bool {
         !self.held.is_empty()
+    }
+
+    pub fn holds(&self, allocation: &Arc<Allocation>) -> bool {
+        self.held.iter().any(|held| Arc::ptr_eq(held, allocation))
     }
 
     fn has_room(&self, staged: u64) -> bool {
@@ -119,10 +123,11 @@ fn commands(all: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 }
 
 /// One thread copies from a mapped model file at a fraction of the bus's speed, because of its page faults.
-fn copy_in_parts(to: &mut [u8], from: &[u8]) {
+pub(super) fn copy_in_parts(to: &mut [u8], from: &[u8]) {
     static COPIERS: Workers = Workers::new("geist-vk copy", 3, 1 << 20);
-    let Some(pool) = COPIERS.get() else { return to.copy_from_slice(from) };
-    let helpers = pool.current_num_threads().min((from.len() / PART_BYTES).saturating_sub(1));
+    let wanted = (from.len() / PART_BYTES).saturating_sub(1);
+    let Some(pool) = (wanted > 0).then(|| COPIERS.get()).flatten() else { return to.copy_from_slice(from) };
+    let helpers = pool.current_num_threads().min(wanted);
     let parts = parking_lot::Mutex::new(to.chunks_mut(PART_BYTES).zip(from.chunks(PART_BYTES)));
     let next = || parts.lock().next();
     let work = || std::iter::from_fn(next).for_each(|(to, from)| to.copy_from_slice(from));
@@ -278,7 +283,21 @@ impl Queue {
         })
     }
 
-    /// Waits for everything queued so far, and makes its results visible in mapped memory.
+    /// Shows the next transfers what was written to host memory since the last submission began.
+    pub(super) fn acquire_from_host(&self) -> Result<()> {
+        self.with_batch(0, |batch| {
+            self.context.barrier(batch.commands, Stage::HOST_WRITE, Stage::TRANSFER);
+            Ok(())
+        })
+    }
+
+    /// Makes a submission that does nothing, unless transfers are waiting for one.
+    pub fn nudge(&self) -> Result<Ticket> {
+        self.with_batch(0, |_| Ok(()))?;
+        self.flush()
+    }
+
+    /// Waits for everything queued so far.
     pub fn drain(&self) -> Result<()> {
         self.wait(self.flush()?)?;
         self.collect();

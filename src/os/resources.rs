@@ -1,6 +1,6 @@
 //! Who owns a file, and what the process may use. Each system's module has the same items.
 
-pub use system::{create_private_folder, is_private, make_private, open_plain, return_free_memory};
+pub use system::{available_memory, create_private_folder, is_private, make_private, open_plain, return_free_memory};
 
 /// Fails if the process may not write a file of this size. The write itself would end the process.
 pub fn check_file_size(bytes: usize) -> std::io::Result<()> {
@@ -51,6 +51,13 @@ mod system {
         limit.rlim_cur
     }
 
+    /// What the system could give without swapping. Only Linux says.
+    pub fn available_memory() -> Option<u64> {
+        let table = fs::read_to_string("/proc/meminfo").ok()?;
+        let amount = table.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"))?;
+        amount.trim().parse::<u64>().ok()?.checked_mul(1024)
+    }
+
     /// glibc keeps freed memory that lies below any that is still in use.
     pub fn return_free_memory() {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -70,6 +77,8 @@ mod system {
     use std::io;
     use std::path::Path;
 
+    use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
+
     pub fn is_private(_: &Metadata) -> bool {
         true
     }
@@ -88,6 +97,13 @@ mod system {
 
     pub fn max_file_size() -> u64 {
         u64::MAX
+    }
+
+    pub fn available_memory() -> Option<u64> {
+        let mut status =
+            MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>().try_into().ok()?, ..Default::default() };
+        // SAFETY: the call only writes the structure, whose size it is told.
+        (unsafe { GlobalMemoryStatusEx(&raw mut status) } != 0).then_some(status.ullAvailPhys)
     }
 
     pub fn return_free_memory() {}

@@ -21,14 +21,18 @@ def assert_matches(host, model, on_one_device):
     assert host.perplexity(model, BRIEF) == pytest.approx(perplexity, rel=SAME)
 
 
-def test_a_model_split_over_two_devices(cpu, library, env, model, on_one_device):
+@pytest.fixture(scope="module")
+def twice(library, env):
     index = env.get("GGML_VK_VISIBLE_DEVICES", "0").split(",")[0]
-    switches = {"GGML_BACKEND_PATH": str(library), "GGML_VK_VISIBLE_DEVICES": f"{index},{index}"}
-    # Strict mode would refuse the copies between the devices, so the log must show that they are the only fallback.
-    split = cpu.using("Vulkan0,Vulkan1", "--tensor-split", "1,1", GEIST_VK_STRICT="0", **switches)
+    return {"GGML_BACKEND_PATH": str(library), "GGML_VK_VISIBLE_DEVICES": f"{index},{index}"}
+
+
+@pytest.mark.parametrize("mode", ["layer", "tensor"])
+def test_a_model_split_over_two_devices(cpu, twice, model, on_one_device, mode):
+    """Strict mode would refuse a copy through the host."""
+    split = cpu.using("Vulkan0,Vulkan1", "--split-mode", mode, "--tensor-split", "1,1", **twice)
     log = split.run_model("llama-completion", model, "--prompt", "a", "-n", "1", "-c", "256", "-no-cnv", "-v").stderr
-    assert set(re.findall(r"(Vulkan\d) model buffer size", log)) == {"Vulkan0", "Vulkan1"}
-    assert set(re.findall(r"geist-vk: .*fallback '([\w-]+)'", log)) == {"host-copy"}
+    assert set(re.findall(r"Vulkan\d", " ".join(re.findall(r"\S+ +model buffer size", log)))) == {"Vulkan0", "Vulkan1"}
     assert_matches(split, model, on_one_device)
 
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ash::vk;
 
 use crate::state::{self, number, setting};
-use crate::{kernels, memory, properties};
+use crate::{kernels, loss, memory, properties};
 
 pub type Arguments = [usize; 6];
 
@@ -52,8 +52,10 @@ macro_rules! hooks {
 hooks! {
     Fallible: vkCreateInstance vkCreateDevice vkEnumeratePhysicalDevices vkCreatePipelineLayout vkCreateSemaphore
         vkCreateComputePipelines vkGetPipelineCacheData vkMapMemory vkBindBufferMemory vkBindBufferMemory2
-        vkAllocateCommandBuffers vkBeginCommandBuffer vkEndCommandBuffer vkResetCommandPool;
-    Losing: vkQueueSubmit vkQueueBindSparse vkWaitSemaphores vkGetSemaphoreCounterValue vkWaitForFences;
+        vkAllocateCommandBuffers vkBeginCommandBuffer vkEndCommandBuffer vkResetCommandPool
+        vkGetMemoryHostPointerPropertiesEXT;
+    Losing: vkQueueSubmit vkQueueBindSparse vkWaitSemaphores vkGetSemaphoreCounterValue vkWaitForFences
+        vkSignalSemaphore;
     Creating: vkAllocateMemory vkCreateBuffer vkCreateCommandPool vkCreateShaderModule vkCreatePipelineCache
         vkCreateQueryPool vkCreateFence;
     Destroying: vkFreeMemory vkDestroyBuffer vkDestroyCommandPool vkDestroyShaderModule vkDestroyPipelineCache
@@ -73,28 +75,39 @@ pub unsafe fn pass<const N: usize>(name: &str, given: [usize; N]) -> vk::Result 
 }
 
 /// Counts a call that can fail, and gives its error if it is to.
-fn fault(name: &str) -> Option<vk::Result> {
+unsafe fn fault(name: &str, arguments: &[usize]) -> Option<vk::Result> {
     let mut state = state::lock();
     *state.figure(name) += 1;
     let (call, can_lose) = (format!("{name}:{}", state.figure(name)), kind(name) == Losing);
     if setting("census").is_some() {
         eprintln!("layer: call {call}{}", if can_lose { " can lose" } else { "" });
     }
-    state.lost |= setting("lose") == Some(&call);
-    if can_lose && state.lost {
-        let device = state.device;
-        drop(state);
-        // SAFETY: the device is alive. A lost device runs nothing more, so the real one must finish first.
-        _ = unsafe { pass("vkDeviceWaitIdle", [device]) };
-        return Some(vk::Result::ERROR_DEVICE_LOST);
+    if name == "vkWaitSemaphores" && state.caller == Some(std::thread::current().id()) {
+        *state.figure("the caller's waits") += 1;
     }
-    (setting("fail") == Some(&call)).then_some(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)
+    let fails = setting("fail") == Some(&call);
+    // SAFETY: callers give the arguments that the function takes, and the first of these is a device or a queue.
+    unsafe {
+        if let Some(device) = can_lose.then(|| state.devices.get_mut(&loss::key(arguments[0]))).flatten() {
+            device.is_lost |= setting("lose") == Some(&call);
+            if device.is_lost {
+                let device = *device;
+                drop(state);
+                device.finish();
+                return Some(vk::Result::ERROR_DEVICE_LOST);
+            }
+            if name == "vkQueueSubmit" && !fails {
+                device.note(arguments[2] as *const _);
+            }
+        }
+    }
+    fails.then_some(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY)
 }
 
 /// Calls the next layer, unless the call is to fail.
 pub unsafe fn forward<const N: usize>(name: &str, arguments: [usize; N]) -> vk::Result {
     // SAFETY: callers give the arguments that the function takes.
-    let result = fault(name).unwrap_or_else(|| unsafe { pass(name, arguments) });
+    let result = unsafe { fault(name, &arguments).unwrap_or_else(|| pass(name, arguments)) };
     if kind(name) == Creating && result == vk::Result::SUCCESS {
         *state::lock().figure("objects") += 1;
     }
@@ -146,6 +159,9 @@ unsafe fn intercept(name: &str, arguments: Arguments) -> vk::Result {
             "vkGetSemaphoreCounterValue" if delay.is_some() => {
                 *(arguments[2] as *mut u64) = 0;
                 vk::Result::SUCCESS
+            }
+            "vkSignalSemaphore" => {
+                fault(name, &arguments).unwrap_or_else(|| loss::signal(arguments[0], &*(arguments[1] as *const _)))
             }
             "vkEnumerateDeviceExtensionProperties" => memory::list_extensions(arguments),
             "vkAllocateMemory" => memory::allocate(arguments),

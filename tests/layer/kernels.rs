@@ -62,6 +62,7 @@ pub unsafe fn bind(arguments @ [commands, _, pipeline, ..]: Arguments) -> vk::Re
 }
 
 pub unsafe fn dispatch(arguments: Arguments) -> vk::Result {
+    *state::lock().figure("vkCmdDispatch") += 1;
     if setting("skip").is_some_and(|which| which == "all" || is_tuned(arguments[0])) {
         return vk::Result::SUCCESS;
     }

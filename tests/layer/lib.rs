@@ -24,6 +24,7 @@
 
 mod calls;
 mod kernels;
+mod loss;
 mod memory;
 mod properties;
 mod state;
@@ -69,6 +70,7 @@ unsafe extern "system" fn create_instance(info: *mut LoaderInfo, allocator: usiz
     // SAFETY: the loader's protocol for layers.
     unsafe {
         let lookup = take_link(info, vk::StructureType::LOADER_INSTANCE_CREATE_INFO).instance_lookup;
+        state::lock().caller = Some(std::thread::current().id());
         state::set_next("vkGetInstanceProcAddr", lookup as usize);
         state::set_next("vkCreateInstance", lookup(0, c"vkCreateInstance".as_ptr()));
         let result = calls::forward("vkCreateInstance", [info as usize, allocator, instance as usize]);
@@ -93,10 +95,8 @@ unsafe extern "system" fn create_device(
         state::set_next("vkGetDeviceProcAddr", lookup as usize);
         let result = calls::forward("vkCreateDevice", [physical, info as usize, host, device as usize]);
         if result == vk::Result::SUCCESS {
-            for name in [c"vkDeviceWaitIdle", c"vkQueueWaitIdle"] {
-                state::set_next(name.to_str().unwrap(), lookup(*device, name.as_ptr()));
-            }
-            state::lock().device = *device;
+            state::set_next("vkQueueWaitIdle", lookup(*device, c"vkQueueWaitIdle".as_ptr()));
+            state::lock().devices.entry(loss::key(*device)).or_default().handle = *device;
         }
         result
     }

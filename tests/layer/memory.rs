@@ -3,6 +3,7 @@
 use ash::vk::{self, MemoryPropertyFlags as Flags};
 
 use crate::calls::{Arguments, forward, pass};
+use crate::properties::find;
 use crate::state::{self, number, setting};
 
 /// The figure that counts each heap's use. Memory type N is in heap N.
@@ -76,6 +77,9 @@ pub unsafe fn allocate([device, info, host, memory, ..]: Arguments) -> vk::Resul
     }
     // SAFETY: as above.
     unsafe {
+        let priority = find::<vk::MemoryPriorityAllocateInfoEXT>(info.p_next as usize);
+        *state::lock().figure("allocations with priority") +=
+            usize::from(priority.is_some_and(|it| it.priority == 1.0));
         let result = forward("vkAllocateMemory", [device, &raw const info as usize, host, memory]);
         if result == vk::Result::SUCCESS {
             let mut state = state::lock();

@@ -12,7 +12,7 @@ use crate::state::{number, setting};
 pub const QUERIES: [&CStr; 2] = [c"vkGetPhysicalDeviceProperties", c"vkGetPhysicalDeviceMemoryProperties"];
 
 /// The structure of type `T` in the chain that starts at `start`.
-unsafe fn find<'a, T: TaggedStructure>(start: usize) -> Option<&'a mut T> {
+pub unsafe fn find<'a, T: TaggedStructure>(start: usize) -> Option<&'a mut T> {
     let mut link = start as *mut vk::BaseOutStructure;
     // SAFETY: callers pass a chain of output structures.
     unsafe {

@@ -7,8 +7,9 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 pub struct State {
     next: BTreeMap<String, usize>,
     figures: BTreeMap<String, usize>,
-    pub device: usize,
-    pub lost: bool,
+    pub devices: crate::loss::Devices,
+    /// The thread that made the instance.
+    pub caller: Option<std::thread::ThreadId>,
     /// The shader modules and pipelines of tuned kernels, and the command buffers that have one bound.
     pub tuned: BTreeSet<usize>,
     /// The heap and size of each allocation.

@@ -14,7 +14,7 @@ const CALLS_OF_EACH: usize = 24;
 const KEPT_BYTES: usize = 32 << 20;
 const KEPT_OBJECTS: usize = 24;
 
-fn is_poison(bytes: &[u8]) -> bool {
+pub fn is_poison(bytes: &[u8]) -> bool {
     bytes.iter().all(|&byte| byte == 0xFF)
 }
 

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use crate::harness::Placement::{Reusing, Scheduled, Separate};
 use crate::harness::ggml::{self, NULL};
-use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_like_cpu, setting};
+use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_like_cpu};
 use crate::model;
 
 fn is_strict() -> bool {
@@ -106,7 +106,7 @@ fn pinned_memory_that_is_refused() {
 }
 
 #[test]
-fn a_copy_between_devices() {
+fn a_copy_between_devices_that_share_nothing() {
     let child = Child::of(|| {
         let backends = [0, 1].map(|index| Backend::try_vulkan(index).unwrap());
         let [from, to] =
@@ -114,8 +114,7 @@ fn a_copy_between_devices() {
         (0..2).for_each(|_| ggml::backend_tensor_copy(from.leaf(0), to.leaf(0)));
         if is_strict() { assert_eq!(to.start(), -1) } else { assert!(to.leaf(0).bytes() == from.leaf(0).bytes()) }
     });
-    let index = setting("VULKAN_INDEX", 0);
-    check_site(&child.with("GGML_VK_VISIBLE_DEVICES", format!("{index},{index}")), "host-copy", "2 in all, 2.0 MiB");
+    check_site(&child.devices(2).with("GEIST_VK_DISABLE", "host-import"), "host-copy", "2 in all, 2.0 MiB");
 }
 
 fn run_a_layer_or_be_refused() {

@@ -6,6 +6,7 @@
 
 mod attention;
 mod caches;
+mod devices;
 mod exhaustion;
 mod extremes;
 mod failures;
@@ -24,4 +25,6 @@ mod range;
 mod readable;
 mod replay;
 mod strange_hosts;
+mod switches;
 mod threads;
+mod unified;

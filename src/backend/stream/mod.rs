@@ -12,13 +12,15 @@ use parking_lot::Mutex;
 use self::novelty::Novelty;
 use self::prepare::Runs;
 use super::budget::Stopwatch;
+use super::peers::{self, Transfer};
 use super::plans::{Cached, Plans, Witness};
 use super::profile::Profile;
-use super::program::{Program, Stretch};
-use super::{Buffer, Device, Ticket};
+use super::program::{Program, Stretch, Workspace};
+use super::{Device, Ticket};
 use crate::error::Result;
 use crate::feature::{Feature, Features};
 use crate::graph::Node;
+use crate::plan::Plan;
 use crate::plan::segments::{self, MIN_SEGMENT_NODES};
 use crate::tuning::Tuning;
 use crate::{config, room};
@@ -39,6 +41,13 @@ impl Default for Options {
     fn default() -> Self {
         Self { strict: config::get().strict, disabled: Features::default(), tuning: None }
     }
+}
+
+/// What a graph takes besides its tensors.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    pub working_bytes: u64,
+    pub dispatches: u64,
 }
 
 pub struct Stream {
@@ -95,6 +104,34 @@ impl Stream {
         self.queue(nodes, uid, self.profile.is_none())
     }
 
+    /// Builds and keeps all that [`Self::compute`] would, and runs nothing.
+    pub fn compile(&mut self, nodes: Vec<Node>, uid: NonZeroU64) -> Result<()> {
+        self.plans.lock().disown(uid);
+        let program = match self.take_plan(|cached| cached.nodes == nodes) {
+            Some(cached) => cached.program,
+            None => self.prepare(&mut Self::room_for_plan(&nodes).map(|()| nodes.clone())?, Runs::Repeated)?,
+        };
+        self.plans.lock().keep(Cached { nodes, uid: Some(uid), witness: None, program });
+        self.trim();
+        Ok(())
+    }
+
+    /// Builds and allocates nothing.
+    pub fn needs(&self, nodes: &mut [Node]) -> Result<Needs> {
+        Self::room_for_plan(nodes)?;
+        let spilling = self.device.opened()?.pipelines.spilling();
+        let plan = Plan::in_place(nodes, &self.device.caps_under(self.options), &spilling)?;
+        Ok(Needs { working_bytes: Workspace::bytes_for(&plan), dispatches: plan.dispatches().count() as u64 })
+    }
+
+    fn room_for_plan(nodes: &[Node]) -> Result<()> {
+        room::ensure("the graph's plan", nodes.len().saturating_mul(PLANNING_BYTES))
+    }
+
+    fn trim(&self) {
+        self.plans.lock().trim(&self.device, self.device.caps_under(self.options).has(Feature::Replay));
+    }
+
     /// Queues the graph that last had this `uid` again. None if it is not kept.
     pub fn replay(&mut self, uid: NonZeroU64) -> Option<Result<()>> {
         self.take_plan(|cached| cached.uid == Some(uid)).map(|cached| self.run_and_keep(cached))
@@ -132,11 +169,18 @@ impl Stream {
         self.device.collect();
     }
 
-    /// Starts a copy at once: for transfers to and from pinned memory.
-    pub fn copy(&mut self, to: &Buffer, offset: u64, from: &Buffer, from_offset: u64, len: u64) -> Result<()> {
-        ensure!(Arc::ptr_eq(to.device(), &self.device), "the buffer belongs to another device");
-        to.copy_from(offset, from, from_offset, len)?;
-        self.last = self.device.opened()?.queue.flush()?;
+    /// Starts a copy at once: to or from pinned memory, or from another device.
+    pub fn copy(&mut self, transfer: Transfer) -> Result<()> {
+        ensure!(Arc::ptr_eq(transfer.to.0.device(), &self.device), "the buffer belongs to another device");
+        peers::copy_all(&[transfer], self.options.strict)?;
+        self.last = self.device.flush()?;
+        Ok(())
+    }
+
+    /// Makes the device's later work, and this stream's ticket, follow `ticket` of another device.
+    pub fn follow(&mut self, source: &Device, ticket: Ticket) -> Result<()> {
+        self.device.follow(source, ticket)?;
+        self.last = self.device.opened()?.queue.nudge()?;
         Ok(())
     }
 
@@ -168,7 +212,7 @@ impl Stream {
         if let Some(cached) = self.take_plan(|cached| cached.nodes == nodes) {
             return self.run_and_keep(Cached { uid, witness: None, ..cached });
         }
-        room::ensure("the graph's plan", nodes.len().saturating_mul(PLANNING_BYTES))?;
+        Self::room_for_plan(&nodes)?;
         let outcome = if self.novelty.is_one_off(&nodes, is_eager && nodes.len() >= 2 * MIN_SEGMENT_NODES) {
             self.run_in_segments(&mut nodes)
         } else {
@@ -176,8 +220,7 @@ impl Stream {
                 .prepare(&mut nodes.clone(), if is_eager && uid.is_some() { Runs::Attested } else { Runs::Repeated })?;
             self.run_and_keep(Cached { nodes, uid, witness: None, program })
         };
-        let replays = self.device.caps_under(self.options).has(Feature::Replay);
-        self.plans.lock().trim(&self.device, replays);
+        self.trim();
         outcome
     }
 

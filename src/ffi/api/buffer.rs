@@ -3,12 +3,12 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use super::arguments::{call, give, on_device, out, required};
+use super::arguments::{bytes, call, give, on_device, out, required};
 use super::context::geist_vk_context;
 use super::library::geist_vk_status;
-use crate::backend::Memory;
+use crate::backend::{HostMemory, Memory};
 use crate::builder::Storage;
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// Where a buffer's bytes are.
 pub type geist_vk_memory = u32;
@@ -26,6 +26,12 @@ pub const GEIST_VK_ACCESS_READ_WRITE: geist_vk_access = 3;
 
 /// Memory on one device.
 pub struct geist_vk_buffer(pub(super) Arc<Storage>);
+
+fn is_writable(access: geist_vk_access) -> Result<bool> {
+    let is_known = [GEIST_VK_ACCESS_READ, GEIST_VK_ACCESS_READ_WRITE].contains(&access);
+    ensure!(is_known, "access is {access}, which is no GEIST_VK_ACCESS_ value");
+    Ok(access == GEIST_VK_ACCESS_READ_WRITE)
+}
 
 /// Allocates `size` bytes, all zero, on the context's device. `size` must not be 0.
 ///
@@ -51,6 +57,33 @@ pub unsafe extern "C" fn geist_vk_buffer_init(
     })
 }
 
+/// Makes a pinned buffer over `size` bytes of your own at `data`, such as a mapped file, without copying them. `data` is
+/// a multiple of the device's `host_alignment`. With GEIST_VK_ACCESS_READ, whatever would write to it is refused.
+/// A device or a driver that cannot use this memory gives GEIST_VK_ERROR_UNSUPPORTED: upload the bytes instead.
+///
+/// Kernels load up to 64 bytes past a tensor, so the buffer ends at least that far before the end of its last page.
+/// Touch the bytes only while no queued work uses them. They must stay until the buffer, its tensors and their graphs
+/// are freed, and geist_vk_synchronize has returned.
+///
+/// You own `*buffer`. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn geist_vk_buffer_init_host(
+    context: Option<&geist_vk_context>,
+    data: *const c_void,
+    size: u64,
+    access: geist_vk_access,
+    buffer: *mut *mut geist_vk_buffer,
+) -> geist_vk_status {
+    call("buffer_init_host", || {
+        let (context, is_writable) = (&required("context", context)?.0, is_writable(access)?);
+        ensure!(size > 0, "size is 0");
+        // SAFETY: the header's contract, and this function's.
+        let (buffer, host) = unsafe { (out("buffer", buffer)?, HostMemory::lent(bytes(data, size)?.cast(), size)) };
+        buffer.write(give(geist_vk_buffer(on_device(context.device(), || context.import(host, !is_writable))?)));
+        Ok(())
+    })
+}
+
 /// Frees a buffer, unmapping it first if it is mapped. The memory lives on while a tensor, a graph or queued work
 /// uses it. NULL is ignored.
 ///
@@ -66,7 +99,8 @@ pub extern "C" fn geist_vk_buffer_free(buffer: Option<Box<geist_vk_buffer>>) {
     });
 }
 
-/// Waits for the device's pending work, and gives the address of `size` bytes from `offset`, in memory of either kind.
+/// Gives the address of `size` bytes from `offset`, in memory of either kind. It waits for the queued work that uses
+/// the buffer; for device memory, that is all of the device's.
 /// The address is as aligned as `offset` is, up to 64. On any error, a failed device included, `*data` is NULL.
 ///
 /// A buffer has one mapping at a time. Until it ends, transfers and graphs that use the buffer are refused.
@@ -84,8 +118,7 @@ pub unsafe extern "C" fn geist_vk_buffer_map(
         // SAFETY: the header's contract.
         let data = unsafe { out("data", data) }?.write(std::ptr::null_mut());
         let storage = &required("buffer", buffer)?.0;
-        let writable = access == GEIST_VK_ACCESS_READ_WRITE;
-        ensure!(writable || access == GEIST_VK_ACCESS_READ, "access is {access}, which is no GEIST_VK_ACCESS_ value");
+        let writable = is_writable(access)?;
         *data = on_device(storage.buffer().device(), || storage.map(offset, size, writable))?.cast();
         Ok(())
     })

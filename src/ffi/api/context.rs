@@ -34,6 +34,8 @@ pub struct geist_vk_device_info {
     pub memory_free: u64,
     pub memory_total: u64,
     pub max_buffer_size: u64,
+    /// The size of the pages that geist_vk_buffer_init_host takes, or 0 where the device takes none.
+    pub host_alignment: u64,
 }
 
 // SAFETY: `repr(C)` numbers and raw pointers after the size, without padding.
@@ -104,6 +106,7 @@ pub unsafe extern "C" fn geist_vk_device_get_info(device: u32, info: *mut geist_
             memory_free,
             memory_total,
             max_buffer_size: found.max_buffer_size(),
+            host_alignment: found.import_alignment().unwrap_or(0),
         };
         // SAFETY: the header's contract.
         unsafe { arguments::write("info", info, &ours) }

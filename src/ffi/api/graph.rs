@@ -8,10 +8,10 @@ use super::arguments::{self, Growing, call, give, on_device, out, per_dimension,
 use super::context::geist_vk_context;
 use super::library::geist_vk_status;
 use super::tensor::{geist_vk_tensor, optional, value};
-use crate::builder::{Context, Graph, MAX_NODES, Request, Value};
+use crate::builder::{Context, Graph, MAX_NODES, Request, Value, layout};
 use crate::error::Result;
 use crate::graph::{MAX_SOURCES, PARAM_WORDS};
-use crate::room;
+use crate::{narrow, room};
 
 /// The most nodes in a graph. Views are not nodes.
 pub const GEIST_VK_MAX_NODES: usize = 65536;
@@ -48,6 +48,21 @@ pub struct geist_vk_node {
 // SAFETY: `repr(C)` numbers and raw pointers after the size, without padding.
 unsafe impl Growing for geist_vk_node {
     const FIRST_SIZE: usize = std::mem::offset_of!(Self, result) + size_of::<usize>();
+}
+
+#[repr(C)]
+pub struct geist_vk_graph_info {
+    pub struct_size: u32,
+    /// Kernel launches in a run, after fusion.
+    pub dispatches: u32,
+    /// Bytes of device memory for the results that are not kept. The graphs of a context share theirs, so it holds about
+    /// the most that any of them needs.
+    pub working_memory: u64,
+}
+
+// SAFETY: `repr(C)` numbers after the size, without padding.
+unsafe impl Growing for geist_vk_graph_info {
+    const FIRST_SIZE: usize = 16;
 }
 
 struct State {
@@ -224,6 +239,31 @@ pub extern "C" fn geist_vk_graph_keep(
     call("graph_keep", || with_state(graph, |state| state.graph.keep(value("tensor", tensor)?)))
 }
 
+/// Says what the graph needs as it now is, without building or allocating any of it.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn geist_vk_graph_get_info(
+    graph: Option<&geist_vk_graph>,
+    info: *mut geist_vk_graph_info,
+) -> geist_vk_status {
+    call("graph_get_info", || {
+        let needs = with_state(graph, |state| state.graph.needs())?;
+        let dispatches = narrow::to_u32("dispatches", needs.dispatches)?;
+        let ours = geist_vk_graph_info { struct_size: 0, dispatches, working_memory: needs.working_bytes };
+        // SAFETY: the header's contract.
+        unsafe { arguments::write("info", info, &ours) }
+    })
+}
+
+/// Builds the graph's kernels, working memory and plan, and runs none of it, so that its first run starts at once.
+///
+/// Threads: any; calls on the graphs of one context take turns.
+#[unsafe(no_mangle)]
+pub extern "C" fn geist_vk_graph_compile(graph: Option<&geist_vk_graph>) -> geist_vk_status {
+    call("graph_compile", || with_state(graph, |state| state.graph.compile()))
+}
+
 /// Queues one run of every node, and returns without waiting for it. The first run builds the kernels and a plan;
 /// later runs of the unchanged graph replay it on whatever its tensors then hold. Nodes may be added between runs.
 ///
@@ -278,4 +318,27 @@ pub unsafe extern "C" fn geist_vk_slice(
 ) -> geist_vk_status {
     // SAFETY: the header's contract.
     unsafe { view("slice", (graph, a), result, |a| a.slice(dim as usize, start, length)) }
+}
+
+/// A view of `a`, which has no gaps, from its byte `offset`: the way to take Q, K and V from one joined product.
+/// `shape` has `dims` entries. So has `strides`, in bytes, or it is NULL for a view without gaps.
+///
+/// The graph owns `*result`. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn geist_vk_view(
+    graph: Option<&geist_vk_graph>,
+    a: Option<&geist_vk_tensor>,
+    offset: u64,
+    dims: u32,
+    shape: *const u64,
+    strides: *const u64,
+    result: *mut *mut geist_vk_tensor,
+) -> geist_vk_status {
+    // SAFETY: the header's contract.
+    unsafe {
+        view("view", (graph, a), result, |a| {
+            let (shape, strides) = (per_dimension("shape", dims, shape)?, per_dimension("strides", dims, strides).ok());
+            a.window(offset, layout(a.tensor().ty, shape, strides)?)
+        })
+    }
 }

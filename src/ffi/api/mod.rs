@@ -9,6 +9,7 @@
 mod arguments;
 mod buffer;
 mod context;
+mod fence;
 mod graph;
 mod library;
 mod ops;

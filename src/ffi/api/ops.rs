@@ -6,8 +6,9 @@ use super::library::geist_vk_status;
 use super::tensor::{geist_vk_tensor, geist_vk_type, optional, value};
 use crate::builder::Request;
 use crate::builder::request::{Attention, Rope};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::op::Op;
+use crate::ops::matmul::Precision;
 use crate::quant::Type;
 
 /// Which elements of a row turn together.
@@ -91,6 +92,29 @@ pub struct geist_vk_conv_options {
 // SAFETY: `repr(C)` numbers after the size, without padding.
 unsafe impl Growing for geist_vk_conv_options {
     const FIRST_SIZE: usize = 28;
+}
+
+/// How far a matmul may round its input. Its sums are always f32.
+pub type geist_vk_precision = u32;
+
+/// To 8 bits a block for quantised weights, and to 11 bits for f16 and bf16 weights. f32 weights round nothing.
+pub const GEIST_VK_PRECISION_DEFAULT: geist_vk_precision = 0;
+/// To 11 bits at the coarsest, over all of f32's range.
+pub const GEIST_VK_PRECISION_F16: geist_vk_precision = 1;
+/// Not at all.
+pub const GEIST_VK_PRECISION_F32: geist_vk_precision = 2;
+
+#[repr(C)]
+pub struct geist_vk_matmul_options {
+    pub struct_size: u32,
+    pub precision: geist_vk_precision,
+    /// As for geist_vk_mul_mat_id, where `weights` are experts. Or NULL.
+    pub ids: *const geist_vk_tensor,
+}
+
+// SAFETY: `repr(C)` numbers and a raw pointer after the size, without padding.
+unsafe impl Growing for geist_vk_matmul_options {
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, ids) + size_of::<usize>();
 }
 
 /// A request whose sources must all be there.
@@ -248,6 +272,39 @@ pub unsafe extern "C" fn geist_vk_mul_mat_id(
     let request = || on(Op::MulMatId, &[("experts", experts), ("x", x), ("ids", ids)]);
     // SAFETY: the header's contract.
     unsafe { append("mul_mat_id", graph, result, request) }
+}
+
+/// geist_vk_mul_mat or geist_vk_mul_mat_id, with a choice of precision. `options` may be NULL.
+///
+/// The graph owns `*result`. Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn geist_vk_matmul(
+    graph: Option<&geist_vk_graph>,
+    weights: Option<&geist_vk_tensor>,
+    x: Option<&geist_vk_tensor>,
+    options: *const geist_vk_matmul_options,
+    result: *mut *mut geist_vk_tensor,
+) -> geist_vk_status {
+    let request = || {
+        // SAFETY: the header's contract.
+        let given = unsafe { arguments::options(options) }?;
+        let precision = match given.precision {
+            GEIST_VK_PRECISION_DEFAULT => Precision::DEFAULT,
+            GEIST_VK_PRECISION_F16 => Precision::F16,
+            GEIST_VK_PRECISION_F32 => Precision::F32,
+            other => {
+                Err(Error::Invalid(format!("options->precision is {other}, which is no GEIST_VK_PRECISION_ value")))?
+            }
+        };
+        // SAFETY: the header's contract.
+        let request = match unsafe { given.ids.as_ref() } {
+            Some(ids) => on(Op::MulMatId, &[("weights", weights), ("x", x), ("options->ids", Some(ids))]),
+            None => on(Op::MulMat, &[("weights", weights), ("x", x)]),
+        };
+        Ok(request?.words(0, &precision.words()))
+    };
+    // SAFETY: the header's contract.
+    unsafe { append("matmul", graph, result, request) }
 }
 
 /// Rotary position embedding of `a` [head size, heads, tokens]. `positions` is i32 [tokens], or four such lists in a

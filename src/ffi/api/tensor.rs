@@ -8,7 +8,7 @@ use super::buffer::geist_vk_buffer;
 use super::context::geist_vk_context;
 use super::library::{c_string, geist_vk_status};
 use crate::builder::{Value, layout};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::quant::Type;
 use crate::tensor::{DIMS, Tensor};
 
@@ -114,6 +114,19 @@ pub unsafe extern "C" fn geist_vk_type_get_info(
         };
         // SAFETY: the header's contract.
         unsafe { arguments::write("info", info, &ours) }
+    })
+}
+
+/// The type that a GGUF file, or ggml, calls `number`. Their numbers are not ours.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn geist_vk_type_from_gguf(number: u32, r#type: *mut geist_vk_type) -> geist_vk_status {
+    call("type_from_gguf", || {
+        let unknown = || Error::Unsupported(format!("number is {number}, which is no type that this version knows"));
+        // SAFETY: the header's contract.
+        unsafe { out("type", r#type) }?.write(Type::from_gguf(number).ok_or_else(unknown)? as u32);
+        Ok(())
     })
 }
 
@@ -245,5 +258,24 @@ pub unsafe extern "C" fn geist_vk_tensor_get(
         // SAFETY: the header's contract: `data` has room for `size` bytes, which are only written.
         let data = unsafe { arguments::bytes(data, size)?.as_mut() };
         transfer(tensor, || tensor.read(offset, data))
+    })
+}
+
+/// Queues a copy of `source`, which may be of any context or device, to `destination`, which is on the device of
+/// `context`. Both are without gaps, and have one type and as many elements. The copy comes after the earlier work of
+/// both devices and before their later work. It does not wait, unless the two devices can share no memory: that is the
+/// fallback GEIST_VK_FALLBACK_HOST_COPY.
+///
+/// Threads: any.
+#[unsafe(no_mangle)]
+pub extern "C" fn geist_vk_tensor_copy(
+    context: Option<&geist_vk_context>,
+    source: Option<&geist_vk_tensor>,
+    destination: Option<&geist_vk_tensor>,
+) -> geist_vk_status {
+    call("tensor_copy", || {
+        let context = &required("context", context)?.0;
+        let (source, destination) = (value("source", source)?, value("destination", destination)?);
+        on_device(context.device(), || context.copy(source, destination))
     })
 }

@@ -15,6 +15,7 @@ use super::reads::{self, Pending};
 use super::snapshot::Snapshot;
 use super::{decode, host, optimize, record};
 use crate::backend::fallback::{self, Site};
+use crate::backend::peers::Transfer;
 use crate::backend::{Options, Stream};
 use crate::error::{Error, Result};
 use crate::{config, narrow, room};
@@ -82,6 +83,15 @@ pub unsafe fn is_ours(backend: Object) -> bool {
     unsafe { backend.get(0) == word_of(&raw const GUID) }
 }
 
+/// The device and the stream of one of our backends.
+///
+/// # Safety
+/// `backend` is alive for `'a`.
+pub unsafe fn parts<'a>(backend: Object) -> Option<(&'static Gpu, &'a Mutex<Stream>)> {
+    // SAFETY: the caller's promise.
+    unsafe { is_ours(backend) }.then(|| Handle(backend).context()).map(|context| (context.gpu, &context.stream))
+}
+
 /// For decoding a graph, reordering it or taking its snapshot.
 fn ensure_room(graph: &RawGraph) -> Result<()> {
     const NODE_BYTES: usize = 2 << 10;
@@ -100,11 +110,14 @@ impl Context {
     /// Starts an upload. Gives true if the GPU will fetch the bytes later, and false if they were taken at once.
     fn upload(&self, tensor: &RawTensor, offset: usize, data: &[u8]) -> Result<bool> {
         let (to, offset) = buffer::byte_of(self.gpu, tensor, offset)?;
-        let len = data.len() as u64;
-        match self.gpu.device.find_fetchable(data) {
-            Some((from, from_offset)) => self.stream.lock().copy(to, offset, &from, from_offset, len).map(|()| true),
-            None => to.write(offset, data).map(|()| false),
+        if to.write_in_place(offset, data)? {
+            return Ok(false);
         }
+        let Some((from, from_offset)) = self.gpu.device.find_fetchable(data) else {
+            return to.write(offset, data).map(|()| false);
+        };
+        let transfer = Transfer { to: (to, offset), from: (&from, from_offset), len: data.len() as u64 };
+        self.stream.lock().copy(transfer).map(|()| true)
     }
 
     /// # Safety
@@ -170,8 +183,8 @@ unsafe extern "C" fn get_tensor(handle: Handle, tensor: &RawTensor, data: *mut u
         return unsafe { buffer::read_now(gpu, tensor, data, offset, len) };
     };
     let started = gpu.must("reading a tensor", || {
-        let (from, offset) = buffer::byte_of(gpu, tensor, offset)?;
-        stream.lock().copy(&to, to_offset, from, offset, len as u64)?;
+        let from = buffer::byte_of(gpu, tensor, offset)?;
+        stream.lock().copy(Transfer { to: (&to, to_offset), from, len: len as u64 })?;
         reads.add(to, narrow::to_usize("the offset", to_offset)?, len);
         Ok(())
     });
@@ -187,11 +200,10 @@ extern "C" fn copy_tensor(source_backend: Object, handle: Handle, source: &RawTe
     let gpu = context.gpu;
     let Some((_, to, offset)) = buffer::locate(target).filter(|found| ptr::eq(found.0, gpu)) else { return false };
     let len = host.extent(source);
-    if let Some((source_gpu, from, from_offset)) = buffer::locate(source) {
-        if ptr::eq(source_gpu, gpu) {
-            _ = gpu.must("copying a tensor", || context.stream.lock().copy(to, offset, from, from_offset, len as u64));
-        }
-        return ptr::eq(source_gpu, gpu);
+    if let Some((_, from, from_offset)) = buffer::locate(source) {
+        let transfer = Transfer { to: (to, offset), from: (from, from_offset), len: len as u64 };
+        _ = gpu.must("copying a tensor", || context.stream.lock().copy(transfer));
+        return true;
     }
     // SAFETY: the tensor's buffer is alive.
     if !source.root().buffer.is_some_and(|buffer| unsafe { (host.call.ggml_backend_buffer_is_host)(buffer) }) {
@@ -238,7 +250,8 @@ extern "C" fn record_event(handle: Handle, event: &Event) {
 }
 
 extern "C" fn await_event(handle: Handle, event: &Event) {
-    event.order_before(handle.context().gpu);
+    let Context { gpu, stream, .. } = handle.context();
+    event.order_before(gpu, stream);
 }
 
 /// Later hosts pass a third argument, which this does not need.

@@ -8,20 +8,17 @@ use super::abi::Layout::{A, B, C};
 use super::abi::{BufferVtable, Layout, Object, RawTensor, Word, slot, word_of};
 use super::device::{Gpu, gpus};
 use super::{host, reads};
-use crate::backend::fallback::{self, Site};
+use crate::backend::peers::{self, Transfer};
 use crate::backend::{Buffer, Memory};
 use crate::error::{Error, Result};
 use crate::tensor::REGION_ALIGNMENT;
-use crate::{config, narrow, room};
+use crate::{config, narrow};
 
 /// The address of every buffer's first byte. The host only adds offsets to it.
 const BASE: usize = 0x1000;
 
 /// The size at which the host starts a new buffer, unless one tensor needs more.
 const BLOCK_SIZE: u64 = 1 << 30;
-
-/// The most that a copy between devices holds in host memory.
-const RELAY_CHUNK: usize = 32 << 20;
 
 struct Context {
     gpu: &'static Gpu,
@@ -143,24 +140,6 @@ pub unsafe fn read_now(gpu: &Gpu, tensor: &RawTensor, data: *mut u8, offset: usi
     }
 }
 
-/// Copies between devices, through the host's memory.
-fn relay(to: (&Buffer, u64), from: (&Buffer, u64), len: usize) -> Result<()> {
-    fallback::note(
-        Site::HostCopy,
-        "copies between devices pass through host memory",
-        len as u64,
-        config::get().strict,
-    )?;
-    room::ensure("a copy between devices", len.min(RELAY_CHUNK))?;
-    let mut chunk = vec![0; len.min(RELAY_CHUNK)];
-    for start in (0..len).step_by(RELAY_CHUNK) {
-        let chunk = &mut chunk[..RELAY_CHUNK.min(len - start)];
-        from.0.read(from.1 + start as u64, chunk)?;
-        to.0.write(to.1 + start as u64, chunk)?;
-    }
-    Ok(())
-}
-
 extern "C" fn type_name(ty: TypeHandle) -> *const c_char {
     ty.gpu().name.as_ptr()
 }
@@ -229,15 +208,10 @@ unsafe extern "C" fn get_tensor(handle: Handle, tensor: &RawTensor, data: *mut u
 
 extern "C" fn copy_tensor(handle: Handle, source: &RawTensor, target: &RawTensor) -> bool {
     let gpu = handle.context().gpu;
-    let Some((source_gpu, from, from_offset)) = locate(source) else { return false };
+    let Some((_, from, from_offset)) = locate(source) else { return false };
     _ = gpu.must("copying a tensor", || {
-        let len = host::get().extent(source);
-        let (to, offset) = locate_on(gpu, target)?;
-        if ptr::eq(source_gpu, gpu) {
-            to.copy_from(offset, from, from_offset, len as u64)
-        } else {
-            relay((to, offset), (from, from_offset), len)
-        }
+        let (to, len) = (locate_on(gpu, target)?, host::get().extent(source) as u64);
+        peers::copy_all(&[Transfer { to, from: (from, from_offset), len }], config::get().strict)
     });
     true
 }

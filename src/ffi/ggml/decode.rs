@@ -20,6 +20,11 @@ fn tensor(host: &Host, raw: &RawTensor, (region, offset): Place) -> Result<Tenso
     Ok(Tensor { ty: host.names.ty(raw)?, ne, nb, region, offset })
 }
 
+/// A tensor's type and shape, without its place.
+pub fn layout(host: &Host, raw: &RawTensor) -> Result<Tensor> {
+    tensor(host, raw, (Region::Nowhere, 0)).and_then(|layout| layout.validate().map(|()| layout))
+}
+
 /// Rewrites what an older host means by a node, or declines it.
 fn modernise(host: &Host, node: &mut Node) -> Result<()> {
     match node.op {

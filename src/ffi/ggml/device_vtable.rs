@@ -94,7 +94,8 @@ extern "C" fn properties(device: Handle, properties: &mut DeviceProperties) {
         host_buffer: true,
         buffer_from_host_pointer: false,
         events: true,
-        mmap: true,
+        // A mapped file's pages would stay beside the copy of them, in the same memory.
+        mmap: !gpu.device.identity().shares_system_memory(),
     };
 }
 

@@ -9,7 +9,7 @@ use super::abi::Object;
 use super::device::{self, Gpu};
 use super::host;
 use super::reads::Pending;
-use crate::backend::Ticket;
+use crate::backend::{Stream, Ticket};
 
 #[derive(Clone)]
 pub struct Mark {
@@ -26,6 +26,14 @@ impl Mark {
             self.reads.settle(self.reads_started, &outcome);
             Ok(())
         });
+    }
+
+    fn hold_back(&self, gpu: &Gpu, stream: &Mutex<Stream>) {
+        // What the event's backend is reading into host memory may be uploaded next, and an upload takes it at once.
+        if self.reads.any_before(self.reads_started) {
+            self.wait();
+        }
+        _ = gpu.must("waiting for an event", || stream.lock().follow(&self.gpu.device, self.ticket));
     }
 }
 
@@ -49,11 +57,13 @@ impl Event {
         }
     }
 
-    /// Makes later work on `gpu` follow the event.
-    pub fn order_before(&self, gpu: &Gpu) {
+    /// Makes later work of `stream`, which is on `gpu`, follow the event.
+    pub fn order_before(&self, gpu: &Gpu, stream: &Mutex<Stream>) {
         match self.mark().map(|slot| slot.lock().clone()) {
             // A device has one queue, so its own work is in order already.
-            Some(mark) => mark.iter().filter(|mark| !ptr::eq(mark.gpu, gpu)).for_each(Mark::wait),
+            Some(mark) => {
+                mark.iter().filter(|mark| !ptr::eq(mark.gpu, gpu)).for_each(|mark| mark.hold_back(gpu, stream))
+            }
             // SAFETY: the event is alive, and the host knows whose it is.
             None => unsafe { (host::get().call.ggml_backend_event_synchronize)(ptr::from_ref(self).cast()) },
         }

@@ -6,6 +6,7 @@
 mod abi;
 mod backend;
 mod buffer;
+mod communicator;
 mod declines;
 mod decode;
 mod device;

@@ -49,6 +49,11 @@ impl Pending {
         self.0.lock().0
     }
 
+    /// Whether one of the first `count` reads has not been waited for.
+    pub fn any_before(&self, count: u64) -> bool {
+        self.0.lock().1.front().is_some_and(|read| read.number < count)
+    }
+
     /// Ends the first `count` reads with the outcome of a wait for them.
     pub fn settle(&self, count: u64, outcome: &Result<()>) {
         while let Some(read) = self.take_before(count) {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::abi::{Object, Word, slot, word_of};
 use super::device::{GPUS, Gpu, gpus};
 use super::host::{self, Host};
-use super::{device_vtable, record, symbols};
+use super::{communicator, device_vtable, record, symbols};
 use crate::ffi::guard::{guard, guard_at_exit};
 use crate::{backend, config, logging, os};
 
@@ -107,7 +107,13 @@ extern "C" fn device(_: &RawRegistry, index: usize) -> Option<Object> {
 
 unsafe extern "C" fn extension(_: &RawRegistry, name: *const c_char) -> Word {
     // SAFETY: the host passes a C string, and its text is not kept.
-    if unsafe { symbols::text(name) } == "ggml_backend_get_features" { slot!(features) } else { 0 }
+    match unsafe { symbols::text(name) } {
+        "ggml_backend_get_features" => slot!(features),
+        "ggml_backend_comm_init" => slot!(communicator::new),
+        "ggml_backend_comm_free" => slot!(communicator::free),
+        "ggml_backend_comm_allreduce_tensor" => slot!(communicator::all_reduce),
+        _ => 0,
+    }
 }
 
 /// Pairs of a name and a value, up to a null name. llama.cpp and whisper.cpp print them in their system information.

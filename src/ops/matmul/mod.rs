@@ -11,7 +11,7 @@ mod simt;
 mod small_n;
 
 pub use self::bind::is_whole_quads;
-use self::precision::Precision;
+pub use self::precision::Precision;
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::caps::Caps;
 use crate::config::tune;

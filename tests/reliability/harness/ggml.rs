@@ -90,6 +90,13 @@ impl Tensor {
         unsafe { (*self.0).params[word] = value };
     }
 
+    /// Whether the host wants this node computed.
+    pub fn set_computed(self, is_computed: bool) {
+        const COMPUTE: i32 = 16;
+        // SAFETY: as in `header`.
+        unsafe { (*self.0).flags = self.header().flags & !COMPUTE | if is_computed { COMPUTE } else { 0 } };
+    }
+
     pub fn write(self, offset: usize, bytes: &[u8]) {
         backend_tensor_set(self, bytes.as_ptr(), offset, bytes.len());
     }
@@ -117,6 +124,50 @@ pub struct TypeTraits {
     name_and_sizes: [usize; 4],
     is_quantised: bool,
     pub to_float: Option<extern "C" fn(*const u8, *mut f32, usize)>,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct DeviceProperties {
+    texts_and_sizes: [usize; 6],
+    other_capabilities: [bool; 4],
+    pub mmap: bool,
+}
+
+/// `ggml_backend_comm_*`, which only a backend's registry hands out.
+pub struct Communicator {
+    registry: Handle,
+    handle: Handle,
+}
+
+impl Communicator {
+    fn function<F>(registry: Handle, name: &CStr) -> F {
+        let address = backend_reg_get_proc_address(registry, name.as_ptr());
+        assert_ne!(address, 0);
+        // SAFETY: callers name the function's own type.
+        unsafe { std::mem::transmute_copy(&address) }
+    }
+
+    pub fn new(backends: &[Handle]) -> Option<Self> {
+        let registry = backend_dev_backend_reg(backend_get_device(backends[0]));
+        let new: extern "C" fn(*const Handle, usize) -> Handle = Self::function(registry, c"ggml_backend_comm_init");
+        let handle = new(backends.as_ptr(), backends.len());
+        (handle != NULL).then(|| Self { registry, handle })
+    }
+
+    pub fn all_reduce(&self, tensors: &[Tensor]) -> bool {
+        let name = c"ggml_backend_comm_allreduce_tensor";
+        Self::function::<extern "C" fn(Handle, *const Tensor) -> bool>(self.registry, name)(
+            self.handle,
+            tensors.as_ptr(),
+        )
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        Self::function::<extern "C" fn(Handle)>(self.registry, c"ggml_backend_comm_free")(self.handle);
+    }
 }
 
 /// `GGML_PREC_F32`.
@@ -288,6 +339,11 @@ functions! { GGML, "ggml_":
     backend_tensor_get_async(backend: Handle, tensor: Tensor, data: *mut u8, offset: usize, len: usize);
     backend_tensor_memset(tensor: Tensor, byte: u8, offset: usize, len: usize);
     backend_tensor_copy(from: Tensor, to: Tensor);
+    backend_tensor_copy_async(from_backend: Handle, to_backend: Handle, from: Tensor, to: Tensor);
+    backend_dev_backend_reg(device: Handle) -> Handle;
+    backend_dev_get_props(device: Handle, properties: &mut DeviceProperties);
+    backend_reg_get_proc_address(registry: Handle, name: *const c_char) -> usize;
+    backend_event_wait(backend: Handle, event: Handle);
     backend_event_new(device: Handle) -> Handle;
     backend_event_record(event: Handle, backend: Handle);
     backend_event_synchronize(event: Handle);

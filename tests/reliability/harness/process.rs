@@ -44,6 +44,7 @@ pub struct Child {
     variables: Vec<(String, String)>,
     layers: Vec<&'static str>,
     matrices: bool,
+    unified: bool,
 }
 
 impl Child {
@@ -55,7 +56,8 @@ impl Child {
             std::process::exit(0);
         }
         let matrices = !env::var("VK_DRIVER_FILES").is_ok_and(|driver| driver.contains("lvp_icd"));
-        Self { test: thread::current().name().unwrap().into(), variables: Vec::new(), layers: Vec::new(), matrices }
+        let test = thread::current().name().unwrap().into();
+        Self { test, variables: Vec::new(), layers: Vec::new(), matrices, unified: false }
     }
 
     pub fn with(&self, name: &str, value: impl ToString) -> Self {
@@ -71,6 +73,16 @@ impl Child {
     /// With cooperative matrices on lavapipe too, which takes many seconds to build each kernel that has them.
     pub fn with_matrices(&self) -> Self {
         Self { matrices: true, ..self.clone() }
+    }
+
+    /// With transfers in place, where the device has unified memory. Otherwise they are queued, as on a discrete GPU.
+    pub fn unified(&self) -> Self {
+        Self { unified: true, ..self.clone() }
+    }
+
+    /// With the device listed this many times.
+    pub fn devices(&self, count: usize) -> Self {
+        self.with("GGML_VK_VISIBLE_DEVICES", vec![setting("VULKAN_INDEX", 0).to_string(); count].join(","))
     }
 
     /// Under the Vulkan validation layer, which must stay silent.
@@ -108,6 +120,9 @@ impl Child {
         }
         if !self.matrices {
             command.env("GGML_VK_DISABLE_COOPMAT", "1");
+        }
+        if !self.unified {
+            command.env("GGML_VK_DISABLE_HOST_VISIBLE_VIDMEM", "1");
         }
         // An abort under strict mode need not start a debugger.
         command.env(IS_CHILD, "1").env("GGML_NO_BACKTRACE", "1").env(search, folders.trim_start_matches(':'));

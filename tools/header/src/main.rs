@@ -44,7 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut config = cbindgen::Config::from_file(root.join("cbindgen.toml"))?;
     config.after_includes = Some(format!("{IMPORT_MARK}{}", numbers(&root)?));
     let mut builder = cbindgen::Builder::new().with_config(config);
-    for file in ["library", "context", "buffer", "tensor", "graph", "ops"] {
+    for file in ["library", "context", "buffer", "tensor", "fence", "graph", "ops"] {
         builder = builder.with_src(root.join(format!("src/ffi/api/{file}.rs")));
     }
     let mut header = Vec::new();

@@ -67,14 +67,16 @@ pub fn search(
     let mut best = start;
     for (name, values) in choices {
         let (Listed(numbers) | CorePercents(numbers)) = values;
+        let mut tried = Vec::new();
         for &number in *numbers {
             let value = match values {
                 Listed(_) => number,
                 CorePercents(_) => ((best.get(name).unwrap_or(cores) * number + 50) / 100).max(1),
             };
-            if challenge(best, name, value)? {
+            if !tried.contains(&value) && challenge(best, name, value)? {
                 best = best.with(name, value);
             }
+            tried.push(value);
         }
     }
     Ok(best)
