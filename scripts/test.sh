@@ -5,6 +5,7 @@
 #   GROUP       rust (cargo test), c (the C API and its package), hosts (llama.cpp); these three by default.
 #               Or recent: on lavapipe 26, from conda-forge, what Debian 12's lavapipe cannot run.
 #               Or kernels: compiles and validates what ten kinds of GPU would run, and prints a digest for each
+#               Or widths: the op sample in subgroups of 4 and 16 on lavapipe, and on SwiftShader
 #   --released  also test hosts from conda-forge, npm, PyPI and crates.io, which needs micromamba
 #   --long      the long form of the model tests
 set -euo pipefail
@@ -16,7 +17,7 @@ set -euo pipefail
 groups=() pytest_options=() released=
 while [ $# -gt 0 ]; do
   case $1 in
-    rust | c | hosts | recent | kernels) groups+=("$1") ;;
+    rust | c | hosts | recent | kernels | widths) groups+=("$1") ;;
     --released) released=1 ;;
     --long) pytest_options+=(--long) ;;
     --) pytest_options+=("${@:2}") && break ;;
@@ -60,6 +61,25 @@ test_kernels() (
   need_shader_tools
   cargo test --release --locked --test core kernels::every_family -- --ignored --nocapture
 )
+
+fetch_swiftshader() {
+  say "Unpacking SwiftShader from Debian's chromium-common"
+  mkdir "$1"
+  (cd "$1" && retry apt-get download -qq -o "APT::Sandbox::User=$(id -un)" chromium-common)
+  dpkg-deb --fsys-tarfile "$1"/*.deb | tar -xC "$1" --strip-components=4 --wildcards '*swiftshader*'
+  rm "$1"/*.deb
+}
+
+test_widths() {
+  local sample=(tests/hosts/test_ops.py -k '[-products] or [-attention] or [-rows] or [-graphs] or [-others]') bits
+  local swiftshader=$CACHE/swiftshader/vk_swiftshader_icd.json
+  for bits in 128 512; do
+    say "lavapipe in subgroups of $((bits / 32))"
+    LP_NATIVE_VECTOR_WIDTH=$bits run_pytest "${sample[@]}"
+  done
+  once "$(dirname "$swiftshader")" fetch_swiftshader
+  VK_DRIVER_FILES=$swiftshader VK_ICD_FILENAMES=$swiftshader GGML_VK_VISIBLE_DEVICES=0 run_pytest "${sample[@]}"
+}
 
 test_c() { scripts/test-c-api.sh; }
 

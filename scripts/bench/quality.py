@@ -25,12 +25,16 @@ SECONDS_PER_RUN = 3600
 
 @dataclass(frozen=True)
 class Form:
-    """How much is computed. Perplexity scores 248 tokens of text.txt for each chunk."""
+    """How much is computed. Perplexity scores 248 tokens of text.txt for each chunk, unless `window` is changed."""
 
     chunks: int
     new_tokens: int
+    # With a stride, llama.cpp widens this context to 256 and scores nearly all of it, rather than half.
+    window: Sequence[str] = ("-c", "128", "-b", "128", "--ppl-stride", "248")
 
 
+# Enough to compare two set-ups of one backend.
+GLANCE = Form(chunks=1, new_tokens=7, window=("-c", "48", "-b", "48"))
 BRIEF = Form(chunks=1, new_tokens=7)
 # With quantised weights the CPU rounds activations to 8 bits, which alone moves one chunk's perplexity by 1%.
 SHORT = Form(chunks=2, new_tokens=7)
@@ -74,8 +78,7 @@ class Host:
         return self.run_model("llama-completion", model, *arguments, "-no-cnv", "--no-display-prompt").stdout.strip()
 
     def perplexity(self, model: Path, form: Form, flash: str = "on") -> float:
-        # With a stride, llama.cpp widens this context to 256 and scores nearly all of it, rather than half.
-        window = ("-c", "128", "-b", "128", "--ppl-stride", "248", "--chunks", str(form.chunks))
+        window = (*form.window, "--chunks", str(form.chunks))
         done = self.run_model("llama-perplexity", model, "-f", str(HERE / "text.txt"), "-fa", flash, *window)
         found = re.search(rf"\[{form.chunks}\]([^,]+),", done.stdout)
         if not found:

@@ -11,7 +11,7 @@ import pytest
 
 import parrot
 from command import PROGRAMS, ROOT, Runner, linked_copy
-from quality import BRIEF, LONG, SHORT, Host
+from quality import GLANCE, LONG, SHORT, Host
 
 PATHS = {
     "--library": "libgeist_vk.so",
@@ -84,7 +84,7 @@ def model(models):
 @pytest.fixture(scope="session")
 def on_one_device(device, model):
     """The answer and the perplexity that other set-ups must reproduce."""
-    return device.answer(model, BRIEF), device.perplexity(model, BRIEF)
+    return device.answer(model, GLANCE), device.perplexity(model, GLANCE)
 
 
 @pytest.fixture(scope="session")

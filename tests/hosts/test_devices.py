@@ -1,15 +1,18 @@
-"""Two devices, a device behind RPC, and no device."""
+"""Two devices, unified memory, a device behind RPC, and no device."""
 
-import re
+import os
 import socket
+import subprocess
 import time
 from dataclasses import replace
+from subprocess import DEVNULL
 
+import gguf
 import pytest
 
 import parrot
-from command import STRICT, graphs_run
-from quality import ANSWER, BRIEF
+from command import STRICT, graphs_computed, graphs_run
+from quality import ANSWER, GLANCE
 
 # Splits change which ops are fused, and so the last bits.
 SAME = 1e-3
@@ -17,8 +20,8 @@ SAME = 1e-3
 
 def assert_matches(host, model, on_one_device):
     answer, perplexity = on_one_device
-    assert host.answer(model, BRIEF) == answer
-    assert host.perplexity(model, BRIEF) == pytest.approx(perplexity, rel=SAME)
+    assert host.answer(model, GLANCE) == answer
+    assert host.perplexity(model, GLANCE) == pytest.approx(perplexity, rel=SAME)
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +30,32 @@ def twice(library, env):
     return {"GGML_BACKEND_PATH": str(library), "GGML_VK_VISIBLE_DEVICES": f"{index},{index}"}
 
 
-@pytest.mark.parametrize("mode", ["layer", "tensor"])
-def test_a_model_split_over_two_devices(cpu, twice, model, on_one_device, mode):
+# By tensors, each device gets a graph up to each of the 60 sums, and one after. ggml's own all-reduce would add more.
+@pytest.mark.parametrize(("mode", "graphs"), [("layer", 2), ("tensor", 2 * 61)])
+def test_a_model_split_over_two_devices(cpu, twice, model, on_one_device, mode, graphs):
     """Strict mode would refuse a copy through the host."""
-    split = cpu.using("Vulkan0,Vulkan1", "--split-mode", mode, "--tensor-split", "1,1", **twice)
-    log = split.run_model("llama-completion", model, "--prompt", "a", "-n", "1", "-c", "256", "-no-cnv", "-v").stderr
-    assert set(re.findall(r"Vulkan\d", " ".join(re.findall(r"\S+ +model buffer size", log)))) == {"Vulkan0", "Vulkan1"}
+    split = cpu.using("Vulkan0,Vulkan1", "--split-mode", mode, "--tensor-split", "1,1", GEIST_VK_VERBOSE="1", **twice)
+    log = split.run_model("llama-completion", model, "--prompt", "a", "-n", "1", "-c", "256", "-no-cnv").stderr
+    assert graphs_computed(log) in (graphs, 2 * graphs), "llama.cpp may first try two tokens, to learn about its cache"
     assert_matches(split, model, on_one_device)
+
+
+def peak_bytes(host, model):
+    line = [host.folder / "llama-completion", "-m", model, *host.options, "-p", "a", "-n", "1", "-c", "256", "-no-cnv"]
+    with subprocess.Popen(line, env=host.env, stdin=DEVNULL, stdout=DEVNULL, stderr=subprocess.PIPE, text=True) as run:
+        log = run.stderr.read()
+        _, status, usage = os.wait4(run.pid, 0)
+    assert status == 0, log[-3000:]
+    return usage.ru_maxrss * 1024
+
+
+def test_unified_memory_holds_a_model_once(device, layer, model, small_model):
+    """Beyond what the process takes with next to no model. The cache and the working memory count against us."""
+    host = replace(device, env=device.env | layer("integrated=1"))
+    large, small = (min(peak_bytes(host, file) for _ in range(2)) for file in (model, small_model))
+    # llama.cpp itself keeps a second copy of the embeddings where they are the output matrix too.
+    embeddings = next(t.n_bytes for t in gguf.GGUFReader(model).tensors if t.name == "token_embd.weight")
+    assert large - small <= 1.15 * (model.stat().st_size + embeddings)
 
 
 @pytest.fixture
@@ -90,4 +112,4 @@ def test_without_vulkan_the_host_runs_on_its_cpu(cpu, library, env, model, witho
     assert "Vulkan0" not in listing.stdout
     (line,) = [line for line in listing.stderr.splitlines() if "geist-vk:" in line]
     assert missing in line and "install" in line.lower()
-    assert host.answer(model, BRIEF).startswith(ANSWER)
+    assert host.answer(model, GLANCE).startswith(ANSWER)

@@ -41,8 +41,6 @@ PATHS = {
 # Other kinds of device: the settings that make this one like them, and the families to run.
 DEVICES = {
     "few_registers": ({"GEIST_VK_TUNE": "registers=112"}, ("attention",)),
-    "width_4": ({"LP_NATIVE_VECTOR_WIDTH": "128"}, ("products", "attention", "rows")),
-    "width_16": ({"LP_NATIVE_VECTOR_WIDTH": "512"}, ("products", "attention", "rows")),
     "vulkan_1_2": ({"MESA_VK_VERSION_OVERRIDE": "1.2"}, ("products",)),
 }
 RUNS = [pytest.param(path, {}, family, id=f"{path}-{family}") for path in PATHS for family in PATHS[path]] + [
