@@ -15,6 +15,7 @@ pub mod driver {
     pub const MESA_ANV: i32 = 6;
     pub const IMAGINATION: i32 = 7;
     pub const QUALCOMM: i32 = 8;
+    pub const SWIFTSHADER: i32 = 10;
     pub const MESA_LAVAPIPE: i32 = 13;
     pub const MOLTENVK: i32 = 14;
     pub const MESA_TURNIP: i32 = 18;
@@ -86,6 +87,13 @@ const TABLE: &[Quirk] = &[
         versions: EVERY_VERSION,
         turns_off: Feature::Subgroups,
         evidence: "subgroup sums are wrong after divergent code, and valid kernels are rejected (llama.cpp 12421)",
+    },
+    Quirk {
+        drivers: &[SWIFTSHADER],
+        vendor: None,
+        versions: EVERY_VERSION,
+        turns_off: Feature::Subgroups,
+        evidence: "its compiler takes gigabytes and over ten minutes for a norm that uses them",
     },
     Quirk {
         drivers: &[IMAGINATION],
