@@ -1,5 +1,5 @@
 // What comes before one token's attention, done inside it to save a barrier: the norm and the rotation of the queries
-// and the key, and the writes of the key and the value to their f16 caches.
+// and the key, a norm of the value (VALUE_NORM, only with NORM), and the writes of both to their f16 caches.
 //
 // Every workgroup makes the rows that it needs, and takes the new key and value from shared memory. For each head of
 // the caches one workgroup stores them, and none reads those rows.
@@ -31,7 +31,9 @@ void make_part(uint which, Addr source, uint first, float squares) {
             squares += mean_square_part(values[i], 1.0 / DK);
         }
     }
-#if NORM
+#if VALUE_NORM
+    float factor = rms_factor(subgroupAdd(squares), which < HEADS ? query_eps : which == NEW_KEY ? key_eps : value_eps);
+#elif NORM
     float factor = rms_factor(subgroupAdd(squares), which < HEADS ? query_eps : key_eps);
 #endif
     [[unroll]] for (uint i = 0; i < NEW_PAIRS; i++) {
@@ -41,7 +43,11 @@ void make_part(uint which, Addr source, uint first, float squares) {
         pair = weighted(pair, factor, scales[i]);
 #endif
         if (turns(nth)) pair = turned(pair, turn[i]);
+#if VALUE_NORM
+        if (which == NEW_VALUE) pair = values[i] * factor;
+#else
         if (which == NEW_VALUE) pair = values[i];
+#endif
         if (nth < DK / 2) new_rows[which][columns[i].x] = pair.x, new_rows[which][columns[i].y] = pair.y;
     }
 }

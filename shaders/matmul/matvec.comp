@@ -75,6 +75,9 @@ void main() {
 #if COMBINE
     plane = choose_expert(load_index(ids, uvec4(my_choice, 0, 0, 0)));
     float combine_weight = load(combine_weights, uvec4(0, my_choice, 0, 0));
+#if CHOICE_SCALES
+    float choice_scale = load(choice_scales, uvec4(0, my_choice, 0, 0));
+#endif
 #endif
     find_matrices(plane, matrices);
     // Past the last column that one is computed again, and not stored.
@@ -127,7 +130,11 @@ void main() {
             sums[0][c] += bias;
 #endif
 #if COMBINE
+#if CHOICE_SCALES
+            sums[0][c] = combined(checked(sums[0][c]) * choice_scale * combine_weight);
+#else
             sums[0][c] = combined(checked(sums[0][c]) * combine_weight);
+#endif
 #endif
             if (lane == 0 && my_choice == 0 && row < end && first_column + c < dst.ne.y) {
                 store(dst, uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], extras[c]));

@@ -16,6 +16,9 @@ void main() {
 #if BIASED
         parts[choice] = biased(parts[choice], in_row(cursor, row));
 #endif
+#if SCALED
+        parts[choice] *= load(scales, uvec4(0, row));
+#endif
         factors[choice] = load(weights, uvec4(0, row));
     }
     vec4 sum = parts[0] * factors[0];

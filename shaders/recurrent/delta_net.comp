@@ -1,5 +1,6 @@
 // The gated delta rule: the state decays by exp(g), then moves what it recalls for k towards v by beta.
 // The result is what it then recalls for q.
+#include "base/rms.glsl"
 #include "recurrent/rows.glsl"
 
 const uint QUERY = 0, KEY = 1, DECAY = 2;
@@ -30,7 +31,27 @@ vec4 ready_numbers(vec4 loaded) {
     return vec4(loaded.x * loaded.y, loaded.y * decay, decay, 0);
 }
 
+#if NORMS
+// `settings` holds the bits of the epsilon, and of a factor that follows the norm.
+void normalise(inout Parts vector, uint op, uvec2 settings) {
+    float squares = 0.0, eps = uintBitsToFloat(settings.x);
+    [[unroll]] for (uint part = 0; part < PARTS; part++) {
+        squares += mean_square_part(vector.quad[part], op == OP_RMS_NORM ? 1.0 / LEN : 1.0);
+    }
+    squares = lane_group_sum(squares);
+    float factor = op == OP_RMS_NORM ? rms_factor(squares, eps) : l2_factor(squares, eps);
+    [[unroll]] for (uint part = 0; part < PARTS; part++) {
+        precise vec4 normal = vector.quad[part] * factor * uintBitsToFloat(settings.y);
+        vector.quad[part] = normal;
+    }
+}
+#endif
+
 float take(inout Parts row, uint held, Parts vectors[VECTORS], vec4 numbers) {
+#if NORMS
+    normalise(vectors[QUERY], QUERY_NORM, norm_settings.xy);
+    normalise(vectors[KEY], KEY_NORM, norm_settings.zw);
+#endif
 #if DECAY_VARIES
     [[unroll]] for (uint part = 0; part < PARTS; part++) row.quad[part] *= vectors[DECAY].quad[part];
 #endif

@@ -124,19 +124,22 @@ pub struct Combine {
     pub results: Tensor,
     /// One by choices by tokens.
     pub weights: Tensor,
+    /// Shaped like the weights, and applied before them.
+    pub scales: Option<Tensor>,
     /// The biases and the ids of an ADD_ID that the results pass through first.
     pub biases: Option<[Tensor; 2]>,
 }
 
 impl Combine {
     pub fn lower(&self, epilogue: &Expr, dst: &Tensor, out: &mut Lowering) -> Result<()> {
-        let Self { results, weights, biases } = self;
+        let Self { results, weights, scales, biases } = self;
         let at_risk = epilogue.operands.iter().filter(|operand| !operand.is_same_view(dst)).chain([results, weights]);
-        staged(out, at_risk.chain(biases.iter().flatten()), dst, |out, dst| {
+        staged(out, at_risk.chain(scales).chain(biases.iter().flatten()), dst, |out, dst| {
             let launch = out.launch("moe/combine").workgroup(COMBINE_WORKGROUP).define("CHOICES", results.ne[1]);
             let launch = launch.read("results", results).read("weights", weights).write("dst", dst);
             let launch = launch
                 .optional("BIASED", *biases, |launch, [rows, ids]| launch.read("biases", &rows).read("ids", &ids));
+            let launch = launch.optional("SCALED", *scales, |launch, scales| launch.read("scales", &scales));
             let quads = in_quads([results, dst]) && in_quads(biases.as_ref().map(|[rows, _]| rows));
             out.push(launch.quad_epilogue(epilogue, dst.ne, quads).elements(dst.ne))
         })

@@ -28,6 +28,8 @@ pub struct RopeAppend {
     pub key: Rotation,
     /// SET_ROWS.
     pub value: Node,
+    /// The input and the epsilon of an RMS_NORM of each head, which makes the rows that `value` writes.
+    pub value_norm: Option<(Tensor, f32)>,
 }
 
 /// Whether attention's view of a cache is the first rows of `cache`, which holds all heads of a token in each.
@@ -62,6 +64,7 @@ impl RopeAppend {
             return false;
         };
         let [size, _, heads, _] = attention.k.ne;
+        let new_values = self.value_norm.as_ref().map_or(values, |(input, _)| input);
         let turns_alike = |rotation: &Rotation| {
             let node = &rotation.node;
             (
@@ -72,7 +75,7 @@ impl RopeAppend {
                 rotation.norm.is_some(),
             )
         };
-        let reads: Vec<_> = [&query.input, &key.input, values, place]
+        let reads: Vec<_> = [&query.input, &key.input, new_values, place]
             .into_iter()
             .chain(&key.row_list)
             .chain(key.node.inputs().skip(1))
@@ -104,7 +107,9 @@ impl RopeAppend {
             && values.ne == [size * heads, 1, 1, 1]
             && place.elements() == 1
             && matches!(place.ty, Type::I32 | Type::I64)
-            && [&query.input, &key.input, values].iter().all(|rows| rows.ty == Type::F32 && rows.is_packed())
+            && (query.input.ty == Type::F32 && query.input.has_packed_rows())
+            && [&key.input, new_values].iter().all(|rows| rows.ty == Type::F32 && rows.is_packed())
+            && self.value_norm.is_none_or(|(input, _)| input.ne == key.input.ne && key.norm.is_some())
             && is_start_of(attention.k, &key_cache)
             && is_start_of(attention.v, &value.dst)
             && key_cache.ne == value.dst.ne
@@ -122,7 +127,7 @@ impl RopeAppend {
             launch
                 .read("value_place", value_place)
                 .read_address("new_keys", &self.key.input)
-                .read_address("new_values", values)
+                .read_address("new_values", self.value_norm.as_ref().map_or(values, |(input, _)| input))
                 .writes(&self.key_cache())
                 .writes(&self.value.dst)
                 .uint("gqa_group", attention.gqa_group())
@@ -130,6 +135,7 @@ impl RopeAppend {
                     let launch = launch.read_address("query_norm", &query.weight).float("query_eps", query.eps);
                     launch.read_address("key_norm", &key.weight).float("key_eps", key.eps)
                 })
+                .optional("VALUE_NORM", self.value_norm, |launch, (_, eps)| launch.float("value_eps", eps))
         };
         // Of the caches only a row is written.
         let launch = out.launch("attention/decode").fixed(bind).uint("cache_rows", self.value.dst.ne[1]).traffic(0);

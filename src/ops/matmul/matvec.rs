@@ -5,6 +5,7 @@ use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
+use crate::kernel::Launch;
 use crate::op::Op;
 use crate::ops::Lowering;
 use crate::ops::candidate::{Candidate, cheapest, choices};
@@ -243,7 +244,10 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
         .define("BATCHED", matmul.combine.is_none() && (sweeps > 1 || matmul.ids.is_some()))
         .define("CHOICES", experts)
         .optional("COMBINE", matmul.combine, |launch, weights| {
-            launch.fixed(|launch| launch.read("combine_weights", &weights))
+            launch.fixed(|launch| {
+                let scaled = |launch: Launch, scales| launch.read("choice_scales", &scales);
+                launch.read("combine_weights", &weights).optional("CHOICE_SCALES", matmul.choice_scales, scaled)
+            })
         })
         .define("LONG_UNITS", true)
         .define("COLUMNS", columns)

@@ -61,6 +61,8 @@ pub struct Matmul {
     pub gate: Option<Gate>,
     /// A weight for each of one token's choices, whose results are then summed into one.
     pub combine: Option<Tensor>,
+    /// A factor for each of those choices, which comes before its weight.
+    pub choice_scales: Option<Tensor>,
     pub epilogue: Expr,
     pub dst: Tensor,
     pub precision: Precision,
@@ -120,6 +122,7 @@ impl Matmul {
             biases: None,
             gate: None,
             combine: None,
+            choice_scales: None,
             epilogue: Expr::default(),
             dst: node.dst,
             precision: Precision::of(node, weights),
@@ -130,7 +133,7 @@ impl Matmul {
     /// What workgroups read whatever part of the result they make, besides the input.
     pub fn tables(&self) -> impl Iterator<Item = Tensor> {
         let gate = self.gate.map_or([None; 2], |gate| [Some(gate.weights), gate.biases]);
-        [Some(self.weights), self.biases, self.ids, self.combine].into_iter().chain(gate).flatten()
+        [Some(self.weights), self.biases, self.ids, self.combine, self.choice_scales].into_iter().chain(gate).flatten()
     }
 
     pub fn can_combine(&self, caps: &Caps) -> bool {

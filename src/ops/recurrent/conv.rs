@@ -9,22 +9,26 @@ use crate::ops::{Lowering, ensure_shape, require_floats};
 /// A tile's channels and tokens.
 const TILE: [u64; 2] = [64, 32];
 /// A tile pays from this many tokens, and holds the overlap of filters up to this long in the least shared memory.
-const MIN_TILED_TOKENS: u64 = 8;
+pub const MIN_TILED_TOKENS: u64 = 8;
 const MAX_TILED_TAPS: u64 = 16;
 
 pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [x, taps] = node.srcs()?;
-    require_floats([x, taps, &node.dst])?;
-    let [span, channels, sequences, _] = x.ne;
+    // Only the planner gives this source: the rest of each row of `x`, in place of a CONCAT.
+    let newest = node.optional_src(2);
+    require_floats([x, taps, &node.dst].into_iter().chain(newest))?;
+    let [older, channels, sequences, _] = x.ne;
+    let span = older + newest.map_or(0, |newest| newest.ne[0]);
     let count = taps.ne[0];
     ensure!((1..=span).contains(&count), "a filter of {count} taps does not fit in rows of {span}");
     let tokens = span - count + 1;
-    ensure_shape("the input", x, [span, channels, sequences, 1])?;
+    ensure_shape("the input", x, [older, channels, sequences, 1])?;
+    newest.map(|newest| ensure_shape("the input", newest, [span - older, channels, sequences, 1])).transpose()?;
     ensure_shape("the filter", taps, [count, channels, 1, 1])?;
     ensure_shape("the result", &node.dst, [channels, tokens, sequences, 1])?;
-    staged(out, [x, taps], &node.dst, |out, dst| {
+    staged(out, [x, taps].into_iter().chain(newest), &node.dst, |out, dst| {
         let short = count <= MAX_TILED_TAPS;
-        let tiled = short && tokens >= MIN_TILED_TOKENS;
+        let tiled = short && tokens >= MIN_TILED_TOKENS && newest.is_none();
         let launch = out
             .launch(if tiled { "recurrent/conv_tiled" } else { "recurrent/conv" })
             .define("TAPS", if short { count } else { 0 })
@@ -33,6 +37,7 @@ pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
             .write("dst", dst)
             .epilogue(epilogue, dst.ne);
         if !tiled {
+            let launch = launch.optional("JOINED", newest, |launch, newest| launch.read("newest", newest));
             return out.push(launch.threads(dst.elements()));
         }
         let tiles = channels.div_ceil(TILE[0]) * tokens.div_ceil(TILE[1]) * sequences;

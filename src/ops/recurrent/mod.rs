@@ -6,6 +6,8 @@ mod scans;
 #[cfg(test)]
 mod tests;
 
+pub use self::conv::MIN_TILED_TOKENS;
+pub use self::scans::{HeadNorm, delta_net_after_norms};
 use super::{Anchor, Entry};
 use crate::expr::MAX_OPERANDS;
 use crate::op::Op;

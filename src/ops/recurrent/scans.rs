@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::expr::{Expr, MAX_OPERANDS};
 use crate::graph::Node;
 use crate::kernel::Launch;
+use crate::op::Op;
 use crate::ops::movement::copy;
 use crate::ops::{Anchor, Lowering, ensure_shape, require_type};
 use crate::quant::Type;
@@ -56,7 +57,25 @@ pub fn ssm(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     recurrence.lower(out, launch.epilogue(&without_store(epilogue), x.ne), &node.dst, epilogue)
 }
 
+/// RMS_NORM or L2_NORM, and a factor after it.
+#[derive(Clone, Copy, Debug)]
+pub struct HeadNorm {
+    pub op: Op,
+    pub eps: f32,
+    pub factor: f32,
+}
+
 pub fn delta_net(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
+    delta_net_after_norms(node, None, epilogue, out)
+}
+
+/// `norms` are done to the queries and the keys first, by every lane group for itself.
+pub fn delta_net_after_norms(
+    node: &Node,
+    norms: Option<[HeadNorm; 2]>,
+    epilogue: &Expr,
+    out: &mut Lowering,
+) -> Result<()> {
     let [q, k, v, g, beta, initial] = node.srcs()?;
     require_type(Type::F32, [v, g, beta])?;
     let [len, heads, tokens, sequences] = v.ne;
@@ -73,6 +92,10 @@ pub fn delta_net(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()>
     let launch = out
         .launch("recurrent/delta_net")
         .define("DECAY_VARIES", varies)
+        .optional("NORMS", norms, |launch, [query, key]| {
+            let settings = [query.eps, query.factor, key.eps, key.factor].map(|number| number.to_bits().into());
+            launch.define("QUERY_NORM", query.op).define("KEY_NORM", key.op).uvec4("norm_settings", settings)
+        })
         .uvec4("sharing", [q.ne[1], sequences / q.ne[3].max(1), k.ne[1], sequences / k.ne[3].max(1)]);
     let operands: [Operand; 5] = [operand!(q), operand!(k), operand!(g), operand!(v), operand!(beta)];
     let (vectors, others) = operands.split_at(if varies { 3 } else { 2 });

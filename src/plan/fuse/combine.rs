@@ -35,7 +35,18 @@ fn starting_at(flow: &Flow, index: usize) -> Option<(Combine, Vec<usize>)> {
         }
         members.extend((reader != last).then_some(reader));
     }
-    Some((Combine { results, weights, biases: None }, members))
+    Some((Combine { results, weights, scales: None, biases: None }, members))
+}
+
+/// The same sum, with the MUL before it that gives each expert a factor of its own.
+fn with_scales(flow: &Flow, combine: Combine, members: &[usize]) -> Option<(Combine, Vec<usize>)> {
+    let first = flow.previous(members[0], 0).filter(|&first| flow.nodes[first].op == Op::Mul)?;
+    let ([&results, &scales], larger) = (flow.nodes[first].srcs().ok()?, [&[first], members].concat());
+    let fits = (results.ne, scales.ne) == (combine.results.ne, combine.weights.ne)
+        && results.ty.is_float()
+        && scales.ty.is_float();
+    (fits && flow.can_wait(&larger, *members.last()?))
+        .then_some((Combine { results, scales: Some(scales), ..combine }, larger))
 }
 
 /// The same sum, with the ADD_ID before it.
@@ -52,6 +63,7 @@ pub fn find(flow: &mut Flow, caps: &Caps) {
         if flow.nodes[index].op == Op::Mul
             && flow.is_free(index)
             && let Some((combine, members)) = starting_at(flow, index)
+            && let (combine, members) = with_scales(flow, combine, &members).unwrap_or((combine, members))
             && !matmul::take_combine(flow, &combine, &members, caps)
         {
             let (combine, members) = with_biases(flow, combine, &members).unwrap_or((combine, members));

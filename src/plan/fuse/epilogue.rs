@@ -10,11 +10,14 @@ use crate::graph::Node;
 use crate::op::Form;
 use crate::ops::basic::elementwise;
 use crate::ops::moe::Combine;
+use crate::ops::recurrent::{self, HeadNorm};
 use crate::ops::{self, Anchor, Lowering};
 use crate::tensor::Tensor;
 
 pub enum Head {
-    Node(usize, &'static Anchor),
+    /// As the graph has it, or with the sources that its kernel reads in place of the nodes before it.
+    Node(Box<Node>, &'static Anchor),
+    DeltaNet(Box<Node>, [HeadNorm; 2]),
     Combine(Box<Combine>),
     /// The expression is all that there is, and this is its input.
     Load(Tensor),
@@ -27,15 +30,17 @@ pub struct Fused {
 }
 
 impl Fused {
-    pub fn lower(&self, nodes: &[Node], out: &mut Lowering) -> Result<()> {
+    pub fn lower(&self, out: &mut Lowering) -> Result<()> {
         let Self { head, expr, dst } = self;
+        let with_store = || {
+            let mut expr = expr.clone();
+            expr.stores.push((expr.result(), *dst));
+            expr
+        };
         match head {
-            Head::Node(index, anchor) if anchor.part.is_some() => {
-                let mut expr = expr.clone();
-                expr.stores.push((expr.result(), *dst));
-                (anchor.lower)(&nodes[*index], &expr, out)
-            }
-            Head::Node(index, anchor) => (anchor.lower)(&Node { dst: *dst, ..nodes[*index].clone() }, expr, out),
+            Head::Node(node, anchor) if anchor.part.is_some() => (anchor.lower)(node, &with_store(), out),
+            Head::Node(node, anchor) => (anchor.lower)(&Node { dst: *dst, ..Node::clone(node) }, expr, out),
+            Head::DeltaNet(node, norms) => recurrent::delta_net_after_norms(node, Some(*norms), &with_store(), out),
             Head::Combine(combine) => combine.lower(expr, dst, out),
             Head::Load(src) if expr.row_ops() > 0 => elementwise::map_rows(src, expr, dst, out),
             Head::Load(src) => elementwise::map(src, expr, dst, out),
@@ -57,15 +62,20 @@ pub fn commit_combine(flow: &mut Flow, combine: Combine, members: &[usize], resu
     }
 }
 
-fn after_anchor(flow: &mut Flow, index: usize) -> Option<()> {
-    let node = &flow.nodes[index];
+/// Commits `node` with the nodes `before` it that its kernel does too, and with its epilogue. It stands for node `index`.
+pub fn commit_anchor(
+    flow: &mut Flow,
+    (index, node): (usize, &Node),
+    before: &[usize],
+    norms: Option<[HeadNorm; 2]>,
+) -> Option<()> {
     let entry = ops::entry(node.op)?;
     let anchor = entry.anchor().filter(|_| flow.is_free(index))?;
     let result = anchor.part.map_or(Some(node.dst), |part| part(node))?;
     // The rest of such a result is often read at once, so its store cannot wait.
     let runs_early = anchor.part.is_some();
     let budget = Budget { is_light: node.op.form().is_some(), runs_early, ..Budget::epilogue(anchor.operands) };
-    let group = Group::after(&[index], result, Expr::default()).largest(flow, budget, |group| {
+    let group = Group::after(&[before, &[index]].concat(), result, Expr::default()).largest(flow, budget, |group| {
         let slots = 0..node.sources.len();
         let inputs = slots.filter_map(|slot| Some((node.optional_src(slot)?, entry.works_in_place(slot))));
         let leaves_rest = |tensor: &Tensor| !tensor.overlaps(&node.dst) || tensor.is_same_view(&result);
@@ -77,15 +87,19 @@ fn after_anchor(flow: &mut Flow, index: usize) -> Option<()> {
                     && flow.can_store_early(&group.dst, &group.members, index));
         is_safe.then_some(group)
     })?;
-    commit_at(flow, if runs_early { index } else { group.last() }, Head::Node(index, anchor), group);
+    let head = match norms {
+        Some(norms) => Head::DeltaNet(Box::new(node.clone()), norms),
+        None => Head::Node(Box::new(node.clone()), anchor),
+    };
+    commit_at(flow, if runs_early { index } else { group.last() }, head, group);
     Some(())
 }
 
 /// The norms and soft-maxes, or all other kernels that take an epilogue.
 pub fn find_anchors(flow: &mut Flow, row_wise: bool) {
-    for index in 0..flow.nodes.len() {
-        if flow.nodes[index].op.form().is_some() == row_wise {
-            after_anchor(flow, index);
+    for (index, node) in flow.nodes.iter().enumerate() {
+        if node.op.form().is_some() == row_wise {
+            commit_anchor(flow, (index, node), &[], None);
         }
     }
 }

@@ -85,9 +85,20 @@ impl Group {
 
     /// The largest group that `budget` allows and the kernel `accepts`, from this one on.
     pub fn largest<T>(self, flow: &Flow, budget: Budget, mut accepts: impl FnMut(Self) -> Option<T>) -> Option<T> {
-        let first = Some(self).filter(|group| group.is_in_time(flow, budget));
-        let larger = |group: &Self| [true, false].into_iter().find_map(|pulls| group.step(flow, budget, pulls));
-        std::iter::successors(first, larger).filter_map(|group| accepts(group.with_stores(flow, budget)?)).last()
+        let first = Some(self).filter(|group| group.is_in_time(flow, budget))?;
+        let mut grow = |ways: &[bool]| {
+            let larger = |group: &Self| ways.iter().find_map(|&pulls| group.step(flow, budget, pulls));
+            let groups = std::iter::successors(Some(first.clone()), larger);
+            let accept = |group: Self| {
+                let reach = (group.last(), group.expr.operands.len());
+                Some((reach, accepts(group.with_stores(flow, budget)?)?))
+            };
+            groups.filter_map(accept).last()
+        };
+        let ((last, operands), pulling) = grow(&[true, false])?;
+        // A side branch takes more operands than its result would, which the nodes further on may need.
+        let further = (operands > 1 && operands == budget.operands).then(|| grow(&[false])).flatten();
+        Some(further.filter(|((other, _), _)| *other > last).map_or(pulling, |(_, loading)| loading))
     }
 
     /// Whether nothing that the kernel stores lies on anything else that it touches. A thread that loads an element

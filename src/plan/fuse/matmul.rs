@@ -147,6 +147,7 @@ pub fn take_combine(flow: &mut Flow, combine: &Combine, members: &[usize], caps:
     anchor.filter(|anchor| anchor.matmul.can_combine(caps)).is_some_and(|mut anchor| {
         anchor.members.extend_from_slice(members);
         (anchor.matmul.combine, anchor.matmul.dst) = (Some(combine.weights), flow.nodes[anchor.last()].dst);
+        anchor.matmul.choice_scales = combine.scales;
         anchor.commit(flow)
     })
 }

@@ -1,7 +1,7 @@
 //! Finds groups of nodes that one kernel can do. Patterns follow the data, not the order of the nodes.
 //!
 //! `grow` finds every expression. The other files know the kernels that take one, and the groups that are no
-//! expression: the router, the experts' sum and the cache write. A group runs where its last node stood, unless its
+//! expression: the router, the experts' sum, the cache write and a recurrence's inputs. A group runs where its last node stood, unless its
 //! file says otherwise.
 
 mod attention;
@@ -12,6 +12,7 @@ mod flow;
 mod grow;
 mod matmul;
 mod prologue;
+mod recurrence;
 mod rotation;
 mod router;
 
@@ -35,6 +36,8 @@ enum Step {
     Alone,
     /// It is done by the group that runs at this node, or by every group that reads it.
     Folded(usize),
+    /// Another node does its work, from the sources of one that was folded.
+    Replaced(Box<Node>),
     Matmul(Box<Matmul>),
     Rotation(Box<Rotation>),
     RopeAppend(Box<RopeAppend>),
@@ -47,11 +50,12 @@ impl Step {
         match self {
             Self::Alone => ops::lower(&nodes[index], out),
             Self::Folded(_) => Ok(()),
+            Self::Replaced(node) => ops::lower(node, out),
             Self::Matmul(matmul) => matmul.clone().lower(out),
             Self::Rotation(rotation) => rotation.lower(out),
             Self::RopeAppend(token) => token.lower(out),
             Self::Router(router) => router.lower(out),
-            Self::Fused(fused) => fused.lower(nodes, out),
+            Self::Fused(fused) => fused.lower(out),
         }
     }
 }
@@ -87,6 +91,7 @@ fn groups<'a>(nodes: &'a [Node], barred: &'a [bool], caps: &Caps) -> Flow<'a> {
     attention::find(&mut flow, caps);
     rotation::find(&mut flow, caps);
     matmul::find(&mut flow);
+    recurrence::find(&mut flow);
     epilogue::find_anchors(&mut flow, false);
     prologue::find(&mut flow, caps);
     matmul::find_siblings(&mut flow);

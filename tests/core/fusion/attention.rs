@@ -6,7 +6,7 @@ use geist_vk::quant::Type;
 
 use crate::harness::models::NEOX;
 use crate::harness::profiles::hopper;
-use crate::harness::{FLOOR, Graph, NARROWED, ROUNDING, assert_agrees, assert_fuses, caps, outline};
+use crate::harness::{FLOOR, Graph, NARROWED, ROUNDING, assert_agrees, assert_fuses, caps, outline, view};
 
 /// Four heads of queries on two of keys. Keeps the result, and both caches.
 fn token(head: u64, keys: u64, norms_heads: bool, mode: u32) -> Graph {
@@ -72,4 +72,17 @@ fn a_cache_that_is_read_before_the_attention_is_written_in_its_place() {
     let last = nodes.len() - 1;
     nodes.swap(last - 1, last);
     assert!(outline(&nodes, &hopper()).contains("rope"));
+}
+
+#[test]
+fn queries_may_have_gaps_and_the_value_a_norm() {
+    for (head, norms_heads) in [(40, true), (256, true), (32, false)] {
+        let mut graph = Graph::default();
+        let [both, k, v] = [(2 * head, 4), (head, 2), (head, 2)].map(|(len, count)| graph.input(&[len, count, 1]));
+        let (q, v) = (view(both, |tensor| tensor.sliced(0, head..2 * head)), graph.map(RmsNorm, &[0.3], &[v]));
+        let results = graph.attend([q, k, v], norms_heads, NEOX, 2);
+        results.into_iter().for_each(|result| graph.keep(result));
+        assert_eq!(graph.outline(&hopper()), if norms_heads { "decode" } else { "norm | decode" });
+        assert_agrees(&graph, &[], NARROWED);
+    }
 }

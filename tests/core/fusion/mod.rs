@@ -11,4 +11,5 @@ mod moe;
 mod plans;
 mod prologues;
 mod random;
+mod recurrences;
 mod segments;

@@ -5,6 +5,7 @@ use geist_vk::op::Op::*;
 use geist_vk::quant::Type;
 
 use crate::harness::models::{Guard, QWEN_ROUTER, Router};
+use crate::harness::profiles::hopper;
 use crate::harness::{FLOOR, Graph, ROUNDING, Value, assert_agrees, assert_fuses, caps, view};
 
 const ROUTERS: [Router; 7] = [
@@ -125,4 +126,34 @@ fn one_token_sums_its_experts_inside_their_matmul() {
             assert_fuses(&graph, &[], "matvec | combine", ROUNDING);
         }
     }
+}
+
+#[test]
+fn each_expert_may_have_a_factor_of_its_own() {
+    for (tokens, disabled) in [(1, &[][..]), (3, &[]), (1, FLOOR)] {
+        let mut graph = Graph::default();
+        let (ids, x) = (graph.indexes(&[3, tokens], |slot| 5 - slot % 6), graph.input(&[256, 3, tokens]));
+        let [scales, weights] = [(); 2].map(|()| graph.input(&[1, 3, tokens]));
+        let results = graph.linear(Type::Q4_K, 70, x, Some((6, ids)));
+        let scaled = graph.map(Mul, &[], &[results, scales]);
+        let sum = graph.combine(scaled, weights);
+        graph.keep(sum);
+        assert!(graph.outline(&hopper()).ends_with(if tokens == 1 { "matvec" } else { "| combine" }));
+        assert_agrees(&graph, disabled, ROUNDING);
+    }
+}
+
+#[test]
+fn a_gated_shared_expert_leaves_room_for_the_residual() {
+    let mut graph = Graph::default();
+    let (ids, [x, weights]) = (graph.indexes(&[2, 1], |choice| choice), [256, 1].map(|len| graph.input(&[len, 2, 1])));
+    let [hidden, gate, residual] = [256, 1, 64].map(|len| graph.input(&[len]));
+    let results = graph.linear(Type::Q4_K, 64, x, Some((2, ids)));
+    let (routed, shared) = (graph.combine(results, weights), graph.linear(Type::Q4_K, 64, hidden, None));
+    let gate = graph.map(Sigmoid, &[], &[gate]);
+    let shared = graph.map(Mul, &[], &[shared, gate]);
+    let sum = [shared, residual].into_iter().fold(routed, |sum, term| graph.map(Add, &[], &[sum, term]));
+    graph.keep(sum);
+    assert_eq!(graph.outline(&hopper()), "matvec | matvec");
+    assert_agrees(&graph, &[], ROUNDING);
 }
