@@ -138,7 +138,7 @@ impl Caps {
     pub fn floor() -> Self {
         Self {
             architecture: Architecture::Other,
-            features: [Feature::Fusion, Feature::Replay].into_iter().collect(),
+            features: [Feature::Unroll, Feature::Fusion, Feature::Replay].into_iter().collect(),
             float_modes: FloatModes::default(),
             subgroup: 1,
             mma_dim: 0,

@@ -24,6 +24,8 @@ pub enum Feature {
     Gemm,
     /// The tuned attention kernels.
     Attention,
+    /// Asking the driver to unroll loops.
+    Unroll,
     Fusion,
     Replay,
     /// A clock in shaders that counts nanoseconds.
@@ -51,6 +53,7 @@ const TABLE: &[(Feature, &str, &[Feature])] = &[
     (MatVec, "matvec", &[Tuned]),
     (Gemm, "gemm", &[Coopmat]),
     (Attention, "attention", &[Tuned]),
+    (Unroll, "unroll", &[]),
     (Fusion, "fusion", &[]),
     (Replay, "replay", &[]),
     (Clock, "clock", &[]),
@@ -127,7 +130,7 @@ mod tests {
         let left = Feature::all().collect::<Features>().without(Features::default().with(Subgroups));
         assert_eq!(
             left.iter().collect::<Vec<_>>(),
-            [Int64, SmallStorage, Fusion, Replay, Clock, MemoryBudget, UnifiedMemory, HostImport]
+            [Int64, SmallStorage, Unroll, Fusion, Replay, Clock, MemoryBudget, UnifiedMemory, HostImport]
         );
     }
 }

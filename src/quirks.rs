@@ -38,7 +38,7 @@ pub struct Quirk {
     pub evidence: &'static str,
 }
 
-/// The drivers whose subgroup operations are known to be right, but for the rows below.
+/// The drivers whose subgroup operations are known to be right, unless a row below says otherwise.
 const KNOWN: &[i32] = &[
     AMD_PROPRIETARY,
     AMD_OPEN_SOURCE,
@@ -92,8 +92,8 @@ const TABLE: &[Quirk] = &[
         drivers: &[SWIFTSHADER],
         vendor: None,
         versions: EVERY_VERSION,
-        turns_off: Feature::Subgroups,
-        evidence: "its compiler takes gigabytes and over ten minutes for a norm that uses them",
+        turns_off: Feature::Unroll,
+        evidence: "its compiler takes minutes and gigabytes for a norm whose loops are unrolled",
     },
     Quirk {
         drivers: &[IMAGINATION],
@@ -129,9 +129,9 @@ pub fn has_slow_imports(identity: &Identity) -> bool {
     identity.vendor_id == AMD && !crate::config::get().ignore_quirks
 }
 
-/// Whether nothing is known of the device's driver, good or bad.
+/// Whether the device's driver must first show that its subgroup operations are right.
 pub fn is_untried(identity: &Identity) -> bool {
-    !KNOWN.contains(&identity.driver_id) && of(identity).is_empty()
+    !KNOWN.contains(&identity.driver_id)
 }
 
 #[cfg(test)]

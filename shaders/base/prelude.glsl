@@ -30,6 +30,10 @@
 #extension GL_KHR_memory_scope_semantics : require
 #endif
 
+#if !UNROLLS
+#define unroll dont_unroll
+#endif
+
 layout(local_size_x = WORKGROUP) in;
 
 #define INFINITY uintBitsToFloat(0x7f800000u)

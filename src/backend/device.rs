@@ -209,7 +209,7 @@ impl Device {
             }
             if quirks::is_untried(self.identity()) {
                 let Identity { name, driver, .. } = self.identity();
-                log::warn!("nothing is known of {driver} on {name}: check it with 'geist-vk selftest'");
+                log::warn!("little is known of {driver} on {name}: check it with 'geist-vk selftest'");
             }
             let context = Context::open(&self.adapter, self.latch)?;
             let queue = Queue::new(context)?;

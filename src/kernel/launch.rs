@@ -66,6 +66,7 @@ impl Launch {
         Self(Box::new(Draft { caps: *caps, dispatch, error: None, is_fixing: false, number: None }))
             .define("NATIVE_F16", caps.has(Feature::F16) && caps.float_modes == FloatModes::ALL)
             .define("ORDERED_SUBGROUPS", caps.architecture.has_ordered_subgroups())
+            .define("UNROLLS", caps.has(Feature::Unroll))
             .define("HAS_INT64", caps.has(Feature::Int64))
             .define("HAS_SMALL_STORAGE", caps.has(Feature::SmallStorage))
     }

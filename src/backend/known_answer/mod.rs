@@ -142,7 +142,7 @@ impl Check {
     }
 }
 
-/// Plain kernels use subgroups too. On a driver that nothing is known of, those come under test before all else.
+/// Plain kernels use subgroups too. On a driver that little is known of, those come under test before all else.
 pub fn test_subgroups(device: &Arc<Device>, options: Options) -> Result<()> {
     let caps = device.caps_under(options);
     let key = (caps.features, Feature::Subgroups);

@@ -12,7 +12,7 @@ use geist_vk::tuning::Tuning;
 use super::{families, plan};
 
 /// A dense model, a mixture of experts, a hybrid model and Gemma; at one token, a few, and a prompt.
-const MODELS: &str = "llama3-8b-q4_k_m,qwen3-30b-a3b,qwen3.5-9b,gemma4-12b";
+const MODELS: &str = "llama3-8b-q4_k_m,qwen3-30b-a3b,qwen3.5-9b,qwen3.5-9b-attention,gemma4-12b";
 const BATCHES: [&str; 4] = ["1@256", "1@16384", "8@256", "512@512"];
 
 /// Each figure's names in RADV and ANV.

@@ -91,10 +91,43 @@ fn gemma(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
     graph.map(Mul, &[], &[x, factor])
 }
 
-/// Qwen3.5: a gated delta net, and attention with a gate.
-fn hybrid(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
+/// Gemma 4 with experts: a dense branch beside them, each with its own norms, and a norm on the values.
+/// It starts from the sum of the last layer's branches, whose norm its first matmuls take.
+fn gemma_moe(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
+    const EXPERTS: u64 = 128;
+    let model =
+        Transformer { width: 2816, hidden: 2112, head: 256, heads: 16, kv_heads: 8, types: [Q4_K, Q8_0], ..QWEN3_30B };
+    let [branches, x] = [(); 2].map(|()| graph.input(&[model.width, tokens]));
+    let change = graph.norm(branches);
+    let x = graph.map(Add, &[], &[change, x]);
+    let x = residual(graph, x, |graph, x| {
+        let [q, k, v] = model.project(graph, x, model.heads);
+        let v = graph.map(RmsNorm, &[EPSILON], &[v]);
+        let [mixed, ..] = graph.attend([q, k, v], true, NEOX, keys);
+        let change = graph.linear(Q4_K, model.width, reshaped(mixed, &[model.head * model.heads, tokens]), None);
+        graph.norm(change)
+    });
+    let for_router = graph.norm(x);
+    let logits = graph.linear(F32, EXPERTS, for_router, None);
+    let choice = graph.choose(QWEN_ROUTER, logits);
+    let (weights, experts) = (graph.weigh(QWEN_ROUTER, choice), Some((EXPERTS, choice[1])));
+    let for_experts = graph.norm(x);
+    let gated = graph.gated(Q4_K, 704, reshaped(for_experts, &[model.width, 1, tokens]), experts);
+    let (results, factors) = (graph.linear(Q8_0, model.width, gated, experts), graph.input(&[1, EXPERTS, tokens]));
+    let factors = graph.node(GetRows, &[], &[factors, choice[1]], F32, &weights.tensor.ne);
+    let results = graph.map(Mul, &[], &[results, factors]);
+    let (routed, for_dense) = (graph.combine(results, weights), graph.norm(x));
+    let branches = [model.feed_forward(graph, for_dense), routed].map(|branch| graph.norm(branch));
+    graph.keep(x);
+    graph.map(Add, &[], &branches)
+}
+
+const QWEN3_5: Transformer = Transformer { width: 4096, hidden: 12288, head: 256, heads: 16, ..QWEN3_30B };
+
+/// Qwen3.5's gated delta net.
+fn recurrent(graph: &mut Graph, tokens: u64, _: u64) -> Value {
     const HEAD: u64 = 128;
-    let model = Transformer { width: 4096, hidden: 12288, head: 256, heads: 16, ..QWEN3_30B };
+    let model = QWEN3_5;
     let x = graph.input(&[model.width, tokens]);
     let x = residual(graph, x, |graph, x| {
         let [mixed, gate, beta, alpha] = [(Q5_K, 64 * HEAD), (Q4_K, 32 * HEAD), (Q8_0, 32), (Q8_0, 32)]
@@ -119,7 +152,14 @@ fn hybrid(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
         let gated = graph.map(Mul, &[], &[normal, gate]);
         graph.linear(Q5_K, model.width, reshaped(gated, &[32 * HEAD, tokens]), None)
     });
-    residual(graph, x, |graph, x| {
+    residual(graph, x, |graph, x| model.feed_forward(graph, x))
+}
+
+/// Qwen3.5's attention, which has a gate.
+fn gated_attention(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
+    let model = QWEN3_5;
+    let x = graph.input(&[model.width, tokens]);
+    let x = residual(graph, x, |graph, x| {
         let [both, k, v] = model.project(graph, x, 2 * model.heads);
         let both = reshaped(both, &[2 * model.head, model.heads, tokens]);
         let [q, gate] = [0, 1].map(|nth| view(both, |tensor| tensor.sliced(0, nth * 256..(nth + 1) * 256)));
@@ -128,7 +168,8 @@ fn hybrid(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
         let gate = graph.map(Sigmoid, &[], &[gate]);
         let gated = graph.map(Mul, &[], &[reshaped(mixed, &gate.tensor.ne), gate]);
         graph.linear(Q4_K, model.width, gated, None)
-    })
+    });
+    residual(graph, x, |graph, x| model.feed_forward(graph, x))
 }
 
 /// GLM 4.7 Flash: latent attention, a sigmoid router, and a shared expert.
@@ -207,8 +248,14 @@ pub fn all() -> Vec<(String, Graph)> {
         ("llama3-8b-iq2", Transformer { types: [IQ2_S, IQ4_XS], ..LLAMA3_8B }),
     ];
     type Layer = fn(&mut Graph, u64, u64) -> Value;
-    let others: [(&str, Layer); 4] =
-        [("qwen3-30b-a3b", qwen3_moe), ("gemma4-12b", gemma), ("qwen3.5-9b", hybrid), ("glm4.7-flash", latent)];
+    let others: [(&str, Layer); 6] = [
+        ("qwen3-30b-a3b", qwen3_moe),
+        ("gemma4-12b", gemma),
+        ("gemma4-26b-a4b", gemma_moe),
+        ("qwen3.5-9b", recurrent),
+        ("qwen3.5-9b-attention", gated_attention),
+        ("glm4.7-flash", latent),
+    ];
     let mut all = Vec::new();
     for (tokens, keys) in BATCHES {
         let named = |name, graph| (format!("{name}/{tokens}@{keys}"), graph);

@@ -90,3 +90,23 @@ fn every_family_gets_valid_kernels_that_fit_under_every_profile() {
     std::fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join("kernels.txt"), listing).unwrap();
     assert!(too_large.is_empty(), "too much shared memory: {too_large:#?}");
 }
+
+#[test]
+fn a_token_takes_the_phases_that_the_docs_give() {
+    let graphs = families::all();
+    let layers = [
+        ("Llama, Qwen3", "llama3-8b-q4_k_m"),
+        ("Llama, Qwen3", "qwen3-0.6b-q8_0"),
+        ("Qwen3 with experts", "qwen3-30b-a3b"),
+        ("Qwen3.5, recurrent", "qwen3.5-9b"),
+        ("Qwen3.5, attention", "qwen3.5-9b-attention"),
+        ("Gemma 4 with experts", "gemma4-26b-a4b"),
+        ("GLM 4.7 Flash", "glm4.7-flash"),
+    ];
+    for (layer, model) in layers {
+        let (_, graph) = graphs.iter().find(|(name, _)| *name == format!("{model}/1@256")).unwrap();
+        let (plan, outline) = plan(graph, &profiles::hopper());
+        let row = format!("| {layer} | {} |", plan.phases.len());
+        assert!(include_str!("../../../docs/fusion.md").contains(&row), "{row} for {outline}");
+    }
+}
