@@ -65,8 +65,8 @@ float activate(uint op, float x) {
     if (op == OP_SQR) return x * x;
     if (op == OP_SQRT) return x < 0.0 ? NAN : sqrt(x);
     if (op == OP_LOG) return x < 0.0 ? NAN : x == 0.0 ? -INFINITY : log(x);
-    if (op == OP_SIN) return sin(principal_angle_of_any(x));
-    if (op == OP_COS) return cos(principal_angle_of_any(x));
+    if (op == OP_SIN) return sine_of(principal_angle_of_any(x), 0);
+    if (op == OP_COS) return sine_of(principal_angle_of_any(x), 1);
     return x;
 }
 

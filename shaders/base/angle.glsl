@@ -28,4 +28,19 @@ float principal_angle_of_any(float x) {
     return float(int(whole * window.x + carried)) * sign(x) * RADIANS_PER_UNIT;
 }
 
+// The sine of a principal angle plus some quarter turns. Vulkan lets `sin` be off by 2^-11, and SwiftShader's is.
+float sine_of(float angle, int quarters) {
+    const vec2 QUARTER_TURN = vec2(1.5703125, 4.8382679489661923e-4);
+    const float QUARTERS_PER_RADIAN = 0.63661977;
+    float nearest = roundEven(angle * QUARTERS_PER_RADIAN);
+    precise float x = fma(-nearest, QUARTER_TURN.y, fma(-nearest, QUARTER_TURN.x, angle));
+    // Taylor's series, which within an eighth of a turn end under f32's last bit.
+    float square = x * x;
+    float sine = x * (1.0 - square * (1.0 / 6 - square * (1.0 / 120 - square * (1.0 / 5040 - square * (1.0 / 362880)))));
+    float cosine = 1.0 - square * (0.5 - square * (1.0 / 24 - square * (1.0 / 720 - square * (1.0 / 40320))));
+    quarters += int(nearest);
+    float size = (quarters & 1) == 0 ? sine : cosine;
+    return (quarters & 2) == 0 ? size : -size;
+}
+
 #endif

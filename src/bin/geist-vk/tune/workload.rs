@@ -48,7 +48,9 @@ impl Sizes {
     }
 }
 
-/// Gives the first layer's result.
+/// Adds so many layers for so many tokens, and gives the first one's result.
+type Layers = fn(&mut Graph, &Sizes, u64, usize) -> Value;
+
 fn feed_forward(g: &mut Graph, sizes: &Sizes, tokens: u64, layers: usize) -> Value {
     let Sizes { width, hidden, .. } = *sizes;
     let (both, down) = ([(); 2].map(|()| g.typed(Q4_K, &[width, hidden])), g.typed(Q6_K, &[hidden, width]));
@@ -100,7 +102,7 @@ pub struct Workload {
 impl Workload {
     pub fn all(device: &Arc<Device>) -> Result<Vec<Self>> {
         let sizes = Sizes::of(device.identity().kind);
-        let new = |(name, build, tokens): (&str, fn(&mut Graph, &Sizes, u64, usize) -> Value, u64)| {
+        let new = |(name, build, tokens): (&str, Layers, u64)| {
             let mut graph = Graph::new(device);
             let layers = if tokens < sizes.prompt && graph.is_large { SHORT_REPEATS } else { 1 };
             let checked = build(&mut graph, &sizes, tokens, layers).tensor;
