@@ -92,13 +92,13 @@ uint find_faint_rows() {
     if (!HAS_WIDE_VALUES) return 0;
     float sizes[MY_ROWS];
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) sizes[r] = 0.0;
-    FOR_EACH_MOVE(step, V_STEPS, {
+    [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
         Pairs pairs = pairs_of(outputs[step]);
         [[unroll]] for (uint n = 0; n < 2 * MY_ROWS * MY_PAIRS; n++) {
             uint r = n / 2 / MY_PAIRS;
             sizes[r] = max(sizes[r], abs(pairs.at[r][n / 2 % MY_PAIRS][n % 2]));
         }
-    })
+    }
     uint faint = 0;
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         FOR_EACH_GAP(1, THREADS_PER_ROW) sizes[r] = max(sizes[r], subgroupShuffleXor(sizes[r], gap));

@@ -14,8 +14,6 @@ struct Pairs {
 };
 
 #if KNOWN_LAYOUT
-#define FOR_EACH_MOVE(i, count, body) [[unroll]] for (uint i = 0; i < count; i++) body
-
 Pairs pairs_of(Accumulator matrix) {
     Pairs pairs;
     [[unroll]] for (uint n = 0; n < 4; n++) pairs.at[n / 2][n % 2] = vec2(matrix[2 * n], matrix[2 * n + 1]);
@@ -44,15 +42,6 @@ void spread_over_rows(float factors[MY_ROWS], out float held[FRAGMENT_LEN]) {
     [[unroll]] for (uint i = 0; i < FRAGMENT_LEN; i++) held[i] = factors[i / 4];
 }
 #else
-// A loop that moves matrices, with 16 turns spelt out. NVIDIA's compiler unrolls none that calls `subgroup_sync`, and
-// then keeps every array that it indexes in memory, for the whole kernel. The body has no comma outside parentheses.
-#define ONE_MOVE(i, nth, count, body) if ((nth) < (count)) { uint i = nth; body }
-#define FOUR_MOVES(i, first, count, body) \
-    ONE_MOVE(i, first, count, body) ONE_MOVE(i, first + 1, count, body) ONE_MOVE(i, first + 2, count, body) ONE_MOVE(i, first + 3, count, body)
-#define FOR_EACH_MOVE(i, count, body) \
-    FOUR_MOVES(i, 0, count, body) FOUR_MOVES(i, 4, count, body) FOUR_MOVES(i, 8, count, body) FOUR_MOVES(i, 12, count, body) \
-    [[unroll]] for (uint i = 16; i < count; i++) body
-
 shared vec4 passing_sums[SUBGROUPS * MMA_DIM * MMA_DIM / 4];
 shared uvec4 passing_f16[SUBGROUPS * MMA_DIM * MMA_DIM / 8];
 

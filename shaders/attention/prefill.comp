@@ -74,12 +74,12 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
         coopMatLoad(keys, key_tile, s * MMA_DIM * K_PITCH + (slice * K_STEPS + step) * MMA_DIM / 8, K_PITCH, COLUMN_MAJOR);
         products[s] = coopMatMulAdd(fragment_a(queries[step]), keys, products[s]);
     }
-    FOR_EACH_MOVE(s, KEY_STEPS, {
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         scores[s] = pairs_of(products[s]);
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
             scores[s].at[n / MY_PAIRS][n % MY_PAIRS] *= score_factors[n / MY_PAIRS];
         }
-    })
+    }
 #if SLICES > 1
     add_slices(scores);
 #endif
@@ -130,10 +130,9 @@ void rebase(Pairs scores[KEY_STEPS]) {
 }
 
 void add_values(Pairs scores[KEY_STEPS]) {
-    FOR_EACH_MOVE(s, KEY_STEPS, {
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-            uint r = n / MY_PAIRS;
-            uint p = n % MY_PAIRS;
+            uint r = n / MY_PAIRS, p = n % MY_PAIRS;
             vec2 weights = exp2(scores[s].at[r][p] - bases[r]);
             sums[r] += weights.x + weights.y;
             scores[s].at[r][p] = weights;
@@ -144,7 +143,7 @@ void add_values(Pairs scores[KEY_STEPS]) {
             coopMatLoad(values, value_tile, s * MMA_DIM * V_PITCH + (slice * V_STEPS + step) * MMA_DIM / 8, V_PITCH, ROW_MAJOR);
             outputs[step] = coopMatMulAdd(weights, values, outputs[step]);
         }
-    })
+    }
 }
 
 // `start` is the address of this thread's first column of a query, and the pair is `later` columns on.
@@ -175,7 +174,7 @@ void load_queries() {
             pairs[n / MY_PAIRS].at[r][n % MY_PAIRS] *= inverse_of(scale_under(amax));
         }
     }
-    FOR_EACH_MOVE(step, K_STEPS, queries[step] = keep(pairs[step]);)
+    [[unroll]] for (uint step = 0; step < K_STEPS; step++) queries[step] = keep(pairs[step]);
 }
 
 void store_rows(uint first_row, uint row_count, uint kv_split) {
@@ -195,30 +194,28 @@ void store_rows(uint first_row, uint row_count, uint kv_split) {
 #if EPILOGUE_LENGTH
     // All loads come before the first store, which might alias them.
     Pairs finished[V_STEPS];
-    FOR_EACH_MOVE(step, V_STEPS, {
+    [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
         finished[step] = pairs_of(outputs[step]);
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-            uint r = n / MY_PAIRS;
-            uint p = n % MY_PAIRS;
-            uint column = first_column + later_column(step, p);
+            uint r = n / MY_PAIRS, p = n % MY_PAIRS, column = first_column + later_column(step, p);
             finished[step].at[r][p] = finish_pair(results[r], column, finished[step].at[r][p] * factors[r]);
         }
-    })
+    }
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) factors[r] = 1.0;
-#define FINISHED(step) finished[step]
-#else
-#define FINISHED(step) pairs_of(outputs[step])
 #endif
-    FOR_EACH_MOVE(step, V_STEPS, {
-        Pairs pairs = FINISHED(step);
+    [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
+#if EPILOGUE_LENGTH
+        Pairs pairs = finished[step];
+#else
+        Pairs pairs = pairs_of(outputs[step]);
+#endif
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-            uint r = n / MY_PAIRS;
-            uint later = later_column(step, n % MY_PAIRS);
+            uint r = n / MY_PAIRS, later = later_column(step, n % MY_PAIRS);
             vec2 values = pairs.at[r][n % MY_PAIRS] * factors[r];
             bool is_inside = DV == SLICES * V_STEPS * MMA_DIM || first_column + later < DV;
             if (is_inside && is_due[r]) store_pair(results[r], first_column, later, values);
         }
-    })
+    }
 }
 
 // Starts the loads that `stage_early` waits for.

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::gate::Gate;
 use super::marks::{MAX_FLIGHTS, Marks};
-use super::recording::Submission;
+use super::recording::{Stage, Submission};
 use super::transfer::Batch;
 use super::{Allocation, Context, Recording};
 use crate::caps::DeviceKind;
@@ -210,6 +210,8 @@ impl Queue {
         if let Some(transfers) = batch.map(Batch::commands) {
             if kernels.is_none() {
                 self.marks.record(transfers, ticket.0);
+            } else if batch.is_some_and(Batch::uses_mapped_memory) {
+                self.context.barrier(transfers, Stage::TRANSFER, Stage::HOST);
             }
             self.context.end(transfers)?;
             all.push(transfers);

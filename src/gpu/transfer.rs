@@ -81,6 +81,10 @@ impl Batch {
         Ok(())
     }
 
+    pub fn uses_mapped_memory(&self) -> bool {
+        self.held.iter().any(|held| held.mapped().is_some())
+    }
+
     pub fn commands(&self) -> vk::CommandBuffer {
         self.commands
     }
