@@ -233,10 +233,13 @@ build_llama() {
   read -ra targets <<<"$2"
   # Loadable backends rule out -march=native, and ggml then assumes AVX2 on x86.
   grep -qw avx2 /proc/cpuinfo || options+=(-DGGML_{AVX,AVX2,BMI2,FMA,F16C}"=OFF")
+  # The build outlives any checkout.
+  cmp -s "$ROOT/scripts/llama.cmake" "$CACHE/llama.cmake" || cp "$ROOT/scripts/llama.cmake" "$CACHE/"
   [ -f "$1/build.ninja" ] || cmake -S "$LLAMA_SOURCE" -B "$1" -G Ninja --log-level=ERROR \
     -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE='-O2 -DNDEBUG' -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON \
     -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF -DLLAMA_OPENSSL=OFF \
-    -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_APP=OFF "${options[@]}" >&2
+    -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_APP=OFF \
+    -DCMAKE_PROJECT_llama.cpp_INCLUDE="$CACHE/llama.cmake" "${options[@]}" >&2
   cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${targets[@]}" >&2
 }
 

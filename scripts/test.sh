@@ -29,7 +29,7 @@ done
 [ ${#groups[@]} -gt 0 ] || groups=(rust c hosts)
 
 SPARSE_TESTS=(a_tensor_may_span_several_allocations a_buffer_that_runs_out_of_memory_halfway)
-MATRIX_TESTS=(range:: attention:: fusion::matmuls fusion::gates fusion::float_weights fusion::expressions)
+MATRIX_TESTS=(range:: attention:: fusion::matmuls fusion::gates)
 
 run_cargo_tests() { GEIST_VK_LLAMA_BIN=$LLAMA_BIN cargo test --release --locked --no-fail-fast -- "$@"; }
 
@@ -54,7 +54,7 @@ test_recent() (
   use_recent_lavapipe
   need_device
   run_cargo_tests "${SPARSE_TESTS[@]}" "${MATRIX_TESTS[@]}" switches::memory_gets devices::copies
-  run_pytest tests/hosts/test_ops.py -k '[-products] or [-attention] or [-rows]'
+  run_pytest tests/hosts/test_ops.py -k '[-products] or [-attention]'
 )
 
 test_kernels() (

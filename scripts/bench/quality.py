@@ -33,9 +33,8 @@ class Form:
     window: Sequence[str] = ("-c", "128", "-b", "128", "--ppl-stride", "248")
 
 
-# Enough to compare two set-ups of one backend.
+# Enough for weights of floats.
 GLANCE = Form(chunks=1, new_tokens=7, window=("-c", "48", "-b", "48"))
-BRIEF = Form(chunks=1, new_tokens=7)
 # With quantised weights the CPU rounds activations to 8 bits, which alone moves one chunk's perplexity by 1%.
 SHORT = Form(chunks=2, new_tokens=7)
 LONG = Form(chunks=3, new_tokens=48)

@@ -12,7 +12,7 @@ import pytest
 
 import parrot
 from command import STRICT, graphs_computed, graphs_run
-from quality import ANSWER, GLANCE
+from quality import ANSWER, GLANCE, TOLERANCE
 
 # Splits change which ops are fused, and so the last bits.
 SAME = 1e-3
@@ -22,6 +22,11 @@ def assert_matches(host, model, on_one_device):
     answer, perplexity = on_one_device
     assert host.answer(model, GLANCE) == answer
     assert host.perplexity(model, GLANCE) == pytest.approx(perplexity, rel=SAME)
+
+
+def test_one_device_matches_the_cpu(cpu, model, on_one_device):
+    answer, perplexity = on_one_device
+    assert answer.startswith(ANSWER) and perplexity == pytest.approx(cpu.perplexity(model, GLANCE), rel=TOLERANCE)
 
 
 @pytest.fixture(scope="module")

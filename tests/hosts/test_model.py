@@ -9,7 +9,8 @@ TYPES = ("f16", "q8_0", "q4_k_m")
 
 def pytest_generate_tests(metafunc):
     runs = [(kind, flash) for kind in TYPES for flash in ("on", "off")]
-    short = [("f16", "on"), ("q8_0", "on"), ("q4_k_m", "off")]
+    # The tests of several devices run F16 with flash attention.
+    short = [("q4_k_m", "off")]
     metafunc.parametrize(("kind", "flash"), runs if metafunc.config.getoption("--long") else short)
 
 

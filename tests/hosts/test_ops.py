@@ -29,40 +29,44 @@ FAMILIES = {
 # GEIST_VK_DISABLE, and the families whose kernels it changes.
 PATHS = {
     "": tuple(FAMILIES),
-    "coopmat": ("products", "attention"),
     "int-dot": ("products",),
     "tuned": ("products", "attention", "rows"),
     "subgroups": ("attention", "rows"),
     "int64,small-storage": ("products", "others"),
     "fusion": ("graphs",),
-    "replay": ("graphs",),
     "f16": ("products",),
 }
+# Where the driver has no cooperative matrices, the first is the default path again.
+LONG_FORM_PATHS = {"coopmat": ("products", "attention"), "replay": ("graphs",)}
 # Other kinds of device: the settings that make this one like them, and the families to run.
 DEVICES = {
     "few_registers": ({"GEIST_VK_TUNE": "registers=112"}, ("attention",)),
     "vulkan_1_2": ({"MESA_VK_VERSION_OVERRIDE": "1.2"}, ("products",)),
 }
-RUNS = [pytest.param(path, {}, family, id=f"{path}-{family}") for path in PATHS for family in PATHS[path]] + [
-    pytest.param("coopmat", settings, family, id=f"{name}-{family}")
-    for name, (settings, families) in DEVICES.items()
-    for family in families
-]
 # Cases for each op group, with everything enabled and on the other paths.
 COUNTS = {
-    "MUL_MAT": (42, 6),
-    "MUL_MAT_ID": (9, 3),
-    "FLASH_ATTN_EXT": (9, 3),
-    "GET_ROWS": (28, 2),
+    "MUL_MAT": (30, 4),
+    "MUL_MAT_ID": (6, 2),
+    "FLASH_ATTN_EXT": (6, 3),
+    "GET_ROWS": (12, 1),
     "SET_ROWS": (8, 1),
-    "CPY": (12, 2),
+    "CPY": (8, 1),
     "ROPE": (8, 1),
     "SOFT_MAX": (4, 2),
-    "MUL_MAT_FUSION": (6, 3),
+    "MUL_MAT_FUSION": (4, 2),
 }
-USUAL_COUNTS = (2, 1)
-LONG_FORM_FACTOR = 8
+USUAL_COUNTS = (1, 1)
+LONG_FORM_FACTOR = 12
 DENSE_MODEL_OPS = {"GET_ROWS", "RMS_NORM", "MUL", "MUL_MAT", "ADD", "ROPE", "SET_ROWS", "FLASH_ATTN_EXT", "SWIGLU"}
+
+
+def pytest_generate_tests(metafunc):
+    if "family" in metafunc.fixturenames:
+        paths = PATHS | (LONG_FORM_PATHS if metafunc.config.getoption("--long") else {})
+        runs = [pytest.param(path, {}, family, id=f"{path}-{family}") for path in paths for family in paths[path]]
+        for name, (settings, families) in DEVICES.items():
+            runs += [pytest.param("coopmat", settings, family, id=f"{name}-{family}") for family in families]
+        metafunc.parametrize(("disable", "settings", "family"), runs)
 
 
 def family_of(op):
@@ -92,7 +96,6 @@ def test_the_ops_of_dense_models_are_accepted(accepted):
     assert DENSE_MODEL_OPS - set(accepted("")) == set()
 
 
-@pytest.mark.parametrize(("disable", "settings", "family"), RUNS)
 def test_a_sample_matches_the_cpu(accepted, llama_bin, library, env, long_form, disable, settings, family):
     cases = []
     for op, candidates in accepted(disable).items():

@@ -6,7 +6,8 @@ import wave
 
 import pytest
 
-from quality import ANSWER, BRIEF, TOLERANCE, Host
+import parrot
+from quality import GLANCE, TOLERANCE, Host
 
 pytestmark = pytest.mark.released
 
@@ -21,14 +22,15 @@ def b9222(released, env):
 
 def test_llama_b9222_gives_the_cpus_results(b9222, library, model):
     device = b9222.using("Vulkan0", GGML_BACKEND_PATH=str(library))
-    assert device.answer(model, BRIEF) == b9222.answer(model, BRIEF)
-    assert device.perplexity(model, BRIEF) == pytest.approx(b9222.perplexity(model, BRIEF), rel=TOLERANCE)
+    assert device.answer(model, GLANCE) == b9222.answer(model, GLANCE)
+    assert device.perplexity(model, GLANCE) == pytest.approx(b9222.perplexity(model, GLANCE), rel=TOLERANCE)
 
 
-def test_preloading_replaces_the_backend_of_llama_b9222(released, env, library, model):
+def test_preloading_replaces_the_backend_of_llama_b9222(released, env, library, small_model):
     device = Host(released / "llama-b9222" / "bin", env).using("Vulkan0", LD_PRELOAD=str(library))
     assert "ggml_vulkan:" not in device.run("llama-completion", "--list-devices", "-v").stderr
-    assert device.answer(model, BRIEF).startswith(ANSWER)
+    line = ("--prompt", parrot.PROMPT, "-n", "4", "--temp", "0", "-no-cnv")
+    assert parrot.ANSWER in device.run_model("llama-completion", small_model, *line).stdout
 
 
 def repeated(speech, times):
@@ -58,15 +60,10 @@ def transcribe(released, models, env, long_form, tmp_path_factory):
     return run
 
 
-def test_whisper_lists_the_device(transcribe, library):
-    log = transcribe(1, GGML_BACKEND_PATH=str(library)).stderr
-    assert re.search(r"device \d: Vulkan0", log) and "using Vulkan0 backend" in log
-
-
-@pytest.mark.parametrize("processors", [1, 2, 4])
+@pytest.mark.parametrize("processors", [1, 4])
 def test_whisper_transcribes_as_the_cpu_does(transcribe, library, processors):
     want = transcribe(processors).stdout
     assert "quick brown" in want.lower()
     got = transcribe(processors, GGML_BACKEND_PATH=str(library), GEIST_VK_STRICT="1")
-    assert "using Vulkan0 backend" in got.stderr
+    assert re.search(r"device \d: Vulkan0", got.stderr) and "using Vulkan0 backend" in got.stderr
     assert got.stdout == want

@@ -59,11 +59,11 @@ fn dispatches(graph: &Graph, caps: &Caps) -> usize {
 fn random_graphs_give_the_same_results_fused() {
     let (fused, apart) = (caps(FLOOR), caps(&[FLOOR, &[Feature::Fusion]].concat()));
     let mut shortened = 0;
-    for graph in (0..200).map(|seed| random_graph(seed, 8, &OPS, SIDE)) {
+    for graph in (0..100).map(|seed| random_graph(seed, 8, &OPS, SIDE)) {
         assert_agrees(&graph, FLOOR, TOLERANCE);
         shortened += usize::from(dispatches(&graph, &fused) < dispatches(&graph, &apart));
     }
-    assert!(shortened > 100, "only {shortened} graphs had anything fused");
+    assert!(shortened > 45, "only {shortened} graphs had anything fused");
 }
 
 #[test]

@@ -53,10 +53,16 @@ fn narrowing_rounds_to_even_in_place() {
     }
 }
 
+/// Such a driver takes minutes to build the kernels that hold a codebook or search for scales.
+fn is_software() -> bool {
+    crate::harness::device().identity().kind == geist_vk::caps::DeviceKind::Cpu
+}
+
 #[test]
 fn decoding_does_not_depend_on_alignment() {
     let mut arena = Arena::new();
-    for ty in Type::ALL.iter().copied().filter(|&ty| ty.is_quantised() && ty.has_decoder()) {
+    let is_affordable = |ty: Type| !is_software() || ty.decoder().table_bytes < 1 << 10;
+    for ty in Type::ALL.iter().copied().filter(|&ty| ty.is_quantised() && ty.has_decoder() && is_affordable(ty)) {
         let ne = [ty.block_len() * 3, 4, 1, 1];
         // Without this bit, no scale is infinite.
         let bytes: Vec<u8> = random_bytes(&mut arena, ty.row_bytes(ne[0]) * 4).iter().map(|byte| byte & 0xbf).collect();
@@ -72,7 +78,8 @@ fn decoding_does_not_depend_on_alignment() {
 fn encoding_does_not_depend_on_layout() {
     let mut arena = Arena::new();
     let by_formula = [Q1_0, Q2_0, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, IQ4_NL, MXFP4, NVFP4, TQ1_0, TQ2_0];
-    for ty in by_formula.into_iter().chain([Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_XS]) {
+    let by_search = [Q6_K, Q2_K, Q3_K, Q4_K, Q5_K, IQ4_XS].into_iter().take(if is_software() { 1 } else { 6 });
+    for ty in by_formula.into_iter().chain(by_search) {
         let ne = [ty.block_len() * 3, 2, 3, 1];
         let mut values = arena.random(ne[0] * 6);
         values[..index(ty.block_len())].fill(0.0);
