@@ -43,26 +43,23 @@ fn copies_keep_their_order_and_the_caller_does_not_wait() {
         let backends = backends::<2>();
         // The last goes round the ring that the devices share, and ends inside a parcel.
         for len in [1, 4099, (5 << 20) + 3] {
-            let stages = doublers(&backends, len);
+            // Each is a graph of its own, as one that is started again before it has run holds the caller up.
+            let places = [0, 1, 0].map(|device| &backends[device]);
+            let stages = places.map(|backend| Doubler::new(backend, len).unwrap());
             // Builds the kernels.
             stages.iter().for_each(|stage| assert_eq!((stage.session.start(), stage.result()[0]), (0, 0.0)));
             let values = Graph::new(len).floats(len, 1.0);
             stages[0].set(&values);
             let waits = figure("the caller's waits");
-            for [from, to] in [[0, 1], [1, 0]] {
+            for [from, to] in [[0, 1], [1, 2]] {
                 assert_eq!(stages[from].session.start(), 0);
-                ggml::backend_tensor_copy_async(
-                    backends[from].0,
-                    backends[to].0,
-                    stages[from].output,
-                    stages[to].input,
-                );
+                ggml::backend_tensor_copy_async(places[from].0, places[to].0, stages[from].output, stages[to].input);
                 ggml::backend_tensor_memset(stages[from].output, 0, 0, 4 * len);
             }
-            assert_eq!(stages[0].session.start(), 0);
+            assert_eq!(stages[2].session.start(), 0);
             // What is in flight is bounded, so many parcels do hold the caller up.
             assert!(figure("the caller's waits") == waits || len > 1 << 20);
-            assert!(stages[0].result().iter().zip(&values).all(|(found, value)| *found == 8.0 * value));
+            assert!(stages[2].result().iter().zip(&values).all(|(found, value)| *found == 8.0 * value));
         }
     });
     let child = child.strict().devices(2).layer("");
