@@ -58,12 +58,13 @@ step_check() {
 
 step_windows() {
   scripts/release.sh --for windows-x86_64 "$CROSS/dist"
-  have wine || apt_install wine wine64
+  # Without the preloader, a program fails to start when its heap happens to lie where Windows has fixed pages.
+  [ -x /usr/lib/wine/wine64-preloader ] || apt_install wine wine64 wine64-preloader
   have Xvfb || apt_install xvfb
   need_llama_source
   once "$CROSS/${NODE_PACKAGE#*/}" fetch_windows_host
 
-  export LC_ALL=C.UTF-8 WINEPREFIX=$CROSS/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe='
+  export LC_ALL=C.UTF-8 WINEPREFIX=$CROSS/wine WINEDEBUG=-all,err+virtual WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe='
   # Wine reaches Vulkan through its X11 driver.
   local number
   coproc Xvfb -displayfd 1 -nolisten tcp -noreset 2>/dev/null
