@@ -2,11 +2,10 @@
 # Sourced by test.sh after setup.sh: fetches and builds the hosts of `--released`, each as its users get it.
 # tests/hosts/conftest.py finds them by their folders in $CACHE.
 
-# llama.cpp as `cmake -B build` configures it. Only the optimiser is off, to save minutes: the GPU does the work.
+# llama.cpp with the options that `cmake -B build` gives it.
 build_plain_llama() {
   say "Building llama.cpp with its default options"
-  cmake -S "$LLAMA_SOURCE" -B "$1" -G Ninja --log-level=ERROR -DCMAKE_{C,CXX}_FLAGS_RELEASE=-DNDEBUG >&2
-  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target llama-completion >&2
+  compile_llama "$1" llama-completion
 }
 
 # A project with node-llama-cpp. Of its optional binaries, only those for Vulkan and for the CPU are fetched.

@@ -227,20 +227,29 @@ fetch_llama_source() {
   rm "$1/$name.tar.gz"
 }
 
-# build_llama FOLDER "TARGET..." [CMAKE_OPTION...]
-build_llama() {
-  local targets options=("${@:3}")
+# compile_llama FOLDER "TARGET..." [CMAKE_OPTION...]
+# Builds that differ only in ggml's options share their other objects through ccache, so they get the same flags:
+# GGML_BACKEND_SHARED, which only sets a visibility, would otherwise be in one build's headers and not in the other's.
+compile_llama() (
+  local targets
   read -ra targets <<<"$2"
-  # Loadable backends rule out -march=native, and ggml then assumes AVX2 on x86.
-  grep -qw avx2 /proc/cpuinfo || options+=(-DGGML_{AVX,AVX2,BMI2,FMA,F16C}"=OFF")
+  need_command ccache ccache
+  export CCACHE_DIR=$CACHE/ccache CCACHE_BASEDIR=$CACHE
   # The build outlives any checkout.
   cmp -s "$ROOT/scripts/llama.cmake" "$CACHE/llama.cmake" || cp "$ROOT/scripts/llama.cmake" "$CACHE/"
   [ -f "$1/build.ninja" ] || cmake -S "$LLAMA_SOURCE" -B "$1" -G Ninja --log-level=ERROR \
-    -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE='-O2 -DNDEBUG' -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON \
-    -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF -DLLAMA_OPENSSL=OFF \
-    -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_APP=OFF \
-    -DCMAKE_PROJECT_llama.cpp_INCLUDE="$CACHE/llama.cmake" "${options[@]}" >&2
+    -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE='-O2 -DNDEBUG -DGGML_BACKEND_SHARED' \
+    -DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache -DCMAKE_PROJECT_llama.cpp_INCLUDE="$CACHE/llama.cmake" "${@:3}" >&2
   cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${targets[@]}" >&2
+)
+
+# build_llama FOLDER "TARGET..." [CMAKE_OPTION...]: with loadable backends.
+build_llama() {
+  local options=(-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF
+    -DLLAMA_{OPENSSL,BUILD_SERVER,BUILD_EXAMPLES,BUILD_APP}"=OFF")
+  # Loadable backends rule out -march=native, and ggml then assumes AVX2 on x86.
+  grep -qw avx2 /proc/cpuinfo || options+=(-DGGML_{AVX,AVX2,BMI2,FMA,F16C}"=OFF")
+  compile_llama "$@" "${options[@]}"
 }
 
 # need_llama PROGRAM...: these programs in $LLAMA_BIN.
