@@ -64,7 +64,7 @@ step_windows() {
   need_llama_source
   once "$CROSS/${NODE_PACKAGE#*/}" fetch_windows_host
 
-  export LC_ALL=C.UTF-8 WINEPREFIX=$CROSS/wine WINEDEBUG=-all,err+virtual WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe='
+  export LC_ALL=C.UTF-8 WINEPREFIX=$CROSS/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winemenubuilder.exe,winedbg.exe='
   # Wine reaches Vulkan through its X11 driver.
   local number
   coproc Xvfb -displayfd 1 -nolisten tcp -noreset 2>/dev/null
