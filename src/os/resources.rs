@@ -64,7 +64,8 @@ mod system {
         // SAFETY: any thread may call these at any time, and the block is never used.
         unsafe {
             libc::malloc_trim(0);
-            // That misses the top of a heap other than the main thread's, which freeing a block of this size returns.
+            // That misses the top of a heap other than the main thread's, which freeing a block of this size returns
+            // if it is past glibc's trim threshold. That is the host's to set.
             libc::free(std::hint::black_box(libc::malloc(64 << 10)));
         }
     }

@@ -56,7 +56,8 @@ fn a_large_graph_that_is_freed_returns_its_memory() {
             assert!(kept < 32 << 20);
         }
     });
-    print!("{}", child.strict().run());
+    // glibc's first threshold. It raises that by itself, and what lies at the heap's top then differs from run to run.
+    print!("{}", child.strict().with("MALLOC_TRIM_THRESHOLD_", 128 << 10).run());
 }
 
 #[test]
