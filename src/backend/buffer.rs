@@ -201,7 +201,12 @@ impl Buffer {
             self.copy_from(offset, &source, source_offset, data.len() as u64)?;
             return queue.wait(queue.flush()?);
         }
-        queue.upload(&self.0.allocation, offset, data)
+        self.stage(offset, data)
+    }
+
+    /// As [`Self::write`], always through staging memory.
+    pub fn stage(&self, offset: u64, data: &[u8]) -> Result<()> {
+        self.queue()?.upload(&self.0.allocation, offset, data)
     }
 
     /// Waits for all earlier work of the device.

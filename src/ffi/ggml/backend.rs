@@ -114,7 +114,7 @@ impl Context {
             return Ok(false);
         }
         let Some((from, from_offset)) = self.gpu.device.find_fetchable(data) else {
-            return to.write(offset, data).map(|()| false);
+            return to.stage(offset, data).map(|()| false);
         };
         let transfer = Transfer { to: (to, offset), from: (&from, from_offset), len: data.len() as u64 };
         self.stream.lock().copy(transfer).map(|()| true)

@@ -51,6 +51,11 @@ impl RopeAppend {
         self.query.input.permuted([0, 2, 1, 3])
     }
 
+    /// What the kernel reads to make the `values` that SET_ROWS would write.
+    fn value_input<'a>(&'a self, values: &'a Tensor) -> &'a Tensor {
+        self.value_norm.as_ref().map_or(values, |(input, _)| input)
+    }
+
     pub fn key_cache(&self) -> Tensor {
         let Tensor { ne, nb, .. } = self.key.dst;
         Tensor { ne: [ne[0] * ne[1], ne[2], 1, 1], nb: [nb[0], nb[2], 0, 0], ..self.key.dst }
@@ -64,7 +69,7 @@ impl RopeAppend {
             return false;
         };
         let [size, _, heads, _] = attention.k.ne;
-        let new_values = self.value_norm.as_ref().map_or(values, |(input, _)| input);
+        let new_values = self.value_input(values);
         let turns_alike = |rotation: &Rotation| {
             let node = &rotation.node;
             (
@@ -127,7 +132,7 @@ impl RopeAppend {
             launch
                 .read("value_place", value_place)
                 .read_address("new_keys", &self.key.input)
-                .read_address("new_values", self.value_norm.as_ref().map_or(values, |(input, _)| input))
+                .read_address("new_values", self.value_input(values))
                 .writes(&self.key_cache())
                 .writes(&self.value.dst)
                 .uint("gqa_group", attention.gqa_group())
