@@ -4,7 +4,7 @@
 # usage: scripts/test.sh [--released] [--long] [GROUP...] [-- PYTEST_OPTION...]
 #   GROUP       rust (cargo test), c (the C API and its package), hosts (llama.cpp); these three by default.
 #               Or recent: on lavapipe 26, from conda-forge, what Debian 12's lavapipe cannot run.
-#               Or kernels: compiles and validates what ten kinds of GPU would run, and prints a digest for each
+#               Or kernels: compiles and validates what eleven kinds of GPU would run, and prints a digest for each
 #               Or widths: the op sample in subgroups of 4 and 16 on lavapipe, and on SwiftShader
 #   --released  also test hosts from conda-forge, npm, PyPI and crates.io, which needs micromamba
 #   --long      the long form of the model tests

@@ -55,6 +55,11 @@ impl Architecture {
         self == Self::Nvidia
     }
 
+    /// Whether a wide load from shared memory is faster when the threads that read the same bytes are neighbours.
+    pub fn merges_neighbouring_loads(self) -> bool {
+        self == Self::Nvidia
+    }
+
     pub fn registers(self, subgroup: u64) -> Registers {
         // Where nothing is known, tiles are those that were measured.
         let nvidia = Registers { per_core: 64 << 10, per_thread: 255, uncrowded: 255, per_fragment: 4 };

@@ -5,17 +5,18 @@ use crate::config;
 use crate::feature::{Feature, Features};
 use crate::tuning::Tuning;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeviceKind {
     Discrete,
     Integrated,
     /// A software driver, such as lavapipe.
     Cpu,
+    #[default]
     Other,
 }
 
 /// Who a device is.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Identity {
     /// The position in Vulkan's own list, which `GGML_VK_VISIBLE_DEVICES` uses.
     pub vulkan_index: usize,
@@ -34,6 +35,8 @@ pub struct Identity {
     pub uuid: [u8; 16],
     /// As `0000:01:00.0`.
     pub pci_address: Option<String>,
+    /// Accelerated dot products of signed with unsigned bytes. AMD's chips got them together with their matrix units.
+    pub has_mixed_sign_dot: bool,
 }
 
 impl Identity {
@@ -138,7 +141,7 @@ impl Caps {
     pub fn floor() -> Self {
         Self {
             architecture: Architecture::Other,
-            features: [Feature::Unroll, Feature::Fusion, Feature::Replay].into_iter().collect(),
+            features: [Feature::Unroll, Feature::Fusion, Feature::Replay, Feature::Prebuild].into_iter().collect(),
             float_modes: FloatModes::default(),
             subgroup: 1,
             mma_dim: 0,

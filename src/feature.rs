@@ -18,6 +18,8 @@ pub enum Feature {
     Coopmat,
     /// Cooperative matrices whose elements lie in the threads as `base/matrix.glsl` describes.
     KnownLayout,
+    /// Indexing an array of cooperative matrices by a variable.
+    MatrixArrays,
     /// The tuned matmuls with few columns.
     MatVec,
     /// The tuned matmuls with many columns.
@@ -28,6 +30,8 @@ pub enum Feature {
     Unroll,
     Fusion,
     Replay,
+    /// Building the kernels for other batch sizes and depths in the background.
+    Prebuild,
     /// A clock in shaders that counts nanoseconds.
     Clock,
     /// The driver's word on how much memory is free.
@@ -50,12 +54,14 @@ const TABLE: &[(Feature, &str, &[Feature])] = &[
     (IntDot, "int-dot", &[Tuned]),
     (Coopmat, "coopmat", &[F16]),
     (KnownLayout, "known-layout", &[Coopmat]),
+    (MatrixArrays, "matrix-arrays", &[Coopmat]),
     (MatVec, "matvec", &[Tuned]),
     (Gemm, "gemm", &[Coopmat]),
     (Attention, "attention", &[Tuned]),
     (Unroll, "unroll", &[]),
     (Fusion, "fusion", &[]),
     (Replay, "replay", &[]),
+    (Prebuild, "prebuild", &[]),
     (Clock, "clock", &[]),
     (MemoryBudget, "memory-budget", &[]),
     (UnifiedMemory, "unified-memory", &[]),
@@ -130,7 +136,7 @@ mod tests {
         let left = Feature::all().collect::<Features>().without(Features::default().with(Subgroups));
         assert_eq!(
             left.iter().collect::<Vec<_>>(),
-            [Int64, SmallStorage, Unroll, Fusion, Replay, Clock, MemoryBudget, UnifiedMemory, HostImport]
+            [Int64, SmallStorage, Unroll, Fusion, Replay, Prebuild, Clock, MemoryBudget, UnifiedMemory, HostImport]
         );
     }
 }

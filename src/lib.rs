@@ -12,6 +12,7 @@ pub mod room;
 pub mod os;
 
 pub mod feature;
+pub mod leash;
 
 pub mod config;
 pub mod logging;

@@ -1,7 +1,5 @@
 //! What is turned off on which driver, and why. `GEIST_VK_IGNORE_QUIRKS=1` takes every driver at its word.
 
-use std::ops::Range;
-
 use crate::caps::Identity;
 use crate::feature::Feature;
 
@@ -26,14 +24,11 @@ pub mod driver {
 use driver::*;
 
 const AMD: u32 = 0x1002;
-const EVERY_VERSION: Range<u64> = 0..1 << 32;
 
 pub struct Quirk {
     drivers: &'static [i32],
-    /// None for every vendor that the drivers serve.
-    vendor: Option<u32>,
-    /// Packed as the driver reports them.
-    versions: Range<u64>,
+    /// Which of the devices that they serve.
+    devices: fn(&Identity) -> bool,
     pub turns_off: Feature,
     pub evidence: &'static str,
 }
@@ -54,74 +49,60 @@ const KNOWN: &[i32] = &[
 const TABLE: &[Quirk] = &[
     Quirk {
         drivers: &[AMD_PROPRIETARY, AMD_OPEN_SOURCE],
-        vendor: None,
-        versions: EVERY_VERSION,
+        devices: |device| !device.has_mixed_sign_dot,
         turns_off: Feature::Coopmat,
-        evidence: "it offers cooperative matrices on chips without them, and its compiler has crashed on arrays of them \
-                   (ggml works around both)",
+        evidence: "it offers cooperative matrices on chips before RDNA3, which have none",
+    },
+    Quirk {
+        drivers: &[AMD_PROPRIETARY, AMD_OPEN_SOURCE],
+        devices: |device| device.has_mixed_sign_dot,
+        turns_off: Feature::MatrixArrays,
+        evidence: "its compiler has crashed on arrays of cooperative matrices that a loop indexes (ggml avoids them too)",
     },
     Quirk {
         drivers: &[INTEL_WINDOWS, MESA_ANV],
-        vendor: None,
-        versions: EVERY_VERSION,
+        devices: |_| true,
         turns_off: Feature::Coopmat,
         evidence: "cooperative matrices have given garbage or lost the device (llama.cpp 22034, koboldcpp 1108)",
     },
     Quirk {
         drivers: &[MOLTENVK],
-        vendor: Some(AMD),
-        versions: EVERY_VERSION,
+        devices: |device| device.vendor_id == AMD,
         turns_off: Feature::Subgroups,
         evidence: "subgroup sums and shuffles are wrong (llama.cpp 20029)",
     },
     Quirk {
         drivers: &[MOLTENVK],
-        vendor: None,
-        versions: EVERY_VERSION,
+        devices: |_| true,
         turns_off: Feature::HostImport,
         evidence: "it offers to import host memory, which does not work (ggml turns it off too)",
     },
     Quirk {
         drivers: &[QUALCOMM],
-        vendor: None,
-        versions: EVERY_VERSION,
+        devices: |_| true,
         turns_off: Feature::Subgroups,
         evidence: "subgroup sums are wrong after divergent code, and valid kernels are rejected (llama.cpp 12421)",
     },
     Quirk {
         drivers: &[SWIFTSHADER],
-        vendor: None,
-        versions: EVERY_VERSION,
+        devices: |_| true,
         turns_off: Feature::Unroll,
         evidence: "its compiler takes minutes and gigabytes for a norm whose loops are unrolled",
     },
     Quirk {
         drivers: &[IMAGINATION],
-        vendor: None,
-        versions: EVERY_VERSION,
+        devices: |_| true,
         turns_off: Feature::Subgroups,
         evidence: "results were wrong until optional features were turned off (llama.cpp 28502)",
     },
 ];
-
-impl Quirk {
-    fn holds(&self, driver: i32, vendor: u32, version: u32) -> bool {
-        self.drivers.contains(&driver)
-            && self.vendor.is_none_or(|only| only == vendor)
-            && self.versions.contains(&version.into())
-    }
-}
-
-fn matching(driver: i32, vendor: u32, version: u32) -> Vec<&'static Quirk> {
-    TABLE.iter().filter(|row| row.holds(driver, vendor, version)).collect()
-}
 
 /// The quirks that are in force for a device.
 pub fn of(identity: &Identity) -> Vec<&'static Quirk> {
     if crate::config::get().ignore_quirks {
         return Vec::new();
     }
-    matching(identity.driver_id, identity.vendor_id, identity.driver_version)
+    TABLE.iter().filter(|row| row.drivers.contains(&identity.driver_id) && (row.devices)(identity)).collect()
 }
 
 /// AMD's kernel driver faults in every page of imported memory at each submission, so only little is worth importing.
@@ -138,17 +119,16 @@ pub fn is_untried(identity: &Identity) -> bool {
 mod tests {
     use super::*;
 
-    fn turned_off(driver: i32, vendor: u32) -> Vec<Feature> {
-        matching(driver, vendor, u32::MAX).iter().map(|quirk| quirk.turns_off).collect()
-    }
-
     #[test]
-    fn a_row_needs_its_driver_vendor_and_version() {
-        assert_eq!(turned_off(MESA_RADV, AMD), []);
-        assert_eq!(turned_off(AMD_PROPRIETARY, AMD), [Feature::Coopmat]);
-        assert_eq!(turned_off(MOLTENVK, AMD), [Feature::Subgroups, Feature::HostImport]);
-        assert_eq!(turned_off(MOLTENVK, 0x106B), [Feature::HostImport]);
-        let fixed_in_9 = Quirk { drivers: &[MESA_ANV], versions: 5..9, ..TABLE[0] };
-        assert_eq!([4, 5, 9].map(|version| fixed_in_9.holds(MESA_ANV, 0, version)), [false, true, false]);
+    fn a_row_needs_its_driver_and_its_device() {
+        let turned_off = |driver_id, vendor_id, has_mixed_sign_dot| {
+            let device = Identity { driver_id, vendor_id, has_mixed_sign_dot, ..Identity::default() };
+            Vec::from_iter(of(&device).iter().map(|quirk| quirk.turns_off))
+        };
+        assert_eq!(turned_off(MESA_RADV, AMD, true), []);
+        assert_eq!(turned_off(AMD_PROPRIETARY, AMD, false), [Feature::Coopmat]);
+        assert_eq!(turned_off(AMD_PROPRIETARY, AMD, true), [Feature::MatrixArrays]);
+        assert_eq!(turned_off(MOLTENVK, AMD, false), [Feature::Subgroups, Feature::HostImport]);
+        assert_eq!(turned_off(MOLTENVK, 0x106B, false), [Feature::HostImport]);
     }
 }

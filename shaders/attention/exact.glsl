@@ -93,7 +93,7 @@ uint find_faint_rows() {
     float sizes[MY_ROWS];
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) sizes[r] = 0.0;
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
-        Pairs pairs = pairs_of(outputs[step]);
+        Pairs pairs = pairs_at(outputs, step);
         [[unroll]] for (uint n = 0; n < 2 * MY_ROWS * MY_PAIRS; n++) {
             uint r = n / 2 / MY_PAIRS;
             sizes[r] = max(sizes[r], abs(pairs.at[r][n / 2 % MY_PAIRS][n % 2]));

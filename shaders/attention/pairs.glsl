@@ -1,13 +1,15 @@
 // Moves between cooperative matrices and a layout that a softmax can work in: four neighbouring threads share a row,
-// and each holds every fourth pair of it. With KNOWN_LAYOUT the matrices are in that layout already.
+// and each holds a quarter of its pairs. With KNOWN_LAYOUT the matrices are in such a layout already.
 
 const uint THREADS_PER_ROW = 4;
 const uint ROWS_AT_ONCE = SUBGROUP / THREADS_PER_ROW;
 const uint MY_ROWS = MMA_DIM / ROWS_AT_ONCE;
 const uint MY_PAIRS = MMA_DIM / 2 / THREADS_PER_ROW;
+// Columns from one of a thread's pairs to the next. Through shared memory, neighbours take one load.
+const uint PAIR_GAP = KNOWN_LAYOUT != 0 ? 2 * THREADS_PER_ROW : 2;
 
 uint pair_row(uint r) { return r * ROWS_AT_ONCE + lane / THREADS_PER_ROW; }
-uint pair_column(uint p) { return 2 * (p * THREADS_PER_ROW + lane % THREADS_PER_ROW); }
+uint pair_column(uint p) { return p * PAIR_GAP + lane % THREADS_PER_ROW * (KNOWN_LAYOUT != 0 ? 2 : 2 * MY_PAIRS); }
 
 struct Pairs {
     vec2 at[MY_ROWS][MY_PAIRS];
@@ -19,6 +21,12 @@ Pairs pairs_of(Accumulator matrix) {
     [[unroll]] for (uint n = 0; n < 4; n++) pairs.at[n / 2][n % 2] = vec2(matrix[2 * n], matrix[2 * n + 1]);
     return pairs;
 }
+
+void pairs_of(Accumulator matrices[KEY_STEPS], out Pairs pairs[KEY_STEPS]) {
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) pairs[s] = pairs_of(matrices[s]);
+}
+
+#define pairs_at(matrices, step) pairs_of(matrices[step])
 
 FragmentA fragment_a(Pairs pairs) {
     return fragment_a(f16vec2(pairs.at[0][0]), f16vec2(pairs.at[0][1]), f16vec2(pairs.at[1][0]), f16vec2(pairs.at[1][1]));
@@ -33,6 +41,8 @@ Kept keep(Pairs pairs) {
     return words;
 }
 
+#define keep_at(kept, step, pairs) kept[step] = keep(pairs)
+
 FragmentA fragment_a(Kept words) {
     return fragment_a(unpackFloat2x16(words.x), unpackFloat2x16(words.y), unpackFloat2x16(words.z), unpackFloat2x16(words.w));
 }
@@ -42,46 +52,83 @@ void spread_over_rows(float factors[MY_ROWS], out float held[FRAGMENT_LEN]) {
     [[unroll]] for (uint i = 0; i < FRAGMENT_LEN; i++) held[i] = factors[i / 4];
 }
 #else
-shared vec4 passing_sums[SUBGROUPS * MMA_DIM * MMA_DIM / 4];
-shared uvec4 passing_f16[SUBGROUPS * MMA_DIM * MMA_DIM / 8];
+// NVIDIA's compiler leaves a loop with `subgroup_sync` rolled, and keeps in memory the arrays that it indexes. So a
+// tile's matrices pass all at once, each in a slot, and the other loops pick their matrix by comparisons.
+const uint SLOT_WORDS = MMA_DIM * MMA_DIM;
+shared uvec4 passing[SUBGROUPS * KEY_STEPS * SLOT_WORDS / 4];
+shared float passing_factors[SUBGROUPS * MMA_DIM];
 
-Pairs pairs_of(Accumulator matrix) {
-    uint base = my_subgroup * MMA_DIM * MMA_DIM;
-    subgroup_sync();
-    coopMatStore(matrix, passing_sums, base / 4, MMA_DIM / 4, ROW_MAJOR);
-    subgroup_sync();
+uint slot_start(uint slot) { return (my_subgroup * KEY_STEPS + slot) * SLOT_WORDS; }
+
+void put_sums(uint slot, Accumulator matrix) { coopMatStore(matrix, passing, slot_start(slot) / 4, MMA_DIM / 4, ROW_MAJOR); }
+
+Pairs get_pairs(uint slot) {
     Pairs pairs;
     [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-        uint first = base + pair_row(n / MY_PAIRS) * MMA_DIM + pair_column(n % MY_PAIRS);
-        pairs.at[n / MY_PAIRS][n % MY_PAIRS] = vec2(WORD(passing_sums, first), WORD(passing_sums, first + 1));
+        uvec4 quad = passing[(slot_start(slot) + pair_row(n / MY_PAIRS) * MMA_DIM + pair_column(0)) / 4];
+        bool is_second = MY_PAIRS == 1 ? lane % 2 == 1 : n % MY_PAIRS == 1;
+        pairs.at[n / MY_PAIRS][n % MY_PAIRS] = uintBitsToFloat(is_second ? quad.zw : quad.xy);
     }
     return pairs;
 }
 
-FragmentA fragment_a(Pairs pairs) {
-    uint base = my_subgroup * MMA_DIM * MMA_DIM / 2;
-    subgroup_sync();
+void put_pairs(uint slot, Pairs pairs) {
     [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
         uint first = pair_row(n / MY_PAIRS) * MMA_DIM + pair_column(n % MY_PAIRS);
-        WORD(passing_f16, base + first / 2) = packFloat2x16(f16vec2(pairs.at[n / MY_PAIRS][n % MY_PAIRS]));
+        WORD(passing, slot_start(slot) + first / 2) = packFloat2x16(f16vec2(pairs.at[n / MY_PAIRS][n % MY_PAIRS]));
     }
-    subgroup_sync();
+}
+
+FragmentA received(uint slot) {
     FragmentA matrix;
-    coopMatLoad(matrix, passing_f16, base / 4, MMA_DIM / 8, ROW_MAJOR);
+    coopMatLoad(matrix, passing, slot_start(slot) / 4, MMA_DIM / 8, ROW_MAJOR);
     return matrix;
 }
 
-#define Kept FragmentA
-Kept keep(Pairs pairs) { return fragment_a(pairs); }
-FragmentA fragment_a(Kept matrix) { return matrix; }
-
-void spread_over_rows(float factors[MY_ROWS], out float held[FRAGMENT_LEN]) {
-    uint base = my_subgroup * MMA_DIM * MMA_DIM;
+void pairs_of(Accumulator matrices[KEY_STEPS], out Pairs pairs[KEY_STEPS]) {
     subgroup_sync();
-    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        if (lane % THREADS_PER_ROW == 0) WORD(passing_sums, base + pair_row(r)) = factors[r];
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) put_sums(s, matrices[s]);
+    subgroup_sync();
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) pairs[s] = get_pairs(s);
+}
+
+// Puts each where `received` finds it.
+void send(Pairs pairs[KEY_STEPS]) {
+    subgroup_sync();
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) put_pairs(s, pairs[s]);
+    subgroup_sync();
+}
+
+Pairs pairs_at(Accumulator matrices[V_STEPS], uint step) {
+    Accumulator picked = matrices[0];
+    [[unroll]] for (uint n = 1; n < V_STEPS; n++) {
+        if (n == step) picked = matrices[n];
     }
     subgroup_sync();
-    [[unroll]] for (uint i = 0; i < FRAGMENT_LEN; i++) held[i] = WORD(passing_sums, base + fragment_at(i).x);
+    put_sums(0, picked);
+    subgroup_sync();
+    return get_pairs(0);
+}
+
+#define Kept FragmentA
+FragmentA fragment_a(Kept matrix) { return matrix; }
+
+void keep_at(inout Kept kept[K_STEPS], uint step, Pairs pairs) {
+    subgroup_sync();
+    put_pairs(0, pairs);
+    subgroup_sync();
+    FragmentA matrix = received(0);
+    [[unroll]] for (uint n = 0; n < K_STEPS; n++) {
+        if (n == step) kept[n] = matrix;
+    }
+}
+
+// Since its last call there has been a `subgroup_sync`.
+void spread_over_rows(float factors[MY_ROWS], out float held[FRAGMENT_LEN]) {
+    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+        if (lane % THREADS_PER_ROW == 0) passing_factors[my_subgroup * MMA_DIM + pair_row(r)] = factors[r];
+    }
+    subgroup_sync();
+    [[unroll]] for (uint i = 0; i < FRAGMENT_LEN; i++) held[i] = passing_factors[my_subgroup * MMA_DIM + fragment_at(i).x];
 }
 #endif

@@ -1,8 +1,7 @@
 // Attention for many tokens, on cooperative matrices.
 //
-// The rows of a workgroup are tokens times the `gqa_group` heads that read the same keys; each subgroup has MMA_DIM of
-// them. Keys and values pass through shared memory TILE at a time, while the next tile's loads are in flight. Tiles
-// that the mask hides are skipped, and keys that it hides from all the rows are never read.
+// Each subgroup has MMA_DIM rows. Keys and values pass through shared memory TILE at a time, while the next tile's loads
+// are in flight.
 // With STAGGERED the values are staged while the keys are multiplied, and the other way round. The matrix units then
 // never wait for staging, but half as many bytes are in flight.
 //
@@ -13,36 +12,22 @@
 // rows that may mask them, so they are not: attention/exact.glsl sees to those that do not fit.
 #include "base/matrix.glsl"
 #include "attention/scores.glsl"
-#include "attention/pairs.glsl"
 
 const uint TILE_ROWS = SUBGROUPS / SLICES * MMA_DIM, KEY_STEPS = TILE / MMA_DIM;
 // Matrices along one slice.
 const uint K_STEPS = (DK - 1) / (SLICES * MMA_DIM) + 1, V_STEPS = (DV - 1) / (SLICES * MMA_DIM) + 1;
 // Whether a subgroup may skip work that the others do: not if that work has barriers or calls `subgroup_sync`.
 const bool MAY_SKIP = KNOWN_LAYOUT != 0 && SLICES == 1 && STAGGERED == 0;
-#include "attention/tiles.glsl"
+#include "attention/pairs.glsl"
+#include "attention/f16_tiles.glsl"
 
 uint slice = my_subgroup % SLICES;
 // Head, token and batch.
 uvec3 rows[MY_ROWS];
-Addr all_masks;
 Kept queries[K_STEPS];
 Accumulator outputs[V_STEPS];
 // `outputs` and `sums` are of weights that are relative to the score in `bases`.
 float bases[MY_ROWS], sums[MY_ROWS], score_factors[MY_ROWS];
-
-// What is added to a token's score for a key, before ALiBi's slope.
-float bias_of(uint token, uint key) {
-    float bias = 0.0;
-#if MASK
-    bias = load(mask, advance(all_masks, token, mask.nb.y), key);
-#endif
-#if ROW_LIST
-    uint row = load_u32(advance(my_list, key, row_list.nb.x));
-    if (row >= k.ne.y) bias = int(row) < 0 || is_masked(bias) ? -INFINITY : NAN;
-#endif
-    return bias;
-}
 
 #include "attention/exact.glsl"
 
@@ -74,8 +59,8 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
         coopMatLoad(keys, key_tile, s * MMA_DIM * K_PITCH + (slice * K_STEPS + step) * MMA_DIM / 8, K_PITCH, COLUMN_MAJOR);
         products[s] = coopMatMulAdd(fragment_a(queries[step]), keys, products[s]);
     }
+    pairs_of(products, scores);
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
-        scores[s] = pairs_of(products[s]);
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
             scores[s].at[n / MY_PAIRS][n % MY_PAIRS] *= score_factors[n / MY_PAIRS];
         }
@@ -129,15 +114,28 @@ void rebase(Pairs scores[KEY_STEPS]) {
     }
 }
 
+// Turns scores into their weights.
+void weigh(inout Pairs scores) {
+    [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
+        uint r = n / MY_PAIRS, p = n % MY_PAIRS;
+        vec2 weights = exp2(scores.at[r][p] - bases[r]);
+        sums[r] += weights.x + weights.y;
+        scores.at[r][p] = weights;
+    }
+}
+
 void add_values(Pairs scores[KEY_STEPS]) {
+#if !KNOWN_LAYOUT
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) weigh(scores[s]);
+    send(scores);
+#endif
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
-        [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
-            uint r = n / MY_PAIRS, p = n % MY_PAIRS;
-            vec2 weights = exp2(scores[s].at[r][p] - bases[r]);
-            sums[r] += weights.x + weights.y;
-            scores[s].at[r][p] = weights;
-        }
+#if KNOWN_LAYOUT
+        weigh(scores[s]);
         FragmentA weights = fragment_a(scores[s]);
+#else
+        FragmentA weights = received(s);
+#endif
         [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
             FragmentB values;
             coopMatLoad(values, value_tile, s * MMA_DIM * V_PITCH + (slice * V_STEPS + step) * MMA_DIM / 8, V_PITCH, ROW_MAJOR);
@@ -155,7 +153,7 @@ vec2 query_pair(Addr start, uint first_column, uint later) {
 }
 
 // Columns from a thread's first to its p-th pair of a step.
-uint later_column(uint step, uint p) { return step * MMA_DIM + 2 * p * THREADS_PER_ROW; }
+uint later_column(uint step, uint p) { return step * MMA_DIM + p * PAIR_GAP; }
 
 void load_queries() {
     Pairs pairs[K_STEPS];
@@ -174,7 +172,7 @@ void load_queries() {
             pairs[n / MY_PAIRS].at[r][n % MY_PAIRS] *= inverse_of(scale_under(amax));
         }
     }
-    [[unroll]] for (uint step = 0; step < K_STEPS; step++) queries[step] = keep(pairs[step]);
+    [[unroll]] for (uint step = 0; step < K_STEPS; step++) keep_at(queries, step, pairs[step]);
 }
 
 void store_rows(uint first_row, uint row_count, uint kv_split) {
@@ -195,7 +193,7 @@ void store_rows(uint first_row, uint row_count, uint kv_split) {
     // All loads come before the first store, which might alias them.
     Pairs finished[V_STEPS];
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
-        finished[step] = pairs_of(outputs[step]);
+        finished[step] = pairs_at(outputs, step);
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
             uint r = n / MY_PAIRS, p = n % MY_PAIRS, column = first_column + later_column(step, p);
             finished[step].at[r][p] = finish_pair(results[r], column, finished[step].at[r][p] * factors[r]);
@@ -207,7 +205,7 @@ void store_rows(uint first_row, uint row_count, uint kv_split) {
 #if EPILOGUE_LENGTH
         Pairs pairs = finished[step];
 #else
-        Pairs pairs = pairs_of(outputs[step]);
+        Pairs pairs = pairs_at(outputs, step);
 #endif
         [[unroll]] for (uint n = 0; n < MY_ROWS * MY_PAIRS; n++) {
             uint r = n / MY_PAIRS, later = later_column(step, n % MY_PAIRS);
@@ -250,30 +248,13 @@ Tile attend(Tile tile, bool has_rows) {
 }
 
 void main() {
-    uint row_count = q.ne.y * gqa_group, row_tiles = div_ceil(row_count, TILE_ROWS);
-    uint rest = group, kv_split = SPLIT_KV != 0 ? divmod(rest, kv_splits) : 0;
-    uvec3 place = nth_row(uvec4(1, divide(q.ne.z, gqa_group), row_tiles, q.ne.w), rest);
-    // Late tokens see the most keys, so they start first.
-    uint row_tile = row_tiles - 1 - place.y, first_head = place.x * gqa_group, batch = place.z;
-    uint first_row = row_tile * TILE_ROWS + my_subgroup / SLICES * MMA_DIM;
-    // Rows past the end repeat the last one, and are not stored.
+    Work work = start_tiles();
+    uint first_row = work.first_row + my_subgroup / SLICES * MMA_DIM;
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        uint token = min(first_row + pair_row(r), row_count - 1), head = divmod(token, gqa_group);
-        rows[r] = uvec3(first_head + head, token, batch);
+        rows[r] = place_of(work, first_row + pair_row(r));
         bases[r] = NO_MAX;
         sums[r] = 0.0;
     }
-    all_keys = head_of(k, first_head, batch);
-    all_values = head_of(v, first_head, batch);
-#if ROW_LIST
-    my_list = row_of(row_list, uvec3(batch, 0, 0));
-#endif
-#if MASK
-    uvec2 plane = mask_plane(first_head, batch);
-    all_masks = row_of(mask, uvec3(0, plane));
-    my_block_mask = advance(block_masks, (plane.y * mask.ne.z + plane.x) * row_tiles + row_tile, block_mask_bytes);
-#endif
-    start_tiles(kv_split * split_keys / TILE, div_ceil(min((kv_split + 1) * split_keys, key_count), TILE));
     if (thread == 0) has_misfits = false;
     k_prepare();
     v_prepare();
@@ -284,6 +265,6 @@ void main() {
     [[unroll]] for (uint step = 0; step < V_STEPS; step++) outputs[step] = Accumulator(0.0);
 
     stage_early(tile);
-    [[dont_unroll]] while (tile.index < end_tile) tile = attend(tile, first_row < row_count);
-    store_rows(first_row, row_count, kv_split);
+    [[dont_unroll]] while (tile.index < end_tile) tile = attend(tile, first_row < work.row_count);
+    store_rows(first_row, work.row_count, work.kv_split);
 }

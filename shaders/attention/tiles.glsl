@@ -1,23 +1,10 @@
-// Brings TILE keys and their values from the cache into shared memory as f16, in steps: fetch, and after a barrier,
-// stage. With SHARED_TILE each value is the start of its key, and is loaded with it.
+// The prompt kernels' way through the keys, TILE at a time, for a workgroup's TILE_ROWS rows. Those are tokens times the
+// `gqa_group` heads that read the same keys. Tiles that the mask hides are skipped, and keys that it hides from all the
+// rows are never read. The kernel stages what is fetched here, in rows of K_OCTETS and V_OCTETS.
 
-// Octets in a row. An odd pitch keeps neighbouring rows in different banks.
-const uint K_OCTETS = SLICES * K_STEPS * MMA_DIM / 8, V_OCTETS = SLICES * V_STEPS * MMA_DIM / 8;
-const uint K_PITCH = K_OCTETS | 1, V_PITCH = SHARED_TILE != 0 ? K_PITCH : V_OCTETS | 1;
 const uint K_PASSES = (TILE * K_OCTETS + WORKGROUP - 1) / WORKGROUP, V_PASSES = (TILE * V_OCTETS + WORKGROUP - 1) / WORKGROUP;
 
-#if SHARED_TILE
-shared uvec4 key_tile[TILE * K_PITCH];
-#define value_tile key_tile
-#else
-shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
-#endif
-
-// Whether this thread, and whether any, has met a reason to do some row again: see attention/exact.glsl.
-bool found_misfit = false;
-shared bool has_misfits;
-
-Addr all_keys, all_values, my_block_mask, my_list;
+Addr all_keys, all_values, all_masks, my_block_mask, my_list;
 k_Octet key_bytes[K_PASSES];
 v_Octet value_bytes[V_PASSES];
 
@@ -56,9 +43,36 @@ uint first_seen(uint index) {
     }
 }
 
-void start_tiles(uint first, uint end) {
-    end_tile = end;
-    ahead = look_up(first);
+// What a workgroup does.
+struct Work {
+    uint first_row, row_count, first_head, batch, kv_split;
+};
+
+Work start_tiles() {
+    uint row_count = q.ne.y * gqa_group, row_tiles = div_ceil(row_count, TILE_ROWS);
+    uint rest = group, kv_split = SPLIT_KV != 0 ? divmod(rest, kv_splits) : 0;
+    uvec3 place = nth_row(uvec4(1, divide(q.ne.z, gqa_group), row_tiles, q.ne.w), rest);
+    // Late tokens see the most keys, so they start first.
+    uint row_tile = row_tiles - 1 - place.y, first_head = place.x * gqa_group, batch = place.z;
+    all_keys = head_of(k, first_head, batch);
+    all_values = head_of(v, first_head, batch);
+#if ROW_LIST
+    my_list = row_of(row_list, uvec3(batch, 0, 0));
+#endif
+#if MASK
+    uvec2 plane = mask_plane(first_head, batch);
+    all_masks = row_of(mask, uvec3(0, plane));
+    my_block_mask = advance(block_masks, (plane.y * mask.ne.z + plane.x) * row_tiles + row_tile, block_mask_bytes);
+#endif
+    end_tile = div_ceil(min((kv_split + 1) * split_keys, key_count), TILE);
+    ahead = look_up(kv_split * split_keys / TILE);
+    return Work(row_tile * TILE_ROWS, row_count, first_head, batch, kv_split);
+}
+
+// Head, token and batch. Rows past the end repeat the last one, and are not to be stored.
+uvec3 place_of(Work work, uint row) {
+    uint token = min(row, work.row_count - 1), head = divmod(token, gqa_group);
+    return uvec3(work.first_head + head, token, work.batch);
 }
 
 // The next tile that some row sees. Past the last one, tiles have no keys.
@@ -114,53 +128,15 @@ void fetch_values(Tile tile) {
 #endif
 }
 
-bool are_finite(uvec4 halves) {
-    precise f16vec2 zeros = f16vec2(0);
-    [[unroll]] for (uint i = 0; i < 4; i++) zeros = fma(unpackFloat2x16(halves[i]), f16vec2(0), zeros);
-    return (packFloat2x16(zeros) & 0x7fff7fffu) == 0;
-}
-
-// Zeros in place of an octet that is not finite: a weight of zero would not cancel that.
-void screen(inout uvec4 halves) {
-    bool fits = are_finite(halves);
-    found_misfit = found_misfit || !fits;
-    halves = mix(uvec4(0), halves, bvec4(fits));
-}
-
-// What is f16 in the cache and seen by every row needs no look, as those rows should all get it.
-bool needs_screening(uint type, Tile tile) { return type != TYPE_F16 || tile.biased; }
-
-void stage_keys(Tile tile) {
-    // A masked key's score is replaced anyway, so keys that are f16 need zeros only in their padding.
-    const bool IS_PLAIN = SHARED_TILE == 0 && K_TYPE == TYPE_F16;
-    uvec4 halves[K_PASSES];
-    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        bool is_wanted = IS_PLAIN ? 8 * (n % K_OCTETS) < DK : is_read(tile, n, K_OCTETS, DK);
-        halves[pass] = mix(uvec4(0), k_octet_f16(key_bytes[pass], n % K_OCTETS), bvec4(is_wanted));
-    }
-    if (!IS_PLAIN && needs_screening(K_TYPE, tile)) {
-        [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) screen(halves[pass]);
-    }
-    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves[pass];
-    }
-}
-
-void stage_values(Tile tile) {
-#if !SHARED_TILE
-    uvec4 halves[V_PASSES];
-    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        halves[pass] = mix(uvec4(0), v_octet_f16(value_bytes[pass], n % V_OCTETS), bvec4(is_read(tile, n, V_OCTETS, DV)));
-    }
-    if (needs_screening(V_TYPE, tile)) {
-        [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) screen(halves[pass]);
-    }
-    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        if (n < TILE * V_OCTETS) value_tile[n / V_OCTETS * V_PITCH + n % V_OCTETS] = halves[pass];
-    }
+// What is added to a token's score for a key, before ALiBi's slope.
+float bias_of(uint token, uint key) {
+    float bias = 0.0;
+#if MASK
+    bias = load(mask, advance(all_masks, token, mask.nb.y), key);
 #endif
+#if ROW_LIST
+    uint row = load_u32(advance(my_list, key, row_list.nb.x));
+    if (row >= k.ne.y) bias = int(row) < 0 || is_masked(bias) ? -INFINITY : NAN;
+#endif
+    return bias;
 }

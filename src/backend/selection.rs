@@ -62,19 +62,8 @@ mod tests {
     use super::*;
 
     fn gpu(vulkan_index: usize, driver_id: i32, uuid: u8, kind: DeviceKind) -> Identity {
-        Identity {
-            vulkan_index,
-            name: format!("device {vulkan_index}"),
-            kind,
-            vendor_id: 0,
-            device_id: 0,
-            driver_id,
-            driver: String::new(),
-            driver_version: 0,
-            api_version: (1, 3),
-            uuid: [uuid; 16],
-            pci_address: None,
-        }
+        let name = format!("device {vulkan_index}");
+        Identity { vulkan_index, name, kind, driver_id, api_version: (1, 3), uuid: [uuid; 16], ..Identity::default() }
     }
 
     fn chosen(all: &[Identity], wanted: Option<&[usize]>) -> Result<Vec<usize>> {

@@ -77,12 +77,9 @@ impl Adapter {
                 kind,
                 vendor_id: properties.vendor_id,
                 device_id: properties.device_id,
-                driver_id: 0,
-                driver: String::new(),
                 driver_version: properties.driver_version,
                 api_version,
-                uuid: [0; 16],
-                pci_address: None,
+                ..Identity::default()
             },
             caps: Caps::floor(),
             rejected: None,
@@ -195,6 +192,8 @@ impl Adapter {
         self.identity.driver_id = v12.driver_id.as_raw();
         self.identity.driver = format!("{} {}", text(v12.driver_name_as_c_str()), text(v12.driver_info_as_c_str()));
         self.identity.uuid = v11.device_uuid;
+        self.identity.has_mixed_sign_dot =
+            dot.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated == vk::TRUE;
         self.identity.pci_address = has_pci.then(|| {
             format!("{:04x}:{:02x}:{:02x}.{:x}", pci.pci_domain, pci.pci_bus, pci.pci_device, pci.pci_function)
         });

@@ -18,7 +18,8 @@ impl IncludeHandler for Includes {
 pub fn compile(kernel: &Kernel) -> Result<Vec<u32>> {
     // Only tuned kernels may need more than the floor.
     let version = if kernel.family.is_some() { VulkanVersion::Vulkan1_3 } else { VulkanVersion::Vulkan1_2 };
-    translate(&kernel.label(), kernel.source(), version).map(|code| spirv::with_float_modes(code, kernel.float_modes))
+    let code = spirv::with_float_modes(translate(&kernel.label(), kernel.source(), version)?, kernel.float_modes);
+    Ok(if kernel.has_constant_matrix_indexes { spirv::with_constant_matrix_indexes(&code) } else { code })
 }
 
 fn translate(label: &str, source: String, version: VulkanVersion) -> Result<Vec<u32>> {

@@ -1,5 +1,6 @@
 //! Builds each kernel's pipeline once, in parallel, from the disk cache where it can.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use ash::vk;
@@ -11,10 +12,13 @@ use super::workers::Workers;
 use super::{Context, compile};
 use crate::error::{Error, Result};
 use crate::kernel::{Kernel, sources};
+use crate::leash::{self, Leash};
 use crate::{kernel_cache, narrow, room};
 
 /// Drivers' compilers recurse deeply.
-static BUILDERS: Workers = Workers::new("geist-vk build", 32, 16 << 20);
+const STACK_BYTES: usize = 16 << 20;
+static BUILDERS: Workers = Workers::new("geist-vk build", 32, STACK_BYTES);
+static PREBUILDERS: Workers = Workers::idle("geist-vk prebuild", 8, STACK_BYTES);
 /// What the compilers may take for one kernel. Neither survives an allocation that fails.
 const BUILD_BYTES: usize = 64 << 20;
 
@@ -31,6 +35,7 @@ pub struct Pipelines {
     context: &'static Context,
     slots: Mutex<FxHashMap<Kernel, Slot>>,
     spilling: Mutex<Arc<FxHashSet<Kernel>>>,
+    misses: AtomicUsize,
 }
 
 /// What the cache keeps of a kernel.
@@ -69,9 +74,24 @@ fn is_whole_module(code: &[u32]) -> bool {
     rest == [FUNCTION_END]
 }
 
+/// Does nothing if the threads cannot start, or have no room to compile all at once.
+fn in_parallel<T: Sync>(workers: &'static Workers, jobs: &[T], build: impl Fn(&T) + Sync) {
+    if !jobs.is_empty()
+        && let Some(pool) = workers.get()
+        && room::ensure("compilers", BUILD_BYTES * pool.current_num_threads().min(jobs.len())).is_ok()
+    {
+        pool.in_place_scope_fifo(|scope| jobs.iter().for_each(|job| scope.spawn_fifo(|_| build(job))));
+    }
+}
+
 impl Pipelines {
     pub fn new(context: &'static Context) -> Self {
-        Self { context, slots: Mutex::default(), spilling: Mutex::default() }
+        Self { context, slots: Mutex::default(), spilling: Mutex::default(), misses: AtomicUsize::new(0) }
+    }
+
+    /// How many kernels [`Self::get`] has had to build.
+    pub fn misses(&self) -> usize {
+        self.misses.load(Ordering::Relaxed)
     }
 
     /// The kernels built so far that spill registers, by their driver's word.
@@ -94,25 +114,35 @@ impl Pipelines {
         };
         let slots: Vec<Slot> = kernels.iter().map(|&kernel| slot_of(kernel)).collect();
         drop(known);
+        self.misses.fetch_add(missing.len(), Ordering::Relaxed);
 
-        self.build_all(&missing);
+        // Without threads, or room for them all to work at once, the caller builds one kernel at a time.
+        in_parallel(&BUILDERS, &missing, |(kernel, slot)| _ = slot.get_or_init(|| self.build(kernel)));
         // Waits for any that another thread is building.
         kernels.iter().zip(slots).map(|(kernel, slot)| slot.get_or_init(|| self.build(kernel)).clone()).collect()
     }
 
-    fn build_all(&self, missing: &[(&Kernel, Slot)]) {
-        if missing.is_empty() {
-            return;
-        }
-        // Without threads, or room for them all to work at once, the caller builds one kernel at a time.
-        let Some(pool) = BUILDERS.get() else { return };
-        if room::ensure("compilers", BUILD_BYTES * pool.current_num_threads().min(missing.len())).is_ok() {
-            pool.in_place_scope(|scope| {
-                for (kernel, slot) in missing {
-                    scope.spawn(|_| _ = slot.get_or_init(|| self.build(kernel)));
-                }
-            });
-        }
+    /// Whether the kernel has been asked for, whatever came of it.
+    pub fn knows(&self, kernel: &Kernel) -> bool {
+        self.slots.lock().contains_key(kernel)
+    }
+
+    /// Builds kernels that nobody needs yet, with the time that other threads leave. That may be little, so
+    /// [`Self::get`] never waits for these threads: it builds the same kernel again.
+    pub fn prebuild(&self, kernels: &[&Kernel], leash: &Leash) {
+        let build = |kernel: &Kernel| {
+            let built = self.build(kernel);
+            // Compilers make static objects as they first need them.
+            leash::stop_at_exit();
+            let mut slots = self.slots.lock();
+            if !slots.contains_key(kernel) {
+                slots.insert(kernel.clone(), Arc::new(built.into()));
+            } else if let Ok(Pipeline(spare)) = built {
+                // SAFETY: nobody else has seen it.
+                unsafe { self.context.device.destroy_pipeline(spare, None) };
+            }
+        };
+        in_parallel(&PREBUILDERS, kernels, |kernel| _ = leash.step(|| (!self.knows(kernel)).then(|| build(kernel))));
     }
 
     /// Names the kernel's code on this driver.

@@ -46,6 +46,7 @@ impl Launch {
             subgroup: None,
             family: None,
             float_modes: caps.float_modes,
+            has_constant_matrix_indexes: caps.has(Feature::Coopmat) && !caps.has(Feature::MatrixArrays),
             is_indirect: false,
             defines: Vec::with_capacity(USUAL_DEFINES),
             arguments: Vec::with_capacity(USUAL_ARGUMENTS),

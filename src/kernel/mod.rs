@@ -84,6 +84,8 @@ pub struct Kernel {
     pub family: Option<Feature>,
     /// What the kernel declares.
     pub float_modes: FloatModes,
+    /// Whether no variable may index an array of cooperative matrices.
+    pub has_constant_matrix_indexes: bool,
     /// Whether the arguments are too many for push constants, which then hold their address.
     pub is_indirect: bool,
     defines: Vec<(Name, Value)>,

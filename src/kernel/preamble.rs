@@ -50,8 +50,8 @@ impl Kernel {
 
     fn write_source(&self, text: &mut String) -> Result {
         writeln!(text, "#version 460\n#extension GL_GOOGLE_include_directive : require")?;
-        // GLSL cannot declare them all, so the compiler's caller does. They are here to tell cached kernels apart.
-        writeln!(text, "// {:?}", self.float_modes)?;
+        // GLSL cannot say these, so the compiler's caller sees to them. They are here to tell cached kernels apart.
+        writeln!(text, "// {:?} {}", self.float_modes, self.has_constant_matrix_indexes)?;
         let words: usize = self.arguments.iter().map(|(_, _, kind, fixed)| kind.words() - fixed).sum();
         let fixed = [
             ("WORKGROUP", self.workgroup.into()),

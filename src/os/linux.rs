@@ -24,3 +24,11 @@ pub(super) fn loaded_names() -> Vec<CString> {
     unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut names).cast()) };
     names
 }
+
+/// Makes the calling thread give way to others.
+pub fn lower_thread_priority() {
+    /// About a tenth of a busy core, so that an exit need not wait long for it.
+    const NICENESS: i32 = 10;
+    // Linux keeps this for each thread. A failure only leaves it as it was.
+    _ = rustix::process::nice(NICENESS);
+}

@@ -25,3 +25,9 @@ pub(super) fn loaded_names() -> Vec<CString> {
         names.filter(|name| !name.is_null()).map(|name| CStr::from_ptr(name).into()).collect()
     }
 }
+
+/// Makes the calling thread give way to others.
+pub fn lower_thread_priority() {
+    // SAFETY: it takes only numbers. A failure leaves the priority as it was.
+    unsafe { libc::pthread_set_qos_class_self_np(libc::qos_class_t::QOS_CLASS_UTILITY, 0) };
+}

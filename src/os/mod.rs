@@ -11,7 +11,7 @@ mod unix;
 use std::path::PathBuf;
 
 use etcetera::BaseStrategy as _;
-pub use system::{DRIVER_ADVICE, LOADER_ADVICE, Library, VULKAN_LOADERS, is_unloading, pin};
+pub use system::{DRIVER_ADVICE, LOADER_ADVICE, Library, VULKAN_LOADERS, is_unloading, lower_thread_priority, pin};
 
 /// Where programs keep this user's caches.
 pub fn cache_folder() -> Option<PathBuf> {

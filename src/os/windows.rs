@@ -11,7 +11,9 @@ use windows_sys::Win32::System::LibraryLoader::{
 };
 use windows_sys::Win32::System::ProcessStatus::K32EnumProcessModules;
 use windows_sys::Win32::System::SystemServices::{IMAGE_DOS_HEADER, IMAGE_IMPORT_DESCRIPTOR};
-use windows_sys::Win32::System::Threading::GetCurrentProcess;
+use windows_sys::Win32::System::Threading::{
+    GetCurrentProcess, GetCurrentThread, SetThreadPriority, THREAD_PRIORITY_BELOW_NORMAL,
+};
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("geist-vk supports only 64-bit Windows");
@@ -114,4 +116,10 @@ pub fn is_unloading() -> bool {
         safe fn RtlDllShutdownInProgress() -> u8;
     }
     RtlDllShutdownInProgress() != 0
+}
+
+/// Makes the calling thread give way to others.
+pub fn lower_thread_priority() {
+    // SAFETY: the handle always means the calling thread. A failure leaves the priority as it was.
+    unsafe { SetThreadPriority(GetCurrentThread(), THREAD_PRIORITY_BELOW_NORMAL) };
 }

@@ -1,6 +1,7 @@
 //! Compiles a graph to phases of dispatches, with one barrier between phases. Needs no GPU.
 
 pub mod dataflow;
+pub mod forecast;
 mod fuse;
 pub mod head;
 mod placement;

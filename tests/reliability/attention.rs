@@ -3,6 +3,7 @@
 use crate::hard_cases::with_and_without_matrices;
 use crate::harness::Placement::{Reusing, Separate};
 use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, assert_all_close, assert_like_cpu, ggml, setting};
+use crate::model;
 use crate::threads::together;
 
 #[test]
@@ -133,4 +134,20 @@ fn prompts_from_many_threads_repeat_exactly_and_match_the_cpu() {
         });
     });
     child.strict().validated().with_matrices().run();
+}
+
+#[test]
+fn every_tiling_without_matrices_matches_the_cpu() {
+    let child = Child::of(|| _ = assert_like_cpu(Reusing, 1e-4, ragged_prompt));
+    let child = child.strict().validated().with("GGML_VK_DISABLE_COOPMAT", 1).with("GEIST_VK_LOG", "debug");
+    for tiling in ["tiled.lanes=4,tiled.rows=2,tiled.strided=1", "tiled.threads=256,tiled.rows=1,profile.cores=64"] {
+        child.with("GEIST_VK_TUNE", tiling).says(&["built tiled.f32"]);
+    }
+}
+
+/// As on AMD's own drivers.
+#[test]
+fn attention_and_matmuls_are_right_with_constant_indexes_into_their_matrices() {
+    let child = Child::of(|| _ = assert_like_cpu(Reusing, model::TOLERANCE, model::small(20)));
+    child.strict().validated().with_matrices().with("GEIST_VK_DISABLE", "known-layout,matrix-arrays").run();
 }

@@ -19,6 +19,7 @@ mod limits;
 mod lost_work;
 mod model;
 mod own_api;
+mod prebuilding;
 mod quantising;
 mod random;
 mod range;

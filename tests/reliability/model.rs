@@ -49,9 +49,15 @@ fn feed_forward(g: &Graph, x: Tensor) -> Tensor {
 
 /// One layer. Its input is leaf 0, and its result is the last tensor that is checked.
 pub fn small(tokens: usize) -> impl Fn(&Graph) + Copy {
+    deep(1, tokens)
+}
+
+pub fn deep(layers: usize, tokens: usize) -> impl Fn(&Graph) + Copy {
     move |g| {
-        let x = g.input(&[WIDTH, tokens]);
-        let x = g.add(attention(g, normalised(g, x)), x);
-        g.check(g.add(feed_forward(g, normalised(g, x)), x));
+        let layer = |x, _| {
+            let x = g.add(attention(g, normalised(g, x)), x);
+            g.add(feed_forward(g, normalised(g, x)), x)
+        };
+        g.check((0..layers).fold(g.input(&[WIDTH, tokens]), layer));
     }
 }

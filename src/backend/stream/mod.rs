@@ -1,6 +1,7 @@
 //! A sequence of graphs on one device, with the plans that it has made.
 
 mod novelty;
+mod prebuild;
 mod prepare;
 
 use std::any::Any;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use self::novelty::Novelty;
+use self::prebuild::Prebuilder;
 use self::prepare::Runs;
 use super::budget::Stopwatch;
 use super::peers::{self, Transfer};
@@ -56,6 +58,7 @@ pub struct Stream {
     /// Shared with the device, which drops the plans of a freed buffer. So no buffer may be freed under this lock.
     plans: Arc<Mutex<Plans>>,
     novelty: Novelty,
+    prebuilder: Prebuilder,
     last: Ticket,
     stopwatch: Stopwatch,
     profile: Option<Profile>,
@@ -72,9 +75,9 @@ impl Device {
 
     pub(super) fn untested_stream(self: &Arc<Self>, options: Options) -> Result<Stream> {
         self.opened()?;
-        let (novelty, last, stopwatch, profile) = Default::default();
+        let (novelty, prebuilder, last, stopwatch, profile) = Default::default();
         let (device, plans) = (Arc::clone(self), self.new_plans());
-        Ok(Stream { device, options, plans, novelty, last, stopwatch, profile, self_tests: false })
+        Ok(Stream { device, options, plans, novelty, prebuilder, last, stopwatch, profile, self_tests: false })
     }
 }
 
@@ -216,8 +219,11 @@ impl Stream {
         let outcome = if self.novelty.is_one_off(&nodes, is_eager && nodes.len() >= 2 * MIN_SEGMENT_NODES) {
             self.run_in_segments(&mut nodes)
         } else {
+            let misses = self.device.opened()?.pipelines.misses();
             let program = self
                 .prepare(&mut nodes.clone(), if is_eager && uid.is_some() { Runs::Attested } else { Runs::Repeated })?;
+            let had_new_kernels = self.device.opened()?.pipelines.misses() > misses;
+            self.prebuilder.learn(&nodes, had_new_kernels, &self.device, self.options);
             self.run_and_keep(Cached { nodes, uid, witness: None, program })
         };
         self.trim();

@@ -1,8 +1,10 @@
 //! Flash attention: softmax(q k + mask) v, without the scores ever being stored.
 
+mod block_mask;
 mod decode;
 mod prefill;
 mod rope_append;
+mod tiled;
 
 pub use rope_append::RopeAppend;
 
@@ -52,9 +54,12 @@ fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     if attention.key_count() == 0 {
         return super::lower(&Node::new(Op::Fill, &[node.dst], node.dst), out);
     }
-    match prefill::Tiling::choose(&attention, &out.caps) {
-        Some(tiling) => prefill::lower(&attention, tiling, out),
-        None => decode::lower(&attention, out.launch("attention/decode").define("ROPE_APPEND", false), out),
+    if let Some(tiling) = prefill::Tiling::choose(&attention, &out.caps) {
+        prefill::lower(&attention, tiling, out)
+    } else if let Some(tiling) = tiled::Tiling::choose(&attention, &out.caps) {
+        tiled::lower(&attention, tiling, out)
+    } else {
+        decode::lower(&attention, out.launch("attention/decode").define("ROPE_APPEND", false), out)
     }
 }
 

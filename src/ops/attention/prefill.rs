@@ -1,5 +1,6 @@
-//! Launches `attention/prefill.comp`, the kernel for many tokens.
+//! Launches `attention/prefill.comp`, the kernel for many tokens on cooperative matrices.
 
+use super::block_mask::{MAX_SPLIT_KEYS, WORD_KEYS};
 use super::{Attention, MAX_HEAD_SIZE, OCTET};
 use crate::caps::Caps;
 use crate::config::tune;
@@ -7,7 +8,6 @@ use crate::error::Result;
 use crate::feature::Feature;
 use crate::ops::Lowering;
 use crate::ops::candidate::{Candidate, cheapest};
-use crate::quant::Type;
 use crate::tensor::Tensor;
 
 /// Larger heads do not fit in one subgroup's registers.
@@ -19,11 +19,6 @@ const FEW_SUBGROUPS: u64 = 4;
 /// Where matrices are emulated, the kernel for larger heads takes minutes to build.
 const MAX_EMULATED_WHOLE_HEAD: u64 = 64;
 const MAX_EMULATED_HEAD: u64 = 80;
-/// The most keys in a word of the block mask. A tile is half that, that, or twice that.
-const WORD_KEYS: u64 = 32;
-const BLOCK_MASK_WORKGROUP: u64 = 128;
-/// No workgroup takes more keys than this, so that none runs very long.
-const MAX_SPLIT_KEYS: u64 = 1 << 15;
 /// A software driver ends long loops early, and a row that is done again takes a turn for each key.
 const MAX_EMULATED_SPLIT_KEYS: u64 = 1 << 11;
 /// The shader's one flag, with its padding.
@@ -38,10 +33,6 @@ pub struct Tiling {
     keys: u64,
 }
 
-fn is_long(attention: &Attention) -> bool {
-    attention.key_count() > tune("prefill.long", 1024)
-}
-
 impl Tiling {
     fn rows(&self, caps: &Caps) -> u64 {
         self.subgroups / self.slices * caps.mma_dim
@@ -49,8 +40,7 @@ impl Tiling {
 
     /// Workgroups for each split of the keys.
     fn groups(&self, attention: &Attention, caps: &Caps) -> u64 {
-        let (gqa_group, [_, tokens, heads, batches]) = (attention.gqa_group(), attention.q.ne);
-        (tokens * gqa_group).div_ceil(self.rows(caps)) * (heads / gqa_group) * batches
+        attention.row_tiles(self.rows(caps))
     }
 
     /// Whether each value is the start of its key, as in latent attention, and the kernel loads them once.
@@ -62,8 +52,8 @@ impl Tiling {
 
     /// Whether a tile's arithmetic is long enough to hide two waits for memory.
     fn is_staggered(&self, attention: &Attention, caps: &Caps) -> bool {
-        let is_full = attention.q.ne[1] * attention.gqa_group() >= self.rows(caps);
-        self.slices == 1 && is_full && (self.subgroups > FEW_SUBGROUPS || !is_long(attention))
+        let is_full = attention.group_rows() >= self.rows(caps);
+        self.slices == 1 && is_full && (self.subgroups > FEW_SUBGROUPS || !attention.is_long())
     }
 
     fn shared_bytes(&self, attention: &Attention, caps: &Caps) -> u64 {
@@ -71,8 +61,9 @@ impl Tiling {
         let tile_bytes = |cache: &Tensor| self.keys * 2 * OCTET * ((cache.ne[0].next_multiple_of(step) / OCTET) | 1);
         let values = if self.shares_tiles(attention) { 0 } else { tile_bytes(attention.v) };
         let elements = caps.mma_dim * caps.mma_dim;
-        // The layout probe, and for each subgroup one matrix of f32 and one of f16.
-        let passing = if caps.has(Feature::KnownLayout) { 0 } else { elements * (4 + 6 * self.subgroups) };
+        // The layout probe, and for each subgroup a tile's scores and a factor for each row.
+        let passed = elements + self.subgroups * caps.mma_dim * (self.keys + 1);
+        let passing = if caps.has(Feature::KnownLayout) { 0 } else { 4 * passed };
         let partial_scores = if self.slices > 1 { 4 * self.subgroups * caps.mma_dim * self.keys } else { 0 };
         tile_bytes(attention.k) + values + passing + partial_scores + FLAG_BYTES + attention.table_bytes()
     }
@@ -87,19 +78,17 @@ impl Tiling {
 
     /// None where the other kernel is better, or this one cannot do it.
     pub fn choose(attention: &Attention, caps: &Caps) -> Option<Self> {
-        let Attention { q, k, v, .. } = *attention;
-        let (rows, head) = (q.ne[1] * attention.gqa_group(), k.ne[0].max(v.ne[0]));
+        let Attention { k, v, .. } = *attention;
+        let (rows, head) = (attention.group_rows(), k.ne[0].max(v.ne[0]));
         let (whole, largest) = if caps.emulates_matrices {
             (MAX_EMULATED_WHOLE_HEAD, MAX_EMULATED_HEAD)
         } else {
             (MAX_WHOLE_HEAD, MAX_HEAD_SIZE)
         };
         let is_large = head > tune("prefill.whole_head", whole);
-        // The block mask notes the list's gaps, so it must tell batches apart.
-        let has_block_mask = attention.row_list.is_none() || attention.mask.is_some_and(|mask| mask.ne[3] == q.ne[3]);
-        let usable = caps.has(Feature::Attention) && caps.has(Feature::Coopmat) && has_block_mask;
+        let usable = caps.has(Feature::Attention) && caps.has(Feature::Coopmat) && attention.can_walk_tiles();
         // The other kernel reads a large key once for every two heads.
-        let least_rows = match (is_long(attention), is_large) {
+        let least_rows = match (attention.is_long(), is_large) {
             (true, true) => tune("prefill.large_rows", 5),
             (true, false) => tune("prefill.long_rows", 9),
             (false, _) => tune("prefill.rows", 2) * caps.mma_dim + 1,
@@ -128,13 +117,14 @@ impl Tiling {
         if !is_large {
             let mut narrow = Self { subgroups: row_steps.max(FEW_SUBGROUPS).min(most), slices: 1, keys: WORD_KEYS };
             // Where keys are few, smaller workgroups fill the device at less cost than a merge.
-            if small_heads && !is_long(attention) && narrow.groups(attention, caps) < tune("prefill.fill", caps.cores) {
+            if small_heads && !attention.is_long() && narrow.groups(attention, caps) < tune("prefill.fill", caps.cores)
+            {
                 narrow.subgroups = narrow.subgroups.min(FEW_SUBGROUPS);
             }
             if small_heads && narrow.subgroups == most && !caps.emulates_matrices {
                 tilings.push(Self { keys: caps.tune("prefill.words", 2).clamp(1, 2) * WORD_KEYS, ..narrow });
             }
-            tilings.push(narrow);
+            tilings.extend([narrow, Self { subgroups: narrow.subgroups.min(FEW_SUBGROUPS), ..narrow }]);
         }
         let candidates = tilings.into_iter().chain(sliced).zip(0u8..).map(|(tile, rank)| Candidate {
             tile,
@@ -156,57 +146,21 @@ impl Tiling {
         } else {
             (tune("prefill.groups", 1), tune("prefill.kv_split", 256))
         };
-        let merge_costs_more = !is_long(attention) && groups * tune("prefill.idle", 3) > caps.cores;
+        let merge_costs_more = !attention.is_long() && groups * tune("prefill.idle", 3) > caps.cores;
         let kv_splits = if merge_costs_more { 1 } else { (caps.cores * per_core / groups).max(1) };
         let most = if caps.emulates_matrices { MAX_EMULATED_SPLIT_KEYS } else { MAX_SPLIT_KEYS };
         attention.key_count().div_ceil(kv_splits).max(least).min(most).next_multiple_of(self.keys)
     }
 }
 
-/// For each tile of rows, two words for every few keys. Layers with the same mask share the result.
-fn block_mask(attention: &Attention, mask: &Tensor, tiling: Tiling, out: &mut Lowering) -> Result<Tensor> {
-    let (tokens, gqa_group, keys) = (attention.q.ne[1], attention.gqa_group(), attention.key_count());
-    let (tile_rows, word_keys, cache_rows) = (tiling.rows(&out.caps), tiling.keys.min(WORD_KEYS), attention.k.ne[1]);
-    let inputs: Vec<Tensor> = [mask].into_iter().chain(attention.row_list).copied().collect();
-    let settings = [tokens, gqa_group, keys, tile_rows, word_keys, cache_rows];
-    let [block_masks] = out.shared("block_mask", &inputs, &settings, |out| {
-        let (chunks, count) =
-            (keys.div_ceil(BLOCK_MASK_WORKGROUP), (tokens * gqa_group).div_ceil(tile_rows) * mask.ne[2] * mask.ne[3]);
-        let block_masks = out.scratch(Type::I32, [2 * chunks * BLOCK_MASK_WORKGROUP / word_keys, count, 1, 1]);
-        let launch = out
-            .launch("attention/block_mask")
-            .workgroup(BLOCK_MASK_WORKGROUP)
-            .define("WORD_KEYS", word_keys)
-            .optional("ROW_LIST", attention.row_list, |launch, list| {
-                launch.read("row_list", list).uint("cache_rows", cache_rows)
-            })
-            .read("mask", mask)
-            .write_address("block_masks", &block_masks);
-        let launch = launch.uint("tokens", tokens).uint("gqa_group", gqa_group).uint("tile_rows", tile_rows);
-        let launch = launch
-            .uint("key_count", keys)
-            .uint("block_mask_bytes", block_masks.nb[1])
-            .headroom("the block mask's size", block_masks.elements());
-        out.push(launch.groups(chunks * count))?;
-        Ok([block_masks])
-    })?;
-    Ok(block_masks)
-}
-
 pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
-    let mut launch =
-        out.launch("attention/prefill").tuned(Feature::Attention).workgroup(tiling.subgroups * caps.subgroup);
-    if let Some(mask) = attention.mask {
-        let block_masks = block_mask(attention, mask, tiling, out)?;
-        launch = launch.read_address("block_masks", &block_masks).uint("block_mask_bytes", block_masks.nb[1]);
-    }
-    let launch = launch
+    let launch = out.launch("attention/prefill").tuned(Feature::Attention).workgroup(tiling.subgroups * caps.subgroup);
+    let launch = attention
+        .walk_tiles(launch, [tiling.rows(&caps), tiling.keys], out)?
         .matrices()
-        .define("TILE", tiling.keys)
         .define("SLICES", tiling.slices)
         .define("SHARED_TILE", tiling.shares_tiles(attention))
-        .define("STAGGERED", tiling.is_staggered(attention, &caps))
-        .uint("gqa_group", attention.gqa_group());
+        .define("STAGGERED", tiling.is_staggered(attention, &caps));
     attention.push(launch, tiling.groups(attention, &caps), tiling.split_keys(attention, &caps), out)
 }

@@ -84,7 +84,7 @@ fn gated_attention(graph: &mut Graph, mixed: Value) -> Value {
 
 #[test]
 fn attention_takes_its_gate() {
-    let prefill = if caps(&[]).has(Coopmat) { "block_mask | prefill" } else { "decode" };
+    let prefill = if caps(&[]).has(Coopmat) { "block_mask | prefill" } else { "block_mask | tiled" };
     let cases: [(u64, u64, u64, &[Feature], &str); 4] = [
         (32, 1, 9, &[], "decode"),
         (21, 3, 9, FLOOR, "decode"),

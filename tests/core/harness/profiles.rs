@@ -27,7 +27,7 @@ pub fn hopper() -> Caps {
     }
 }
 
-pub fn all() -> [(&'static str, Caps); 10] {
+pub fn all() -> [(&'static str, Caps); 11] {
     let no_matrices = Caps { features: without(&[Coopmat, Clock]), mma_dim: 0, ..hopper() };
     let amd = Caps { architecture: Architecture::Amd, max_shared_bytes: 64 << 10, max_groups: 65_535, ..no_matrices };
     let no_dot_products = without(&[Coopmat, IntDot, Clock]);
@@ -44,6 +44,18 @@ pub fn all() -> [(&'static str, Caps); 10] {
         ("rdna2", Caps { cores: 60, max_shared_bytes: 32 << 10, max_push_bytes: 128, ..amd }),
         // RX 7900 XTX under RADV.
         ("rdna3", Caps { features: without(&[KnownLayout, Clock]), mma_dim: 16, cores: 96, ..amd }),
+        // RX 9070 XT under AMD's Windows driver.
+        (
+            "rdna4",
+            Caps {
+                features: without(&[KnownLayout, MatrixArrays, Clock]),
+                mma_dim: 16,
+                cores: 64,
+                max_shared_bytes: 32 << 10,
+                max_push_bytes: 128,
+                ..amd
+            },
+        ),
         // RX Vega 64 under RADV.
         ("vega", Caps { features: no_dot_products, subgroup: 64, cores: 64, ..amd }),
         // Arc A770 under ANV.

@@ -235,7 +235,7 @@ fn unet(graph: &mut Graph, side: u64, channels: u64) -> Value {
     graph.map(Add, &[], &[biased, x])
 }
 
-pub fn all() -> Vec<(String, Graph)> {
+pub fn language_models(tokens: u64, keys: u64) -> Vec<(&'static str, Graph)> {
     let dense = [
         ("llama3-8b-q4_k", LLAMA3_8B),
         ("llama3-8b-q4_k_m", Transformer { types: [Q4_K, Q6_K], ..LLAMA3_8B }),
@@ -256,11 +256,15 @@ pub fn all() -> Vec<(String, Graph)> {
         ("qwen3.5-9b-attention", gated_attention),
         ("glm4.7-flash", latent),
     ];
+    let dense = dense.map(|(name, model)| (name, built(|graph| model.dense(graph, tokens, keys))));
+    dense.into_iter().chain(others.map(|(name, layer)| (name, built(|graph| layer(graph, tokens, keys))))).collect()
+}
+
+pub fn all() -> Vec<(String, Graph)> {
     let mut all = Vec::new();
     for (tokens, keys) in BATCHES {
-        let named = |name, graph| (format!("{name}/{tokens}@{keys}"), graph);
-        all.extend(dense.map(|(name, model)| named(name, built(|graph| model.dense(graph, tokens, keys)))));
-        all.extend(others.map(|(name, layer)| named(name, built(|graph| layer(graph, tokens, keys)))));
+        let named = |(name, graph)| (format!("{name}/{tokens}@{keys}"), graph);
+        all.extend(language_models(tokens, keys).into_iter().map(named));
     }
     let speech_decoder = built(|graph| {
         let x = graph.input(&[768]);

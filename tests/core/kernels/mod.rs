@@ -5,6 +5,7 @@
 
 mod compilers;
 mod families;
+mod forecast;
 mod spirv;
 
 use std::collections::HashMap;

@@ -37,8 +37,12 @@ pub const CHOICES: &[(&str, Values)] = &[
     ("decode.groups", Listed(&[2, 4, 8])),
     ("prefill.subgroups", Listed(&[8, 4])),
     ("prefill.words", Listed(&[2, 1])),
+    ("tiled.threads", Listed(&[128, 256])),
+    ("tiled.lanes", Listed(&[8, 16])),
+    ("tiled.rows", Listed(&[4, 2])),
     // Whether the kernels on cooperative matrices pay at all, and from how many columns each kernel does.
     ("prefill", Listed(&[0])),
+    ("tiled", Listed(&[0])),
     ("gemm", Listed(&[0])),
     ("small_n.columns", Listed(&[9])),
     ("matvec.columns", Listed(&[8])),

@@ -1,18 +1,22 @@
 //! What is checked in, and added to, the SPIR-V that the compiler makes. The numbers are the specification's.
 
+mod matrix_arrays;
+
+pub use matrix_arrays::with_constant_matrix_indexes;
+
 use crate::caps::FloatModes;
 
 const HEADER_WORDS: usize = 5;
 const OP_EXECUTION_MODE: u32 = 16;
 const OP_CAPABILITY: u32 = 17;
 
-/// Each instruction's position and opcode, and the words from there on.
+/// Each instruction's position and opcode, and its words.
 fn instructions(code: &[u32]) -> impl Iterator<Item = (usize, u32, &[u32])> {
     let mut at = HEADER_WORDS;
     std::iter::from_fn(move || {
         let (start, &first) = (at, code.get(at)?);
         at += (first >> 16).max(1) as usize;
-        Some((start, first & 0xffff, &code[start..]))
+        Some((start, first & 0xffff, code.get(start..at)?))
     })
 }
 

@@ -1,0 +1,69 @@
+// Stages the tiles of keys and values in shared memory as f16. With SHARED_TILE each value is the start of its key, and
+// is loaded with it.
+
+// Octets in a row. An odd pitch keeps neighbouring rows in different banks.
+const uint K_OCTETS = SLICES * K_STEPS * MMA_DIM / 8, V_OCTETS = SLICES * V_STEPS * MMA_DIM / 8;
+const uint K_PITCH = K_OCTETS | 1, V_PITCH = SHARED_TILE != 0 ? K_PITCH : V_OCTETS | 1;
+#include "attention/tiles.glsl"
+
+#if SHARED_TILE
+shared uvec4 key_tile[TILE * K_PITCH];
+#define value_tile key_tile
+#else
+shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
+#endif
+
+// Whether this thread, and whether any, has met a reason to do some row again: see attention/exact.glsl.
+bool found_misfit = false;
+shared bool has_misfits;
+
+bool are_finite(uvec4 halves) {
+    precise f16vec2 zeros = f16vec2(0);
+    [[unroll]] for (uint i = 0; i < 4; i++) zeros = fma(unpackFloat2x16(halves[i]), f16vec2(0), zeros);
+    return (packFloat2x16(zeros) & 0x7fff7fffu) == 0;
+}
+
+// Zeros in place of an octet that is not finite: a weight of zero would not cancel that.
+void screen(inout uvec4 halves) {
+    bool fits = are_finite(halves);
+    found_misfit = found_misfit || !fits;
+    halves = mix(uvec4(0), halves, bvec4(fits));
+}
+
+// What is f16 in the cache and seen by every row needs no look, as those rows should all get it.
+bool needs_screening(uint type, Tile tile) { return type != TYPE_F16 || tile.biased; }
+
+void stage_keys(Tile tile) {
+    // A masked key's score is replaced anyway, so keys that are f16 need zeros only in their padding.
+    const bool IS_PLAIN = SHARED_TILE == 0 && K_TYPE == TYPE_F16;
+    uvec4 halves[K_PASSES];
+    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        bool is_wanted = IS_PLAIN ? 8 * (n % K_OCTETS) < DK : is_read(tile, n, K_OCTETS, DK);
+        halves[pass] = mix(uvec4(0), k_octet_f16(key_bytes[pass], n % K_OCTETS), bvec4(is_wanted));
+    }
+    if (!IS_PLAIN && needs_screening(K_TYPE, tile)) {
+        [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) screen(halves[pass]);
+    }
+    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves[pass];
+    }
+}
+
+void stage_values(Tile tile) {
+#if !SHARED_TILE
+    uvec4 halves[V_PASSES];
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        halves[pass] = mix(uvec4(0), v_octet_f16(value_bytes[pass], n % V_OCTETS), bvec4(is_read(tile, n, V_OCTETS, DV)));
+    }
+    if (needs_screening(V_TYPE, tile)) {
+        [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) screen(halves[pass]);
+    }
+    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
+        uint n = pass * WORKGROUP + thread;
+        if (n < TILE * V_OCTETS) value_tile[n / V_OCTETS * V_PITCH + n % V_OCTETS] = halves[pass];
+    }
+#endif
+}

@@ -1,0 +1,98 @@
+//! A guess at the same graph for another number of tokens.
+
+use super::depth;
+use crate::caps::Caps;
+use crate::graph::{Node, Source};
+use crate::op::Op;
+use crate::ops::{self, Lowering};
+use crate::tensor::{DIMS, Region, Tensor};
+
+/// For each node, the tokens that it works on: all, or those that the host picked for their logits.
+fn token_counts(nodes: &[Node], tokens: u64) -> Vec<u64> {
+    let mut counts: Vec<u64> = Vec::with_capacity(nodes.len());
+    for node in nodes {
+        let inherited = node.sources.iter().flatten().filter_map(|source| Some(counts[source.producer?])).min();
+        counts.push(match (node.op, &node.sources[..]) {
+            (Op::GetRows, [Some(Source { producer: Some(_), .. }), Some(Source { producer: None, tensor })]) => {
+                tensor.elements()
+            }
+            _ => inherited.unwrap_or(tokens),
+        });
+    }
+    counts
+}
+
+/// Of the dimensions that are as long, tokens are nearly always the outermost.
+fn token_dim(tensor: &Tensor, tokens: u64) -> Option<usize> {
+    if tokens == 1 {
+        return Some(tensor.ne.iter().rposition(|&len| len > 1).unwrap_or(0) + 1).filter(|&dim| dim < DIMS);
+    }
+    (0..DIMS).filter(|&dim| tensor.ne[dim] == tokens).max_by_key(|&dim| tensor.nb[dim])
+}
+
+fn resize_result(tensor: &mut Tensor, from: u64, to: u64) {
+    let Some(dim) = token_dim(tensor, from) else { return };
+    let stride = tensor.nb[dim];
+    tensor.nb.iter_mut().filter(|outer| **outer > stride).for_each(|outer| *outer = *outer / from * to);
+    tensor.ne[dim] = to;
+}
+
+/// A list of integers has an entry for each token. One row of floats is a weight.
+fn resize_input(tensor: &mut Tensor, from: u64, to: u64) {
+    if tensor.rows() > 1 && from > 1 {
+        resize_result(tensor, from, to);
+    } else if tensor.rows() == 1 && !tensor.ty.is_float() && tensor.ne[0].is_multiple_of(from) {
+        *tensor = tensor.reshaped([tensor.ne[0] / from * to, 1, 1, 1]);
+    }
+}
+
+/// Whether a source that the graph does not compute is a matrix of weights or a cache.
+fn is_table(op: Op, slot: usize) -> bool {
+    matches!(
+        (op, slot),
+        (Op::MulMat | Op::MulMatId | Op::GetRows, 0) | (Op::FlashAttnExt | Op::AddId, 1) | (Op::FlashAttnExt, 2)
+    )
+}
+
+/// Nodes whose new shapes do not fit together are left empty, so that the others keep their numbers.
+pub fn resized(nodes: &[Node], from: u64, to: u64, caps: &Caps) -> Vec<Node> {
+    let counts = token_counts(nodes, from);
+    // Spreading all tensors out keeps apart those that were. An odd factor keeps their alignment too.
+    let spread = counts.iter().filter(|&&count| count > 0).map(|&count| to.div_ceil(count)).max().unwrap_or(1) | 1;
+    let mut all: Vec<Node> = Vec::with_capacity(nodes.len());
+    for (old, &count) in nodes.iter().zip(&counts) {
+        let mut node = old.clone();
+        if count > 0 && node.op != Op::FlashAttnExt {
+            for (slot, source) in node.sources.iter_mut().enumerate() {
+                match source {
+                    Some(Source { tensor, producer: Some(producer) }) => resize_result(tensor, counts[*producer], to),
+                    Some(Source { tensor, .. }) if !is_table(old.op, slot) => resize_input(tensor, count, to),
+                    _ => {}
+                }
+            }
+            if node.op != Op::SetRows {
+                resize_result(&mut node.dst, count, to);
+            }
+        } else if count > 0 {
+            depth::reshape_attention(&mut node, [to, 1], None);
+        }
+        node.dst.offset = node.dst.offset.saturating_mul(spread);
+        node.sources.iter_mut().flatten().for_each(|source| relocate(source, nodes, &all, spread));
+        if ops::lower(&node, &mut Lowering::new(caps)).is_err() {
+            node = Node::new(Op::Fill, &[], Tensor::packed(node.dst.ty, [0, 1, 1, 1], Region::Nowhere));
+        }
+        all.push(node);
+    }
+    all
+}
+
+/// Keeps a view where it was in its producer's result. One that no longer lies there counts as an input.
+fn relocate(source: &mut Source, old: &[Node], new: &[Node], spread: u64) {
+    let tensor = &mut source.tensor;
+    let start = source.producer.map_or(tensor.offset, |producer| old[producer].dst.offset);
+    tensor.offset = start.saturating_mul(spread).saturating_add(tensor.offset - start);
+    source.producer = source.producer.filter(|&producer| {
+        let result = new[producer].dst.span();
+        result.region == tensor.region && tensor.span().bytes.end <= result.bytes.end
+    });
+}
