@@ -68,7 +68,8 @@ impl Tiling {
         let mut candidates = Vec::new();
         for threads in choices(caps, "tiled.threads", &[128, 256]) {
             for lanes in choices(caps, "tiled.lanes", &[8, 16, 4]).filter(|&lanes| lanes <= caps.subgroup) {
-                let tilings = choices(caps, "tiled.rows", &[4, 2, 1]).map(|rows| Self { threads, lanes, rows });
+                // With one row, no load from shared memory would serve twice.
+                let tilings = choices(caps, "tiled.rows", &[4, 2]).map(|rows| Self { threads, lanes, rows });
                 candidates.extend(tilings.map(|tiling| tiling.candidate(attention, caps)));
             }
         }
