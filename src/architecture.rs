@@ -23,7 +23,7 @@ pub struct Registers {
     pub per_thread: u64,
     /// The most with which a core holds enough subgroups to hide the waits of ordinary arithmetic.
     pub uncrowded: u64,
-    /// What each of 32 threads holds of a 16x16 matrix of f16.
+    /// What each thread holds of a 16x16 matrix of f16.
     pub per_fragment: u64,
 }
 
@@ -65,7 +65,12 @@ impl Architecture {
         let nvidia = Registers { per_core: 64 << 10, per_thread: 255, uncrowded: 255, per_fragment: 4 };
         // A subgroup has 128 registers of 32 or 64 bytes, whatever its width. Values that all its threads share take
         // some of those.
-        let intel = |words: u64| Registers { per_core: 128 << 10, per_thread: (128 - 16) * words / subgroup, ..nvidia };
+        let intel = |words: u64| Registers {
+            per_core: 128 << 10,
+            per_thread: (128 - 16) * words / subgroup,
+            per_fragment: 128 / subgroup,
+            ..nvidia
+        };
         match self {
             Self::Nvidia | Self::Other => nvidia,
             // On RDNA3 both halves of a subgroup hold all of an operand.

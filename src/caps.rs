@@ -37,6 +37,7 @@ pub struct Identity {
     pub pci_address: Option<String>,
     /// Accelerated dot products of signed with unsigned bytes. AMD's chips got them together with their matrix units.
     pub has_mixed_sign_dot: bool,
+    pub narrowest_subgroup: u32,
 }
 
 impl Identity {
@@ -77,8 +78,10 @@ pub struct Caps {
     pub float_modes: FloatModes,
     /// The subgroup width, if [`Feature::Subgroups`] is there.
     pub subgroup: u64,
-    /// The side of the square f16 matrices that sum in f32, if [`Feature::Coopmat`] is there.
+    /// The side of the square f16 matrices that kernels multiply, if [`Feature::Coopmat`] is there.
     pub mma_dim: u64,
+    /// M, N and K of the driver's own, which those are made of.
+    pub mma_shape: [u64; 3],
     /// The driver spells out each matmul, and takes minutes to build a kernel that has many.
     pub emulates_matrices: bool,
     /// Multiprocessors or compute units; an estimate where the driver does not say.
@@ -145,6 +148,7 @@ impl Caps {
             float_modes: FloatModes::default(),
             subgroup: 1,
             mma_dim: 0,
+            mma_shape: [0; 3],
             emulates_matrices: false,
             cores: 1,
             max_workgroup: 128,
@@ -165,6 +169,7 @@ impl Caps {
             float_modes: FloatModes::ALL,
             subgroup: 32,
             mma_dim: 16,
+            mma_shape: [16; 3],
             emulates_matrices: false,
             cores: 132,
             max_workgroup: 1024,

@@ -45,6 +45,8 @@ pub struct Expr {
     pub parameters: SmallVec<[f32; 4]>,
     /// Values that are stored on the way, in the kernel's shape.
     pub stores: Vec<(Value, Tensor)>,
+    /// Where the kernel's row is several of the graph's, such as a token's heads: the length of those.
+    pub segment: Option<u64>,
 }
 
 /// An RMS norm times one row of weights. Its factor is a scalar, which a kernel can apply after a linear step.

@@ -1,5 +1,6 @@
 //! What is turned off on which driver, and why. `GEIST_VK_IGNORE_QUIRKS=1` takes every driver at its word.
 
+use crate::architecture::Architecture;
 use crate::caps::Identity;
 use crate::feature::Feature;
 
@@ -61,9 +62,10 @@ const TABLE: &[Quirk] = &[
     },
     Quirk {
         drivers: &[INTEL_WINDOWS, MESA_ANV],
-        devices: |_| true,
+        devices: |device| Architecture::of(device.vendor_id, device.narrowest_subgroup) != Architecture::Xe2,
         turns_off: Feature::Coopmat,
-        evidence: "cooperative matrices have given garbage or lost the device (llama.cpp 22034, koboldcpp 1108)",
+        evidence: "before Xe2, cooperative matrices are slower, and have given garbage or lost the device \
+                   (llama.cpp 22034, koboldcpp 1108)",
     },
     Quirk {
         drivers: &[MOLTENVK],
@@ -130,5 +132,14 @@ mod tests {
         assert_eq!(turned_off(AMD_PROPRIETARY, AMD, true), [Feature::MatrixArrays]);
         assert_eq!(turned_off(MOLTENVK, AMD, false), [Feature::Subgroups, Feature::HostImport]);
         assert_eq!(turned_off(MOLTENVK, 0x106B, false), [Feature::HostImport]);
+    }
+
+    #[test]
+    fn intel_has_matrices_from_xe2_on() {
+        for driver_id in [INTEL_WINDOWS, MESA_ANV] {
+            let intel =
+                |narrowest_subgroup| Identity { driver_id, vendor_id: 0x8086, narrowest_subgroup, ..<_>::default() };
+            assert_eq!([8, 16].map(|width| of(&intel(width)).len()), [1, 0]);
+        }
     }
 }

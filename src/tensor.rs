@@ -8,6 +8,10 @@ use crate::quant::Type;
 
 pub const DIMS: usize = 4;
 
+/// The permutations that leave rows as they are.
+pub const ROW_ORDERS: [[usize; DIMS]; 6] =
+    [[0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2], [0, 2, 3, 1], [0, 3, 1, 2], [0, 3, 2, 1]];
+
 /// No tensor has more elements or spans more bytes, so that products of a few sizes cannot overflow.
 pub const MAX_EXTENT: u64 = 1 << 48;
 
@@ -37,11 +41,30 @@ pub enum Region {
 pub struct Span {
     pub region: Region,
     pub bytes: Range<u64>,
+    pub stripes: Option<Stripes>,
+}
+
+/// Says that of every `pitch` bytes from the start of a span, only the first `used` belong to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stripes {
+    used: u64,
+    pitch: u64,
 }
 
 impl Span {
+    pub fn new(region: Region, bytes: Range<u64>) -> Self {
+        Self { region, bytes, stripes: None }
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.region == other.region && narrow::overlap(&self.bytes, &other.bytes)
+        self.region == other.region && narrow::overlap(&self.bytes, &other.bytes) && !self.interleaves(other)
+    }
+
+    fn interleaves(&self, other: &Self) -> bool {
+        self.stripes.zip(other.stripes).is_some_and(|(own @ Stripes { pitch, .. }, others)| {
+            let ahead = (other.bytes.start % pitch + pitch - self.bytes.start % pitch) % pitch;
+            pitch == others.pitch && own.used <= ahead && ahead + others.used <= pitch
+        })
     }
 }
 
@@ -102,7 +125,15 @@ impl Tensor {
     }
 
     pub fn span(&self) -> Span {
-        Span { region: self.region, bytes: self.offset..self.offset.saturating_add(self.extent()) }
+        Span::new(self.region, self.offset..self.offset.saturating_add(self.extent()))
+    }
+
+    /// The same, which knows the gaps between the rows where those are regular.
+    pub fn striped_span(&self) -> Span {
+        let strides = || (1..DIMS).filter(|&dim| self.ne[dim] > 1).map(|dim| self.nb[dim]);
+        let used = self.ty.row_bytes(self.ne[0]);
+        let is_regular = |&pitch: &u64| pitch > used && self.has_packed_rows() && strides().all(|nb| nb % pitch == 0);
+        Span { stripes: strides().min().filter(is_regular).map(|pitch| Stripes { used, pitch }), ..self.span() }
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
@@ -235,6 +266,27 @@ mod tests {
         let view = packed(Type::Q4_0, [64, 16, 1, 1]).sliced(1, 3..5).sliced(0, 32..64);
         assert_eq!(view.span().bytes, 126..180);
         assert_eq!((view.bytes(), view.row_alignment(), view.is_packed()), (36, 2, false));
+    }
+
+    #[test]
+    fn striped_spans_overlap_whenever_their_elements_do() {
+        let whole = |pitch| packed(Type::F32, [pitch, 3, 2, 1]);
+        let views = || {
+            let columns =
+                |pitch| (0..pitch).flat_map(move |first| (first + 1..=pitch).map(move |end| (pitch, first..end)));
+            let views = [4, 6].into_iter().flat_map(columns).map(|(pitch, columns)| whole(pitch).sliced(0, columns));
+            views.flat_map(|view| [view, view.permuted([0, 2, 1, 3]), Tensor { offset: view.offset + 12, ..view }])
+        };
+        let elements = |view: Tensor| {
+            let steps = move |dim: usize| (0..view.ne[dim]).map(move |step| step * view.nb[dim]);
+            steps(0).flat_map(move |x| steps(1).flat_map(move |y| steps(2).map(move |z| view.offset + x + y + z)))
+        };
+        for (a, b) in views().flat_map(|a| views().map(move |b| (a, b))) {
+            let meet = elements(a).any(|own| elements(b).any(|other| own == other));
+            assert!(!meet || a.striped_span().overlaps(&b.striped_span()), "{a:?} and {b:?}");
+        }
+        let [left, right] = [0..4, 4..6].map(|columns| whole(6).sliced(0, columns));
+        assert!(left.overlaps(&right) && !left.striped_span().overlaps(&right.striped_span()));
     }
 
     #[test]

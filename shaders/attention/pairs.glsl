@@ -60,7 +60,7 @@ shared float passing_factors[SUBGROUPS * MMA_DIM];
 
 uint slot_start(uint slot) { return (my_subgroup * KEY_STEPS + slot) * SLOT_WORDS; }
 
-void put_sums(uint slot, Accumulator matrix) { coopMatStore(matrix, passing, slot_start(slot) / 4, MMA_DIM / 4, ROW_MAJOR); }
+void put_sums(uint slot, Accumulator matrix) { STORE_SUMS(matrix, passing, slot_start(slot) / 4, MMA_DIM / 4, ROW_MAJOR); }
 
 Pairs get_pairs(uint slot) {
     Pairs pairs;
@@ -81,7 +81,7 @@ void put_pairs(uint slot, Pairs pairs) {
 
 FragmentA received(uint slot) {
     FragmentA matrix;
-    coopMatLoad(matrix, passing, slot_start(slot) / 4, MMA_DIM / 8, ROW_MAJOR);
+    LOAD_A(matrix, passing, slot_start(slot) / 4, MMA_DIM / 8, ROW_MAJOR);
     return matrix;
 }
 

@@ -52,12 +52,12 @@ void add_slices(inout Pairs scores[KEY_STEPS]) {
 
 void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
     Accumulator products[KEY_STEPS];
-    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) products[s] = Accumulator(0.0);
+    [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) products[s] = no_sums();
     [[unroll]] for (uint n = 0; n < K_STEPS * KEY_STEPS; n++) {
         uint step = n / KEY_STEPS, s = n % KEY_STEPS;
         FragmentB keys;
-        coopMatLoad(keys, key_tile, s * MMA_DIM * K_PITCH + (slice * K_STEPS + step) * MMA_DIM / 8, K_PITCH, COLUMN_MAJOR);
-        products[s] = coopMatMulAdd(fragment_a(queries[step]), keys, products[s]);
+        LOAD_B(keys, key_tile, s * MMA_DIM * K_PITCH + (slice * K_STEPS + step) * MMA_DIM / 8, K_PITCH, COLUMN_MAJOR);
+        products[s] = multiply_add(fragment_a(queries[step]), keys, products[s]);
     }
     pairs_of(products, scores);
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) {
@@ -110,7 +110,7 @@ void rebase(Pairs scores[KEY_STEPS]) {
     float held[FRAGMENT_LEN];
     spread_over_rows(shrink, held);
     [[unroll]] for (uint n = 0; n < V_STEPS * FRAGMENT_LEN; n++) {
-        outputs[n / FRAGMENT_LEN][n % FRAGMENT_LEN] *= held[n % FRAGMENT_LEN];
+        ELEMENT(outputs[n / FRAGMENT_LEN], n % FRAGMENT_LEN) *= held[n % FRAGMENT_LEN];
     }
 }
 
@@ -138,8 +138,8 @@ void add_values(Pairs scores[KEY_STEPS]) {
 #endif
         [[unroll]] for (uint step = 0; step < V_STEPS; step++) {
             FragmentB values;
-            coopMatLoad(values, value_tile, s * MMA_DIM * V_PITCH + (slice * V_STEPS + step) * MMA_DIM / 8, V_PITCH, ROW_MAJOR);
-            outputs[step] = coopMatMulAdd(weights, values, outputs[step]);
+            LOAD_B(values, value_tile, s * MMA_DIM * V_PITCH + (slice * V_STEPS + step) * MMA_DIM / 8, V_PITCH, ROW_MAJOR);
+            outputs[step] = multiply_add(weights, values, outputs[step]);
         }
     }
 }
@@ -262,7 +262,7 @@ void main() {
     Tile tile = next_tile();
     fetch_early(tile);
     load_queries();
-    [[unroll]] for (uint step = 0; step < V_STEPS; step++) outputs[step] = Accumulator(0.0);
+    [[unroll]] for (uint step = 0; step < V_STEPS; step++) outputs[step] = no_sums();
 
     stage_early(tile);
     [[dont_unroll]] while (tile.index < end_tile) tile = attend(tile, first_row < work.row_count);

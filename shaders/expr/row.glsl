@@ -1,6 +1,7 @@
 // An expression with row-wise terms, of a row of `x` that some threads hold in registers: the shader's side of
 // `Launch::prologue`. The kernel defines OWN_QUADS, the quads in a thread; `uint own_start(uint i)`, the first column
 // of each, which may be past the row; and `row_sum` and `row_max`, which reduce a float over the row's threads.
+// With SEGMENT, norms are of that many columns at a time, and `segment_sum` reduces over the threads that hold those.
 #include "base/activation.glsl"
 #include "base/rms.glsl"
 #include "expr/quad_loads.glsl"
@@ -45,11 +46,21 @@ void soft_max_row(inout vec4 row[OWN_QUADS]) {
     FOR_OWN_QUADS row[i] *= factor;
 }
 
+#if SEGMENT
+void transform_row(uint op, inout vec4 row[OWN_QUADS], vec4 parameters) {
+    FOR_OWN_QUADS {
+        if (op == OP_NORM) row[i] -= segment_sum(sum_of(row[i])) / SEGMENT;
+        float squares = segment_sum(mean_square_part(row[i], op == OP_L2_NORM ? 1.0 : 1.0 / SEGMENT));
+        row[i] *= op == OP_L2_NORM ? l2_factor(squares, parameters.x) : rms_factor(squares, parameters.x);
+    }
+}
+#else
 void transform_row(uint op, inout vec4 row[OWN_QUADS], vec4 parameters) {
     if (op == OP_NORM) centre_row(row);
     if (op == OP_SOFT_MAX) soft_max_row(row);
     else scale_row(op, row, parameters.x);
 }
+#endif
 
 // Only loads, so that a kernel can start its other loads before it waits for these.
 void fetch_row(uvec3 row) {

@@ -1,22 +1,16 @@
 // The indexer on cooperative matrices. Each subgroup keeps KEY_TILES tiles of keys in registers, and the queries that
 // indexer/indexer_queries laid out stream past them. After the keys are decoded, subgroups work alone.
-#extension GL_KHR_cooperative_matrix : require
+#include "base/fragments.glsl"
 #include "base/lane_group.glsl"
 #include "indexer/half_range.glsl"
-
-#define Queries coopmat<float16_t, gl_ScopeSubgroup, MMA_DIM, MMA_DIM, gl_MatrixUseA>
-#define Keys coopmat<float16_t, gl_ScopeSubgroup, MMA_DIM, MMA_DIM, gl_MatrixUseB>
-#define Accumulator coopmat<float, gl_ScopeSubgroup, MMA_DIM, MMA_DIM, gl_MatrixUseAccumulator>
-#define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
-#define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
 const uint OWN_KEYS = KEY_TILES * MMA_DIM, KEYS = WORKGROUP / SUBGROUP * OWN_KEYS;
 const uint DEPTH = LEN / MMA_DIM;
 // In groups of eight halves. The spare one spreads the rows over the memory banks.
 const uint KEY_STRIDE = LEN / 8 + 1;
 
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Halves { float16_t at[]; };
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Factors { float at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Halves { uvec4 at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Factors { vec4 at[]; };
 
 shared uvec4 key_f16[KEYS * KEY_STRIDE];
 shared float key_scales[KEYS];
@@ -50,10 +44,6 @@ void decode_keys(uint first_key, uint stream) {
     }
 }
 
-void subgroup_sync() {
-    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
-}
-
 // Adds up the rows of each token, which hold different heads.
 void store_token_block(uint own, uint first_key, uint first_token, uint stream) {
     const uint SLOTS = MMA_DIM * OWN_KEYS / SUBGROUP;
@@ -85,37 +75,37 @@ void main() {
     decode_keys(first_key, stream);
     barrier();
 
-    Keys keys[KEY_TILES * DEPTH];
+    FragmentB keys[KEY_TILES * DEPTH];
     [[unroll]] for (uint i = 0; i < KEY_TILES * DEPTH; i++) {
         uint start = (own + i / DEPTH * MMA_DIM) * KEY_STRIDE + i % DEPTH * (MMA_DIM / 8);
-        coopMatLoad(keys[i], key_f16, start, KEY_STRIDE, BY_COLUMNS);
+        LOAD_B(keys[i], key_f16, start, KEY_STRIDE, COLUMN_MAJOR);
     }
 
     for (uint nth = first_token_block; nth < min(first_token_block + token_blocks_per_group, token_blocks); nth++) {
         Accumulator scores[KEY_TILES];
-        [[unroll]] for (uint tile = 0; tile < KEY_TILES; tile++) scores[tile] = Accumulator(0.0);
+        [[unroll]] for (uint tile = 0; tile < KEY_TILES; tile++) scores[tile] = no_sums();
         for (uint turn = 0; turn < steps; turn++) {
             uint index = (stream * token_blocks + nth) * steps + turn;
             Halves halves = Halves(advance(tiles, index, 2 * MMA_DIM * LEN));
             Accumulator row_factors, dots[KEY_TILES];
             // A stride of zero repeats the column.
-            coopMatLoad(row_factors, Factors(advance(factors, index, 4 * MMA_DIM)).at, 0, 0, BY_COLUMNS);
-            [[unroll]] for (uint tile = 0; tile < KEY_TILES; tile++) dots[tile] = Accumulator(0.0);
+            LOAD_SUMS(row_factors, Factors(advance(factors, index, 4 * MMA_DIM)).at, 0, 0, COLUMN_MAJOR);
+            [[unroll]] for (uint tile = 0; tile < KEY_TILES; tile++) dots[tile] = no_sums();
             [[unroll]] for (uint depth = 0; depth < DEPTH; depth++) {
-                Queries queries;
-                coopMatLoad(queries, halves.at, depth * MMA_DIM * MMA_DIM, MMA_DIM, BY_ROWS);
+                FragmentA queries;
+                LOAD_A(queries, halves.at, depth * MMA_DIM * MMA_DIM / 8, MMA_DIM / 8, ROW_MAJOR);
                 [[unroll]] for (uint tile = 0; tile < KEY_TILES; tile++) {
-                    dots[tile] = coopMatMulAdd(queries, keys[tile * DEPTH + depth], dots[tile]);
+                    dots[tile] = multiply_add(queries, keys[tile * DEPTH + depth], dots[tile]);
                 }
             }
             [[unroll]] for (uint tile = 0; tile < KEY_TILES; tile++) {
-                [[unroll]] for (int i = 0; i < row_factors.length(); i++) {
-                    scores[tile][i] += max(dots[tile][i], 0.0) * row_factors[i];
+                [[unroll]] for (uint i = 0; i < FRAGMENT_LEN; i++) {
+                    ELEMENT(scores[tile], i) += max(ELEMENT(dots[tile], i), 0.0) * ELEMENT(row_factors, i);
                 }
             }
         }
         [[unroll]] for (uint tile = 0; tile < KEY_TILES; tile++) {
-            coopMatStore(scores[tile], finished, (own + tile) * MMA_DIM / 4, OWN_KEYS / 4, BY_ROWS);
+            STORE_SUMS(scores[tile], finished, (own + tile) * MMA_DIM / 4, OWN_KEYS / 4, ROW_MAJOR);
         }
         subgroup_sync();
         store_token_block(own, first_key, nth * token_block, stream);

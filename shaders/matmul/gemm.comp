@@ -27,17 +27,17 @@ Accumulator sums[TILES_M][TILES_N];
 // This thread's sums, four at a time.
 vec4 sum_quad(uint n) {
     uint d = 4 * n / FRAGMENT_LEN / TILES_N, a = 4 * n / FRAGMENT_LEN % TILES_N, i = 4 * n % FRAGMENT_LEN;
-    return vec4(sums[d][a][i], sums[d][a][i + 1], sums[d][a][i + 2], sums[d][a][i + 3]);
+    return vec4(ELEMENT(sums[d][a], i), ELEMENT(sums[d][a], i + 1), ELEMENT(sums[d][a], i + 2), ELEMENT(sums[d][a], i + 3));
 }
 
 void add_to_quad(uint n, vec4 more) {
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        sums[4 * n / FRAGMENT_LEN / TILES_N][4 * n / FRAGMENT_LEN % TILES_N][4 * n % FRAGMENT_LEN + i] += more[i];
+        ELEMENT(sums[4 * n / FRAGMENT_LEN / TILES_N][4 * n / FRAGMENT_LEN % TILES_N], 4 * n % FRAGMENT_LEN + i) += more[i];
     }
 }
 
 void clear_sums() {
-    [[unroll]] for (uint n = 0; n < TILES_M * TILES_N; n++) sums[n / TILES_N][n % TILES_N] = Accumulator(0.0);
+    [[unroll]] for (uint n = 0; n < TILES_M * TILES_N; n++) sums[n / TILES_N][n % TILES_N] = no_sums();
 }
 
 // Where half of this row lane's run of a column lies in each K-block.
@@ -119,8 +119,9 @@ void store_tile(uint first_row, uvec2 plane, uint lost_rows) {
         }
         [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
             uint gate_n = n + (MATRICES - 1) * MY_RESULTS, column = columns[n] + a * MMA_DIM;
-            float up = TRUE_SUM(sums[n / FRAGMENT_LEN][a][n % FRAGMENT_LEN], column_scales[column], undone[n].x);
-            float gate_sum = TRUE_SUM(sums[gate_n / FRAGMENT_LEN][a][gate_n % FRAGMENT_LEN], column_scales[column], undone[n].y);
+            float up = TRUE_SUM(ELEMENT(sums[n / FRAGMENT_LEN][a], n % FRAGMENT_LEN), column_scales[column], undone[n].x);
+            float gate_sum =
+                TRUE_SUM(ELEMENT(sums[gate_n / FRAGMENT_LEN][a], gate_n % FRAGMENT_LEN), column_scales[column], undone[n].y);
             float value = finished(up, gate_sum, extras[n]);
             Addr place = advance(column_rows[column].start[0], rows[n], dst.nb.x);
             // A branch here would make each result wait for the one before.

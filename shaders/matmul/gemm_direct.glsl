@@ -52,7 +52,7 @@ bool multiply(uint first_step, uint end_step) {
                 [[unroll]] for (uint n = 0; n < 4 * TILES_N * TILES_M; n++) {
                     uint d = n % TILES_M, a = n / TILES_M % TILES_N, q = n / TILES_M / TILES_N, k_block = 2 * run + q / 2;
                     FragmentB b = input_b(octets[s][k_block][2 * a], octets[s][k_block][min(2 * a + 1, MY_COLUMNS - 1)], q);
-                    sums[d][a] = coopMatMulAdd(decoded_a(d, q), b, sums[d][a]);
+                    sums[d][a] = multiply_add(decoded_a(d, q), b, sums[d][a]);
                 }
             }
         }

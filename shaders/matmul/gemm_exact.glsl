@@ -23,11 +23,11 @@ bool is_lost(uint d, uint i, uint first_row, uvec2 plane) {
         return false;
     }
     float least = FAINT;
-    [[unroll]] for (uint a = 0; a < TILES_N; a++) least = min(least, abs(sums[d][a][i]));
+    [[unroll]] for (uint a = 0; a < TILES_N; a++) least = min(least, abs(ELEMENT(sums[d][a], i)));
     return least < FAINT;
 #else
     // The input is finite, and such a weight spoils every column.
-    return !is_finite(sums[d][0][i]);
+    return !is_finite(ELEMENT(sums[d][0], i));
 #endif
 }
 

@@ -62,7 +62,7 @@ void multiply_k_block(uint turn, uint k_block) {
         uvec4 first = input_k_blocks[start], second = input_k_blocks[start + SUBGROUP];
         [[unroll]] for (uint n = 0; n < 2 * TILES_M; n++) {
             sums[n % TILES_M][a] =
-                coopMatMulAdd(fragments_a[n / TILES_M][n % TILES_M], input_b(first, second, n / TILES_M), sums[n % TILES_M][a]);
+                multiply_add(fragments_a[n / TILES_M][n % TILES_M], input_b(first, second, n / TILES_M), sums[n % TILES_M][a]);
         }
     }
 }
@@ -74,8 +74,8 @@ void multiply_k_block(uint turn, uint k_block) {
         [[unroll]] for (uint d = 0; d < TILES_M; d++) fragments_a[d] = staged_a(d, octet);
         [[unroll]] for (uint a = 0; a < TILES_N; a++) {
             FragmentB b;
-            coopMatLoad(b, input_k_blocks, k_block_start(turn, k_block, a * MMA_DIM) + octet, PITCH, COLUMN_MAJOR);
-            [[unroll]] for (uint d = 0; d < TILES_M; d++) sums[d][a] = coopMatMulAdd(fragments_a[d], b, sums[d][a]);
+            LOAD_B(b, input_k_blocks, k_block_start(turn, k_block, a * MMA_DIM) + octet, PITCH, COLUMN_MAJOR);
+            [[unroll]] for (uint d = 0; d < TILES_M; d++) sums[d][a] = multiply_add(fragments_a[d], b, sums[d][a]);
         }
     }
 }

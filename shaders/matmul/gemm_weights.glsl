@@ -104,7 +104,7 @@ void stage_weights(uint side) {
 
 FragmentA staged_a(uint d, uint octet) {
     FragmentA matrix;
-    coopMatLoad(matrix, weight_k_blocks, my_k_block + d * MMA_DIM * PITCH + octet, PITCH, ROW_MAJOR);
+    LOAD_A(matrix, weight_k_blocks, my_k_block + d * MMA_DIM * PITCH + octet, PITCH, ROW_MAJOR);
     return matrix;
 }
 #endif

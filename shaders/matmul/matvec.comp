@@ -43,6 +43,13 @@ void fetch(uint row, uint first_unit) {
 #include "matmul/float_input.glsl"
 #endif
 
+#if ROUTES
+#include "matmul/routing.glsl"
+#else
+#define store_result(at, value) store(dst, at, value)
+#define finish_results()
+#endif
+
 #if COMBINE
 shared float choice_results[WORKGROUP / LANES];
 
@@ -137,8 +144,9 @@ void main() {
 #endif
 #endif
             if (lane == 0 && my_choice == 0 && row < end && first_column + c < dst.ne.y) {
-                store(dst, uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], extras[c]));
+                store_result(uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], extras[c]));
             }
         }
     }
+    finish_results();
 }

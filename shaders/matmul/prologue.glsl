@@ -6,6 +6,21 @@ const uint OWN_QUADS = (CAPACITY / 4 + WORKGROUP - 1) / WORKGROUP;
 uint own_start(uint i) { return 4 * (i * WORKGROUP + thread); }
 #define row_sum group_sum
 #define row_max group_max
+
+#if SEGMENT
+float segment_sum(float mine) {
+    const uint THREADS = SEGMENT / 4, PARTS = (THREADS + SUBGROUP - 1) / SUBGROUP;
+    FOR_EACH_GAP(1, THREADS / PARTS) mine += subgroupShuffleXor(mine, gap);
+#if SEGMENT > 4 * SUBGROUP
+    if (thread % SUBGROUP == 0) reduce_slots[thread / SUBGROUP] = mine;
+    barrier();
+    mine = 0.0;
+    [[unroll]] for (uint part = 0; part < PARTS; part++) mine += reduce_slots[thread / THREADS * PARTS + part];
+    barrier();
+#endif
+    return mine;
+}
+#endif
 #include "expr/row.glsl"
 
 // The result, and zeros after it. By place within the run first, and padded, so that neighbours use different banks.

@@ -52,7 +52,7 @@ FragmentB input_fragments[max(HELD_MATRICES, 1)];
 
 FragmentB from_region(uint nth) {
     FragmentB matrix;
-    coopMatLoad(matrix, regions, my_region + nth * MMA_DIM / OCTET, INPUT_PITCH, COLUMN_MAJOR);
+    LOAD_B(matrix, regions, my_region + nth * MMA_DIM / OCTET, INPUT_PITCH, COLUMN_MAJOR);
     return matrix;
 }
 
@@ -175,18 +175,18 @@ void scale_rows(uint turn) {
 #endif
 
 Accumulator multiply() {
-    Accumulator sums = Accumulator(0.0);
+    Accumulator sums = no_sums();
     [[unroll]] for (uint slice = 0; slice < STEPS * w_RUNS; slice++) {
         decode_run(slice / w_RUNS, my_unit(slice / w_RUNS), slice % w_RUNS);
 #if KNOWN_LAYOUT
         [[unroll]] for (uint q = 0; q < 4; q++) {
             uvec4 octet = input_fragments[2 * slice + q / 2];
-            sums = coopMatMulAdd(decoded_a(0, q), input_b(octet, octet, q), sums);
+            sums = multiply_add(decoded_a(0, q), input_b(octet, octet, q), sums);
         }
 #else
         [[unroll]] for (uint n = 0; n < 2 * K_BLOCK / MMA_DIM; n++) {
             if (n * MMA_DIM % K_BLOCK == 0) stage_weights(n * MMA_DIM / K_BLOCK);
-            sums = coopMatMulAdd(staged_a(0, n * MMA_DIM % K_BLOCK / OCTET),
+            sums = multiply_add(staged_a(0, n * MMA_DIM % K_BLOCK / OCTET),
                                  input_fragment(2 * slice * K_BLOCK / MMA_DIM + n), sums);
         }
 #endif
@@ -322,7 +322,7 @@ void main() {
 #endif
         Accumulator sums = multiply();
         fetch_tile(top + TILE_ROWS);
-        coopMatStore(sums, regions, sums_start(my_subgroup, turn), SUM_PITCH, COLUMN_MAJOR);
+        STORE_SUMS(sums, regions, sums_start(my_subgroup, turn), SUM_PITCH, COLUMN_MAJOR);
         barrier();
         [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
             uvec2 at = my_result(i);

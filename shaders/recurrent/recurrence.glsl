@@ -11,7 +11,11 @@
 //   float take(inout Parts state, uint held, Parts vectors[VECTORS], vec4 numbers)   this thread's part of the result
 //   float result_scale
 //
-// and RESULT_ROW(row) where the epilogue does not see a result's row and head as the recurrence does.
+// Of a single token it may work out the first OWN_VECTORS itself, a column in each thread, and a part of the numbers:
+//
+//   void fetch_own()      float own_element(uint which, uint nth)      vec4 with_own(vec4 loaded)
+//
+// It defines RESULT_ROW(row) where the epilogue does not see a result's row and head as the recurrence does.
 #include "expr/epilogue.glsl"
 
 #ifndef RESULT_ROW
@@ -31,9 +35,12 @@ Parts state[ROWS];
 
 // Tokens and rows past the end repeat the last, and their results are dropped.
 void fetch_stretch(uint first) {
+#if OWN_VECTORS
+    fetch_own();
+#endif
     [[unroll]] for (uint i = 0; i < VECTOR_LOADS; i++) {
         uint slot = i * WORKGROUP + thread, token = min(first + slot / VECTOR_QUAD_COUNT, shape.z - 1);
-        [[unroll]] for (uint which = 0; which < VECTORS; which++) {
+        [[unroll]] for (uint which = OWN_VECTORS; which < VECTORS; which++) {
             coming_vectors[which][i] = vector_quad(which, token, 4 * (slot % VECTOR_QUAD_COUNT));
         }
     }
@@ -44,9 +51,17 @@ void fetch_stretch(uint first) {
 }
 
 void stage_stretch() {
+#if OWN_VECTORS
+    [[unroll]] for (uint n = 0; n < OWN_VECTORS * OWN_LOADS; n++) {
+        uint column = n % OWN_LOADS * WORKGROUP + thread;
+        float element = column < LEN ? own_element(n / OWN_LOADS, n % OWN_LOADS) : 0.0;
+        if (column < 4 * VECTOR_QUAD_COUNT) WORD(staged_vectors[n / OWN_LOADS], column) = element;
+    }
+    coming_numbers[0] = with_own(coming_numbers[0]);
+#endif
     [[unroll]] for (uint i = 0; i < VECTOR_LOADS; i++) {
         uint slot = i * WORKGROUP + thread;
-        [[unroll]] for (uint which = 0; which < VECTORS; which++) {
+        [[unroll]] for (uint which = OWN_VECTORS; which < VECTORS; which++) {
             if (slot < STRETCH * VECTOR_QUAD_COUNT) {
                 staged_vectors[which][slot] = ready_vector(which, coming_vectors[which][i]);
             }

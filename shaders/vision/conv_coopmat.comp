@@ -3,10 +3,8 @@
 //
 // Each line's largest value is noted on the way. If any is too large or too small for f16, the tile is done again
 // with such lines scaled by a power of two.
-#extension GL_KHR_cooperative_matrix : require
+#include "base/fragments.glsl"
 #include "vision/convolution.glsl"
-
-#define Matrix(type, use) coopmat<type, gl_ScopeSubgroup, MMA_DIM, MMA_DIM, use>
 
 // A chunk is the eight f16 values of a uvec4. The spare chunk of a line spreads a column over the banks.
 const uint CHUNK = 8;
@@ -43,7 +41,7 @@ struct Range {
     float amax;
 };
 
-Matrix(float, gl_MatrixUseAccumulator) sums[TILES_M][TILES_N];
+Accumulator sums[TILES_M][TILES_N];
 uint part_row = gl_SubgroupID / (TILE_PIXELS / SUBGROUP) * PART_ROWS;
 uint part_pixel = gl_SubgroupID % (TILE_PIXELS / SUBGROUP) * SUBGROUP;
 
@@ -144,22 +142,22 @@ void stash(uint first) {
 void multiply(uint first) {
     [[unroll]] for (uint chunk = 0; chunk < CHUNKS; chunk += MMA_DIM / CHUNK) {
         uint corner = tile_of(first) + chunk;
-        Matrix(float16_t, gl_MatrixUseB) b[TILES_N];
+        FragmentB b[TILES_N];
         [[unroll]] for (uint x = 0; x < TILES_N; x++) {
             uint line = TILE_ROWS + part_pixel + x * MMA_DIM;
-            coopMatLoad(b[x], tiles, corner + line * PITCH, PITCH, gl_CooperativeMatrixLayoutColumnMajor);
+            LOAD_B(b[x], tiles, corner + line * PITCH, PITCH, COLUMN_MAJOR);
         }
         [[unroll]] for (uint y = 0; y < TILES_M; y++) {
-            Matrix(float16_t, gl_MatrixUseA) a;
-            coopMatLoad(a, tiles, corner + (part_row + y * MMA_DIM) * PITCH, PITCH, gl_CooperativeMatrixLayoutRowMajor);
-            [[unroll]] for (uint x = 0; x < TILES_N; x++) sums[y][x] = coopMatMulAdd(a, b[x], sums[y][x]);
+            FragmentA a;
+            LOAD_A(a, tiles, corner + (part_row + y * MMA_DIM) * PITCH, PITCH, ROW_MAJOR);
+            [[unroll]] for (uint x = 0; x < TILES_N; x++) sums[y][x] = multiply_add(a, b[x], sums[y][x]);
         }
     }
 }
 
 void sum_taps() {
     [[unroll]] for (uint y = 0; y < TILES_M; y++) {
-        [[unroll]] for (uint x = 0; x < TILES_N; x++) sums[y][x] = Matrix(float, gl_MatrixUseAccumulator)(0.0);
+        [[unroll]] for (uint x = 0; x < TILES_N; x++) sums[y][x] = no_sums();
     }
     list_taps(0);
     barrier();
@@ -216,7 +214,7 @@ void store_sums(bool scaled) {
     uvec3 row = row_at(first_row + part_row);
     [[unroll]] for (uint y = 0; y < TILES_M; y++) {
         [[unroll]] for (uint x = 0; x < TILES_N; x++) {
-            coopMatStore(sums[y][x], tiles, stage + x * MMA_DIM / 4, STAGE_PITCH, gl_CooperativeMatrixLayoutRowMajor);
+            STORE_SUMS(sums[y][x], tiles, stage + x * MMA_DIM / 4, STAGE_PITCH, ROW_MAJOR);
         }
         subgroupBarrier();
         float values[MMA_DIM];

@@ -13,6 +13,7 @@ use crate::{config, quirks};
 
 /// More would not be used, and some drivers offer kilobytes.
 const MAX_PUSH_BYTES: u32 = 256;
+const MATRIX_SIDES: [u64; 2] = [8, 16];
 const TUNED_NEEDS: [(Feature, &str); 4] = [
     (Feature::Int64, "64-bit integers"),
     (Feature::SmallStorage, "8-bit and 16-bit storage"),
@@ -192,6 +193,7 @@ impl Adapter {
         self.identity.driver_id = v12.driver_id.as_raw();
         self.identity.driver = format!("{} {}", text(v12.driver_name_as_c_str()), text(v12.driver_info_as_c_str()));
         self.identity.uuid = v11.device_uuid;
+        self.identity.narrowest_subgroup = widths.min_subgroup_size;
         self.identity.has_mixed_sign_dot =
             dot.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated == vk::TRUE;
         self.identity.pci_address = has_pci.then(|| {
@@ -280,7 +282,7 @@ impl Adapter {
             return Err("its driver lacks buffer device addresses or timeline semaphores: update the driver".into());
         }
         if on(&[coopmat.cooperative_matrix]) {
-            self.caps.mma_dim = self.mma_dim().into();
+            self.choose_matrices();
             self.caps.emulates_matrices = self.identity.kind == DeviceKind::Cpu;
         }
         Ok(lacking([
@@ -301,26 +303,29 @@ impl Adapter {
             (Feature::Coopmat, self.caps.mma_dim > 0),
             (
                 Feature::KnownLayout,
-                self.identity.driver_id == vk::DriverId::NVIDIA_PROPRIETARY.as_raw() && self.caps.mma_dim == 16,
+                self.identity.driver_id == vk::DriverId::NVIDIA_PROPRIETARY.as_raw() && self.caps.mma_shape == [16; 3],
             ),
         ]))
     }
 
-    /// The side of the square f16 matrices that sum in f32, or zero.
-    fn mma_dim(&self) -> u32 {
+    /// The largest f16 matrices that sum in f32, of those that kernels can make their squares of.
+    fn choose_matrices(&mut self) {
         let functions = ash::khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the device offers the extension.
         let shapes =
             unsafe { functions.get_physical_device_cooperative_matrix_properties(self.raw) }.unwrap_or_default();
         let (half, float) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
-        let offered = |side: &u32| {
-            shapes.iter().any(|shape| {
-                [shape.m_size, shape.n_size, shape.k_size] == [*side; 3]
-                    && [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [half, half, float, float]
-                    && shape.scope == vk::ScopeKHR::SUBGROUP
-            })
+        let is_wanted = |shape: &&vk::CooperativeMatrixPropertiesKHR| {
+            [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [half, half, float, float]
+                && shape.scope == vk::ScopeKHR::SUBGROUP
         };
-        [16, 8].into_iter().find(offered).unwrap_or(0)
+        let sizes =
+            shapes.iter().filter(is_wanted).map(|shape| [shape.m_size, shape.n_size, shape.k_size].map(u64::from));
+        let usable = sizes.filter(|sides| sides.iter().all(|side| MATRIX_SIDES.contains(side)));
+        if let Some(shape @ [m, n, k]) = usable.max_by_key(|sides| sides.iter().product::<u64>()) {
+            let wanted = Some(config::tune("profile.mma_dim", 0)).filter(|side| MATRIX_SIDES.contains(side));
+            (self.caps.mma_shape, self.caps.mma_dim) = (shape, m.max(n).max(k).max(wanted.unwrap_or(0)));
+        }
     }
 }
 

@@ -131,6 +131,11 @@ impl Launch {
         self.reads(tensor).tensor(name, tensor)
     }
 
+    /// A `Tensor` that the kernel reads, without its shape. When fixed, it suits any that has the same strides.
+    pub fn read_strides(self, name: &'static str, tensor: &Tensor) -> Self {
+        self.reads(tensor).tensor(name, &Tensor { ne: tensor.ne.map(|len| len.min(2)), ..*tensor })
+    }
+
     /// A `Tensor` that the kernel writes, and may read as well.
     pub fn write(self, name: &'static str, tensor: &Tensor) -> Self {
         self.writes(tensor).tensor(name, tensor)
@@ -214,8 +219,9 @@ impl Launch {
 
     /// Defines what `base/matrix.glsl` needs.
     pub fn matrices(self) -> Self {
-        let caps = self.0.caps;
-        self.define("MMA_DIM", caps.mma_dim).define("KNOWN_LAYOUT", caps.has(Feature::KnownLayout))
+        let caps @ Caps { mma_shape: [m, n, k], .. } = self.0.caps;
+        let launch = self.define("MMA_DIM", caps.mma_dim).define("MMA_M", m).define("MMA_N", n).define("MMA_K", k);
+        launch.define("KNOWN_LAYOUT", caps.has(Feature::KnownLayout))
     }
 
     /// The arithmetic, where it outweighs the memory traffic.
@@ -294,7 +300,7 @@ impl Launch {
     /// Memory that the kernel writes through an argument that it has anyway.
     pub fn writes(mut self, tensor: &Tensor) -> Self {
         self.0.dispatch.bytes += tensor.bytes();
-        self.0.dispatch.writes.push(tensor.span());
+        self.0.dispatch.writes.push(tensor.striped_span());
         self
     }
 }

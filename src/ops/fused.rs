@@ -50,7 +50,13 @@ impl Launch {
 
     /// For `expr/row.glsl`, in a kernel that has `x` as an argument.
     pub(super) fn prologue(self, expr: &Expr, x: &Tensor) -> Self {
-        bind_quads(self, Role::Prologue, expr, x.ne, in_quads([x]))
+        let launch = self.define("SEGMENT", expr.segment.unwrap_or(0));
+        bind_quads(launch, Role::Prologue, expr, x.ne, in_quads([x]))
+    }
+
+    /// Element-wise terms without operands, which the kernel expands itself.
+    pub(super) fn constant_prologue(self, expr: &Expr) -> Self {
+        self.program(Role::Prologue, expr, |operand| access(operand, operand.ne))
     }
 
     /// For a kernel that applies a norm's factor after its own work.

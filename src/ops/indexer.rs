@@ -87,7 +87,7 @@ fn tuned(out: &mut Lowering, &Operands { q, k, weights, mask, dst, flops }: &Ope
     let start = |out: &Lowering, shader| {
         let launch = out.launch(shader).tuned(Feature::Gemm).workgroup(workgroup);
         launch
-            .define("MMA_DIM", mma_dim)
+            .matrices()
             .define("LEN", len)
             .uint("token_block", token_block)
             .uint("token_blocks", token_blocks)

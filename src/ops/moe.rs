@@ -7,11 +7,14 @@ use crate::caps::Caps;
 use crate::error::Result;
 use crate::expr::Expr;
 use crate::feature::Feature;
+use crate::kernel::Launch;
 use crate::op::Op;
 use crate::tensor::Tensor;
 
 /// Experts that a thread of the router keeps in registers.
 const MAX_PER_THREAD: u64 = 32;
+/// The same in a mat-vec, whose workgroups may be large.
+const MAX_PER_MATVEC_THREAD: u64 = 16;
 /// In instructions: a round, in which the router ranks one expert; and the sort with its barriers.
 const ROUND_COST: u64 = 100;
 const SORT_COST: u64 = 128 * ROUND_COST;
@@ -80,30 +83,45 @@ impl Router {
         [&self.ids, &self.weights].into_iter().chain(divisors)
     }
 
+    fn other(&self) -> Option<Tensor> {
+        match self.scores {
+            Scores::Probabilities => None,
+            Scores::Biased(other) | Scores::Given(other) => Some(other),
+        }
+    }
+
+    /// Whether the last workgroup of the kernel that stores the logits, and `also` these, can do the choice.
+    pub fn can_follow<'a>(&'a self, also: impl Iterator<Item = &'a Tensor>, caps: &Caps) -> bool {
+        let touched: Vec<_> = self.results().chain(also).copied().chain([self.logits]).chain(self.other()).collect();
+        self.per_thread(caps) <= MAX_PER_MATVEC_THREAD
+            && (1..touched.len()).all(|nth| !touched[..nth].iter().any(|other| other.overlaps(&touched[nth])))
+    }
+
     pub fn lower(&self, out: &mut Lowering) -> Result<()> {
         // One token's results must not land on what another has yet to read.
         let mut input = |tensor: Tensor| self.results().try_fold(tensor, |tensor, dst| detached(out, &tensor, dst));
-        let logits = input(self.logits)?;
-        let other = match self.scores {
-            Scores::Probabilities => None,
-            Scores::Biased(other) | Scores::Given(other) => Some(input(other)?),
-        };
+        let (logits, mut router) = (input(self.logits)?, self.clone());
+        if let Scores::Biased(other) | Scores::Given(other) = &mut router.scores {
+            *other = input(*other)?;
+        }
+        let launch = out.launch("moe/router").workgroup(out.caps.subgroup).read("logits", &logits);
+        out.push(router.bind(launch, &out.caps).groups(logits.ne[1]))
+    }
+
+    /// The arguments of `moe/route.glsl`, but for the logits.
+    pub fn bind(&self, launch: Launch, caps: &Caps) -> Launch {
         let gating = |index: usize| self.gating.get(index).map_or(0, |&op| op as u64);
-        let subgroup = out.caps.subgroup;
-        let launch = out
-            .launch("moe/router")
-            .workgroup(subgroup)
-            .define("PER_THREAD", self.per_thread(&out.caps))
-            .define("COUNTS_RANKS", self.counting_cost(&out.caps) < self.rounds_cost())
+        launch
+            .define("PER_THREAD", self.per_thread(caps))
+            .define("COUNTS_RANKS", self.counting_cost(caps) < self.rounds_cost())
             .define("GATING", gating(0))
             .define("SECOND_GATING", gating(1))
-            .define("BIASED", matches!(self.scores, Scores::Biased(_)))
-            .read("logits", &logits)
-            .write("ids", &self.ids)
-            .write("weights", &self.weights)
+            .define("BIASED_SCORES", matches!(self.scores, Scores::Biased(_)))
+            .write("chosen_ids", &self.ids)
+            .write("chosen_weights", &self.weights)
             .define("RANKED", self.ids.ne[0])
             .float("gating_scale", self.gating_scale)
-            .optional("HAS_OTHER", other, |launch, other| launch.read("other", &other))
+            .optional("HAS_OTHER", self.other(), |launch, other| launch.read("other", &other))
             .optional("LATE_SOFT_MAX", self.late_soft_max, |launch, scale| launch.float("late_scale", scale))
             .optional("NORMALISES", self.normaliser, |launch, Normaliser { guard, divisors }| {
                 let (op, settings) = guard.map_or((0, [0; 4]), |(op, settings)| (op as u64, settings));
@@ -111,9 +129,8 @@ impl Router {
                 launch.optional("KEEPS_DIVISOR", divisors, |launch, divisors| launch.write("divisors", &divisors))
             })
             .optional("SCALES", self.scale, |launch, [scale, shift]| {
-                launch.float("scale", scale).float("shift", shift)
-            });
-        out.push(launch.groups(logits.ne[1]))
+                launch.float("last_scale", scale).float("last_shift", shift)
+            })
     }
 }
 

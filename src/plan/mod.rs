@@ -1,5 +1,6 @@
 //! Compiles a graph to phases of dispatches, with one barrier between phases. Needs no GPU.
 
+mod concat;
 pub mod dataflow;
 pub mod forecast;
 mod fuse;
@@ -44,7 +45,7 @@ impl Plan {
         }
         let out = if caps.has(Feature::Fusion) {
             rename::free_reused_memory(nodes);
-            fuse::lower(&recompute::with_twins(nodes), caps, spilling)?
+            fuse::lower(&concat::with_parts_in_place(recompute::with_twins(nodes)), caps, spilling)?
         } else {
             let mut out = Lowering::new(caps);
             nodes.iter().try_for_each(|node| out.avoiding(spilling, |out| ops::lower(node, out)))?;

@@ -22,7 +22,7 @@ fn random_dispatches(mut state: u64) -> Vec<Dispatch> {
     };
     let mut span = |number: u32| {
         let (region, start) = (usize::try_from(u64::from(number / 3) + below(5)).unwrap(), below(1000));
-        Span { region: Region::Scratch(region), bytes: start..start + 1 + below(1000) }
+        Span::new(Region::Scratch(region), start..start + 1 + below(1000))
     };
     (0..DISPATCHES).map(|number| dispatch(number, vec![span(number), span(number)], vec![span(number)])).collect()
 }
@@ -50,7 +50,7 @@ fn dispatches_that_conflict_keep_their_order_across_a_barrier() {
 
 #[test]
 fn independent_chains_share_their_barriers() {
-    let span = |region| vec![Span { region: Region::Scratch(region), bytes: 0..4 }];
+    let span = |region| vec![Span::new(Region::Scratch(region), 0..4)];
     let steps = [0, 1, 2, 10, 11, 12].map(|region| dispatch(1, span(region), span(region + 1)));
     assert_eq!(schedule::phases(steps.to_vec()).iter().map(Vec::len).collect::<Vec<_>>(), [2, 2, 2]);
 }

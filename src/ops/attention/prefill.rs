@@ -103,7 +103,9 @@ impl Tiling {
         // From the fastest.
         let mut tilings = Vec::new();
         let mut sliced = Vec::new();
-        if (is_large || !small_heads) && most >= SLICES {
+        let unsliced = Self { subgroups: FEW_SUBGROUPS, slices: 1, keys: WORD_KEYS };
+        let spills = unsliced.registers(attention, caps) > caps.registers().per_thread;
+        if (is_large || !small_heads || spills) && most >= SLICES {
             let tiling = |subgroups, keys| Self { subgroups, slices: SLICES, keys };
             if !is_large && row_steps == 1 {
                 sliced.push(tiling(SLICES, WORD_KEYS));

@@ -37,7 +37,7 @@ fn prologue_len(x: &Tensor) -> u64 {
 }
 
 pub fn has_room_for(prologue: &Expr, x: &Tensor, caps: &Caps) -> bool {
-    row_fits(prologue, prologue_len(x), lanes(prologue_len(x), caps), caps)
+    prologue.segment.is_none() && row_fits(prologue, prologue_len(x), lanes(prologue_len(x), caps), caps)
 }
 
 fn launch(input: &Input, prologue: Option<&Expr>, scales: &Tensor, out: &Lowering) -> Launch {

@@ -26,6 +26,8 @@ const BUSY_SUBGROUPS: u64 = 8;
 /// What a thread needs besides its sums, weights and operands; and more for each matrix of results, as it stores them.
 const BASE_REGISTERS: u64 = 31;
 const STORING_REGISTERS: u64 = 4;
+/// With no more than these, the widest tiles never fit.
+const FEW_REGISTERS: u64 = 128;
 /// Loads of 16 bytes are fewer, but a decoder that needs more registers than this has no room for them in a wide tile.
 const WIDE_FETCH_REGISTERS: u64 = 24;
 
@@ -182,10 +184,15 @@ impl Tiling {
         let is_narrow = wanted <= 2 * mma_dim || matmul.ids.is_some();
         let has_one_tile_m = caps.emulates_matrices || is_narrow && matmul.ids.is_none();
         let least_m = if caps.emulates_matrices { matmul.matrices() } else { least_tiles_m(matmul, caps) };
+        let widths: &[u64] = match caps.registers().per_thread {
+            _ if caps.emulates_matrices => &[1],
+            ..=FEW_REGISTERS => &[4, 2],
+            _ => &[8, 4],
+        };
         let mut candidates = Vec::new();
         for subgroups in choices(caps, "gemm.subgroups", if is_narrow { &[4] } else { &[8, 4] }) {
             for tiles_m in choices(caps, "gemm.tiles_m", if has_one_tile_m { &[1] } else { &[2, 1] }) {
-                for tiles_n in choices(caps, "gemm.tiles_n", if caps.emulates_matrices { &[1] } else { &[8, 4] }) {
+                for tiles_n in choices(caps, "gemm.tiles_n", widths) {
                     // Only a second workgroup on the core hides the wait for a single buffer.
                     for buffers in
                         choices(caps, "gemm.buffers", if subgroups < BUSY_SUBGROUPS { &[2, 1] } else { &[2] })

@@ -8,6 +8,7 @@ use crate::feature::Feature;
 use crate::kernel::Launch;
 use crate::op::Op;
 use crate::ops::Lowering;
+use crate::ops::basic::layout::QUAD;
 use crate::ops::candidate::{Candidate, cheapest, choices};
 use crate::ops::movement::detached;
 
@@ -65,8 +66,13 @@ fn holds_prologue(matmul: &Matmul, threads: u64, caps: &Caps) -> bool {
 /// Whether a workgroup has room for its one column's prologue, and can then hold the result in the best form.
 pub fn has_room_for_prologue(matmul: &Matmul, caps: &Caps) -> bool {
     let shared = prepared_bytes(matmul) + SPARE_SHARED_BYTES + matmul.weights.ty.decoder().table_bytes;
+    let segment = matmul.prologue.as_ref().and_then(|prologue| prologue.segment);
+    // A segment is one quad from each of some neighbouring threads.
+    let holds_segment =
+        |len: u64| len.is_power_of_two() && (QUAD..=QUAD * staging_threads(matmul, caps)).contains(&len);
     caps.has(Feature::MatVec)
         && caps.has(Feature::Subgroups)
+        && segment.is_none_or(holds_segment)
         && matmul.dst.ne[1] == 1
         && matmul.dst.rows() <= MAX_PROLOGUE_ROWS
         && holds_prologue(matmul, staging_threads(matmul, caps), caps)
@@ -233,6 +239,11 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
             tune("matvec.fetch", if matmul.weights.ty.decoder().unit_len == super::MAX_UNIT { 8 } else { 4 }),
         );
     }
+    let groups = rows.div_ceil(block_rows) * sweeps;
+    let launch = launch.optional("ROUTES", matmul.router.as_ref(), |launch, router| {
+        let launch = launch.write_address("counter", &out.counters(1)).uint("all_groups", groups);
+        if all_columns == 1 { launch.fixed(|launch| router.bind(launch, &caps)) } else { router.bind(launch, &caps) }
+    });
     let traffic = matmul.weight_bytes() + matmul.input.x.bytes() + matmul.dst.bytes();
     let launch = matmul.bind(matmul.input.bind(launch));
     let launch = (matmul.prologue.iter().fold(launch, |launch, prologue| launch.prologue(prologue, &matmul.input.x)))
@@ -257,5 +268,5 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
         .headroom("the row length", capacity(&matmul) + CAPACITY_STEP)
         .uint("row_blocks", rows.div_ceil(block_rows))
         .uint("block_rows", block_rows);
-    out.push(launch.groups(rows.div_ceil(block_rows) * sweeps).traffic(traffic))
+    out.push(launch.groups(groups).traffic(traffic))
 }

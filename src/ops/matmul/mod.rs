@@ -12,11 +12,13 @@ mod small_n;
 
 pub use self::bind::is_whole_quads;
 pub use self::precision::Precision;
+use super::moe::Router;
 use super::{Entry, Lowering, ensure_shape, require_floats, require_type};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::{Error, Result};
 use crate::expr::{Expr, Norm};
+use crate::feature::Feature;
 use crate::graph::Node;
 use crate::op::Op;
 use crate::quant::{RUN, Type};
@@ -65,6 +67,8 @@ pub struct Matmul {
     pub choice_scales: Option<Tensor>,
     pub epilogue: Expr,
     pub dst: Tensor,
+    /// The choice of experts from the result, where [`Self::can_route`] allows.
+    pub router: Option<Box<Router>>,
     pub precision: Precision,
     /// The effort of this matmul, and of all that will run beside it: they share the device in that proportion.
     pub device_share: (u64, u64),
@@ -125,6 +129,7 @@ impl Matmul {
             choice_scales: None,
             epilogue: Expr::default(),
             dst: node.dst,
+            router: None,
             precision: Precision::of(node, weights),
             device_share: (1, 1),
         })
@@ -138,6 +143,14 @@ impl Matmul {
 
     pub fn can_combine(&self, caps: &Caps) -> bool {
         matvec::can_combine(self, caps)
+    }
+
+    pub fn can_route(&self, router: &Router, caps: &Caps) -> bool {
+        self.ids.is_none()
+            && self.dst.is_same_view(&router.logits)
+            && caps.has(Feature::MatVec)
+            && router.can_follow(self.prologue.iter().flat_map(Expr::stored), caps)
+            && matches!(self.kernel(caps), Kernel::MatVec)
     }
 
     /// None where the matmul's kernel cannot do `prologue` to `x`, to make its input.
@@ -167,6 +180,7 @@ impl Matmul {
         self.arrange_columns();
         match self.kernel(&out.caps) {
             Kernel::MatVec => matvec::lower(self, out),
+            _ if self.router.is_some() => Err(Error::Unsupported("this kernel chooses no experts".into())),
             Kernel::Gemm(tiling) => gemm::lower(&self, tiling, out),
             _ if self.prologue.is_some() => Err(Error::Unsupported("this kernel takes no prologue".into())),
             Kernel::SmallN(division) => small_n::lower(&self, division, out),

@@ -18,6 +18,10 @@ pub fn concat(node: &Node, out: &mut Lowering) -> Result<()> {
     let along = |len| std::array::from_fn(|other| if other == dim { len } else { a.ne[other] });
     ensure_shape("the second source", b, along(b.ne[dim]))?;
     ensure_shape("the result", &node.dst, along(a.ne[dim] + b.ne[dim]))?;
+    let parts = [0..a.ne[dim], a.ne[dim]..node.dst.ne[dim]].map(|part| node.dst.sliced(dim, part));
+    if a.is_same_view(&parts[0]) && b.is_same_view(&parts[1]) {
+        return Ok(());
+    }
 
     staged(out, [a, b], &node.dst, |out, dst| {
         let apart = |src: &Tensor| src.is_empty() || !src.has_packed_rows() && src.bytes() >= OWN_COPY_BYTES;

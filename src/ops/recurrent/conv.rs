@@ -5,12 +5,19 @@ use crate::expr::Expr;
 use crate::graph::Node;
 use crate::ops::movement::staged;
 use crate::ops::{Lowering, ensure_shape, require_floats};
+use crate::tensor::Tensor;
 
 /// A tile's channels and tokens.
 const TILE: [u64; 2] = [64, 32];
 /// A tile pays from this many tokens, and holds the overlap of filters up to this long in the least shared memory.
-pub const MIN_TILED_TOKENS: u64 = 8;
+const MIN_TILED_TOKENS: u64 = 8;
 const MAX_TILED_TAPS: u64 = 16;
+const MAX_JOINED_TOKENS: u64 = 32;
+
+/// Up to how many tokens it pays to read `newest` where it is. Neighbouring threads take neighbouring channels.
+pub fn most_joined_tokens(newest: &Tensor) -> u64 {
+    if newest.nb[1] == newest.ty.block_bytes() { MAX_JOINED_TOKENS } else { MIN_TILED_TOKENS - 1 }
+}
 
 pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let [x, taps] = node.srcs()?;

@@ -46,6 +46,8 @@ pub struct Recurrence<'a> {
     /// Whether states are stored with neighbouring rows side by side.
     pub transposed: bool,
     pub initial: Tensor,
+    /// Vectors before these that the kernel works out, for its only token.
+    pub own_vectors: u64,
     /// What a token gives for each element of a row, and all rows of a head share.
     pub vectors: &'a [Operand<'a>],
     pub others: &'a [Operand<'a>],
@@ -68,6 +70,10 @@ fn strides(tensor: &Tensor) -> [u64; DIMS] {
 }
 
 impl Recurrence<'_> {
+    fn vector_count(&self) -> u64 {
+        self.own_vectors + self.vectors.len() as u64
+    }
+
     fn division(&self, caps: &Caps) -> Result<Division> {
         let quads = self.len.div_ceil(QUAD);
         let widest = if caps.has(Feature::Subgroups) { caps.subgroup.min(32) } else { 8 };
@@ -81,7 +87,7 @@ impl Recurrence<'_> {
             .max(quads.div_ceil(MAX_HELD_QUADS).next_power_of_two());
         let parts = quads.div_ceil(lane_group);
         let spare_quads = caps.registers().per_thread.saturating_sub(BASE_REGISTERS) / QUAD;
-        let is_unrolled = (2 * self.vectors.len() as u64 + 1) * parts <= spare_quads;
+        let is_unrolled = (2 * self.vector_count() + 1) * parts <= spare_quads;
         let suits = |rows: &u64| {
             is_unrolled
                 && rows * parts <= MAX_HELD_QUADS
@@ -90,7 +96,7 @@ impl Recurrence<'_> {
         };
         let rows = [4, 2].into_iter().find(suits).unwrap_or(1);
 
-        let token_quads = self.vectors.len() as u64 * lane_group * parts + rows * WORKGROUP / lane_group;
+        let token_quads = self.vector_count() * lane_group * parts + rows * WORKGROUP / lane_group;
         let room = (caps.max_shared_bytes / QUAD_BYTES - WORKGROUP / QUAD).min(MAX_AHEAD_QUADS * WORKGROUP);
         require!(lane_group <= WORKGROUP && token_quads <= room, "a state with rows of {} is too large", self.len);
         let stretch = (STRETCH_QUADS / (rows * parts)).clamp(SHORTEST_STRETCH, 2 * SHORTEST_STRETCH);
@@ -146,7 +152,8 @@ impl Recurrence<'_> {
         crate::narrow::to_u32("the number of states", all_states[3])?;
         let launch = launch
             .define("LEN", self.len)
-            .define("VECTORS", self.vectors.len() as u64)
+            .define("VECTORS", self.vector_count())
+            .define("OWN_VECTORS", self.own_vectors)
             .define("LANE_GROUP", division.lane_group)
             .define("PARTS", division.parts)
             .define("ROWS", division.rows)

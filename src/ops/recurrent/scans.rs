@@ -1,11 +1,10 @@
-//! SSM_SCAN, GATED_DELTA_NET, RWKV_WKV6, RWKV_WKV7 and GATED_LINEAR_ATTN, each as a [`Recurrence`].
+//! SSM_SCAN, RWKV_WKV6, RWKV_WKV7 and GATED_LINEAR_ATTN, each as a [`Recurrence`].
 
-use super::recurrence::{Operand, Recurrence, operand};
+use super::recurrence::{Recurrence, operand};
 use crate::error::{Error, Result};
 use crate::expr::{Expr, MAX_OPERANDS};
 use crate::graph::Node;
 use crate::kernel::Launch;
-use crate::op::Op;
 use crate::ops::movement::copy;
 use crate::ops::{Anchor, Lowering, ensure_shape, require_type};
 use crate::quant::Type;
@@ -21,7 +20,7 @@ pub const fn anchor<const LIKE: usize>(lower: fn(&Node, &Expr, &mut Lowering) ->
 }
 
 /// The recurrence does the store itself.
-fn without_store(epilogue: &Expr) -> Expr {
+pub fn without_store(epilogue: &Expr) -> Expr {
     Expr { stores: Vec::new(), ..epilogue.clone() }
 }
 
@@ -51,61 +50,11 @@ pub fn ssm(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
         snapshots: node.count(0)?,
         transposed: false,
         initial: *initial,
+        own_vectors: 0,
         vectors: &[operand!(b), operand!(c)],
         others: &[operand!(x), operand!(dt), operand!(a), operand!(ids)],
     };
     recurrence.lower(out, launch.epilogue(&without_store(epilogue), x.ne), &node.dst, epilogue)
-}
-
-/// RMS_NORM or L2_NORM, and a factor after it.
-#[derive(Clone, Copy, Debug)]
-pub struct HeadNorm {
-    pub op: Op,
-    pub eps: f32,
-    pub factor: f32,
-}
-
-pub fn delta_net(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
-    delta_net_after_norms(node, None, epilogue, out)
-}
-
-/// `norms` are done to the queries and the keys first, by every lane group for itself.
-pub fn delta_net_after_norms(
-    node: &Node,
-    norms: Option<[HeadNorm; 2]>,
-    epilogue: &Expr,
-    out: &mut Lowering,
-) -> Result<()> {
-    let [q, k, v, g, beta, initial] = node.srcs()?;
-    require_type(Type::F32, [v, g, beta])?;
-    let [len, heads, tokens, sequences] = v.ne;
-    for shared in [q, k] {
-        ensure!(
-            shared.ne[0] == len && shared.ne[2] == tokens && shared.ne[1] > 0 && sequences.is_multiple_of(shared.ne[3]),
-            "{shared} does not repeat to the shape of {v}"
-        );
-    }
-    let varies = g.ne[0] != 1;
-    ensure_shape("the gate", g, [if varies { len } else { 1 }, heads, tokens, sequences])?;
-    ensure_shape("beta", beta, [1, heads, tokens, sequences])?;
-    ensure_shape("the state", initial, [len, len, heads, sequences])?;
-    let launch = out
-        .launch("recurrent/delta_net")
-        .define("DECAY_VARIES", varies)
-        .optional("NORMS", norms, |launch, [query, key]| {
-            let settings = [query.eps, query.factor, key.eps, key.factor].map(|number| number.to_bits().into());
-            launch.define("QUERY_NORM", query.op).define("KEY_NORM", key.op).uvec4("norm_settings", settings)
-        })
-        .uvec4("sharing", [q.ne[1], sequences / q.ne[3].max(1), k.ne[1], sequences / k.ne[3].max(1)]);
-    let operands: [Operand; 5] = [operand!(q), operand!(k), operand!(g), operand!(v), operand!(beta)];
-    let (vectors, others) = operands.split_at(if varies { 3 } else { 2 });
-    let snapshots = node.count(0)?;
-    Recurrence { len, shape: v.ne, snapshots, transposed: false, initial: *initial, vectors, others }.lower(
-        out,
-        launch.epilogue(&without_store(epilogue), v.ne),
-        &node.dst,
-        epilogue,
-    )
 }
 
 /// The same elements under another shape.
@@ -153,7 +102,16 @@ fn by_sequence_epilogue(launch: Launch, epilogue: &Expr, node: &Node, v: &Tensor
 /// A square state that is kept once, in the order that `state` is stored in.
 fn square<'a>(v: &Tensor, state: &Tensor, transposed: bool) -> Recurrence<'a> {
     let initial = if transposed { state.permuted([1, 0, 2, 3]) } else { *state };
-    Recurrence { len: v.ne[0], shape: v.ne, snapshots: 1, transposed, initial, vectors: &[], others: &[] }
+    Recurrence {
+        len: v.ne[0],
+        shape: v.ne,
+        snapshots: 1,
+        transposed,
+        initial,
+        own_vectors: 0,
+        vectors: &[],
+        others: &[],
+    }
 }
 
 pub fn wkv6(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {

@@ -152,7 +152,7 @@ impl Convolution {
         let launch = if tile.coopmat {
             out.launch("vision/conv_coopmat")
                 .tuned(Feature::Coopmat)
-                .define("MMA_DIM", out.caps.mma_dim)
+                .matrices()
                 .define("WHOLE_CHUNKS", self.has_whole_chunks())
         } else {
             out.launch("vision/conv")

@@ -1,13 +1,10 @@
 //! Where a kernel must store its result to do the work of a copy as well.
 
-use crate::tensor::{DIMS, Tensor};
+use crate::tensor::{ROW_ORDERS, Tensor};
 
 /// The view that each element of `result` goes to when its view `src` is copied to `dst`. None where there is no such
 /// view, or it would scatter the rows of a matrix.
 pub fn destination(result: &Tensor, src: &Tensor, dst: &Tensor) -> Option<Tensor> {
-    /// Those that leave rows as they are.
-    const ORDERS: [[usize; DIMS]; 6] =
-        [[0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2], [0, 2, 3, 1], [0, 3, 1, 2], [0, 3, 2, 1]];
     // A matmul's strides have 32 bits, where a copy's have more.
     let suits = dst.ty.is_float() && u32::try_from(dst.extent()).is_ok();
     if !suits || src.elements() != dst.elements() || src.elements() != result.elements() {
@@ -17,7 +14,7 @@ pub fn destination(result: &Tensor, src: &Tensor, dst: &Tensor) -> Option<Tensor
     if dst.is_packed() && keeps_order {
         Some(dst.reshaped(result.ne))
     } else if dst.is_packed() {
-        let order = ORDERS.into_iter().find(|&order| src.permuted(order).is_same_view(result))?;
+        let order = ROW_ORDERS.into_iter().find(|&order| src.permuted(order).is_same_view(result))?;
         Some(dst.reshaped(src.ne).permuted(order))
     } else {
         // One column, into a line of any stride.

@@ -10,14 +10,14 @@ use crate::graph::Node;
 use crate::op::Form;
 use crate::ops::basic::elementwise;
 use crate::ops::moe::Combine;
-use crate::ops::recurrent::{self, HeadNorm};
+use crate::ops::recurrent::{self, Inputs};
 use crate::ops::{self, Anchor, Lowering};
 use crate::tensor::Tensor;
 
 pub enum Head {
     /// As the graph has it, or with the sources that its kernel reads in place of the nodes before it.
     Node(Box<Node>, &'static Anchor),
-    DeltaNet(Box<Node>, [HeadNorm; 2]),
+    DeltaNet(Box<Node>, Box<Inputs>),
     Combine(Box<Combine>),
     /// The expression is all that there is, and this is its input.
     Load(Tensor),
@@ -30,6 +30,11 @@ pub struct Fused {
 }
 
 impl Fused {
+    /// The node, its epilogue and the result, where a node's own kernel does the group.
+    pub fn as_node(&self) -> Option<(&Node, &Expr, &Tensor)> {
+        if let Head::Node(node, _) = &self.head { Some((node, &self.expr, &self.dst)) } else { None }
+    }
+
     pub fn lower(&self, out: &mut Lowering) -> Result<()> {
         let Self { head, expr, dst } = self;
         let with_store = || {
@@ -40,7 +45,7 @@ impl Fused {
         match head {
             Head::Node(node, anchor) if anchor.part.is_some() => (anchor.lower)(node, &with_store(), out),
             Head::Node(node, anchor) => (anchor.lower)(&Node { dst: *dst, ..Node::clone(node) }, expr, out),
-            Head::DeltaNet(node, norms) => recurrent::delta_net_after_norms(node, Some(*norms), &with_store(), out),
+            Head::DeltaNet(node, inputs) => recurrent::delta_net_with(node, inputs, &with_store(), out),
             Head::Combine(combine) => combine.lower(expr, dst, out),
             Head::Load(src) if expr.row_ops() > 0 => elementwise::map_rows(src, expr, dst, out),
             Head::Load(src) => elementwise::map(src, expr, dst, out),
@@ -67,7 +72,7 @@ pub fn commit_anchor(
     flow: &mut Flow,
     (index, node): (usize, &Node),
     before: &[usize],
-    norms: Option<[HeadNorm; 2]>,
+    delta_net: Option<Inputs>,
 ) -> Option<()> {
     let entry = ops::entry(node.op)?;
     let anchor = entry.anchor().filter(|_| flow.is_free(index))?;
@@ -78,6 +83,7 @@ pub fn commit_anchor(
     let group = Group::after(&[before, &[index]].concat(), result, Expr::default()).largest(flow, budget, |group| {
         let slots = 0..node.sources.len();
         let inputs = slots.filter_map(|slot| Some((node.optional_src(slot)?, entry.works_in_place(slot))));
+        let inputs = inputs.chain(delta_net.iter().flat_map(Inputs::tensors).map(|tensor| (tensor, false)));
         let leaves_rest = |tensor: &Tensor| !tensor.overlaps(&node.dst) || tensor.is_same_view(&result);
         let is_safe = group.members.len() > 1
             && group.is_alias_free(inputs, true)
@@ -87,8 +93,8 @@ pub fn commit_anchor(
                     && flow.can_store_early(&group.dst, &group.members, index));
         is_safe.then_some(group)
     })?;
-    let head = match norms {
-        Some(norms) => Head::DeltaNet(Box::new(node.clone()), norms),
+    let head = match delta_net {
+        Some(inputs) => Head::DeltaNet(Box::new(node.clone()), Box::new(inputs)),
         None => Head::Node(Box::new(node.clone()), anchor),
     };
     commit_at(flow, if runs_early { index } else { group.last() }, head, group);

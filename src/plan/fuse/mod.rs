@@ -91,12 +91,13 @@ fn groups<'a>(nodes: &'a [Node], barred: &'a [bool], caps: &Caps) -> Flow<'a> {
     attention::find(&mut flow, caps);
     rotation::find(&mut flow, caps);
     matmul::find(&mut flow);
-    recurrence::find(&mut flow);
+    recurrence::find(&mut flow, caps);
     epilogue::find_anchors(&mut flow, false);
     prologue::find(&mut flow, caps);
     matmul::find_siblings(&mut flow);
     epilogue::find_row_wise(&mut flow, caps);
     epilogue::find_anchors(&mut flow, true);
     epilogue::find_elementwise(&mut flow);
+    router::join_matmuls(&mut flow, caps);
     flow
 }

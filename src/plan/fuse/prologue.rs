@@ -21,7 +21,20 @@ fn same_rows(view: &Tensor, result: &Tensor, input: &Tensor) -> Option<Tensor> {
     }
     let is_reshape =
         result.is_packed() && view.is_same_view(&result.reshaped(view.ne)) && view.elements() <= result.elements();
-    (is_reshape && input.is_packed() && view.ne[0] == result.ne[0]).then(|| input.reshaped(view.ne))
+    (is_reshape && input.is_packed() && view.ne[0].is_multiple_of(result.ne[0])).then(|| input.reshaped(view.ne))
+}
+
+/// `expr` of `input`, for a kernel that sees the same elements as `x`, whose rows may be several of the input's.
+fn for_rows(expr: &Expr, input: &Tensor, x: &Tensor) -> Option<Expr> {
+    let (len, is_joined) = (input.ne[0], x.ne[0] > input.ne[0]);
+    if x.elements() != input.elements() || is_joined && expr.has(Op::SoftMax) {
+        return None;
+    }
+    // One row that serves all of the input's repeats along a longer one.
+    let view = |tensor: &Tensor| {
+        if is_joined && tensor.ne == [len, 1, 1, 1] { Some(*tensor) } else { tensor.broadcast_reshaped(input.ne, x.ne) }
+    };
+    Some(Expr { segment: is_joined.then_some(len), ..expr.with_views(view)? })
 }
 
 /// How `matmul` would do the group. Where it is the only one to, it may store over what it has read.
@@ -33,10 +46,10 @@ fn intake(
     caps: &Caps,
 ) -> Option<(Input, Option<Expr>)> {
     let x = same_rows(&matmul.input.x, &group.dst, input).filter(|_| matmul.combine.is_none())?;
-    if let Some(norm) = group.expr.as_norm(x.ne[0]) {
+    if let Some(norm) = group.expr.as_norm(x.ne[0]).filter(|_| x.ne[0] == input.ne[0]) {
         return (!matmul.dst.overlaps(&norm.weight)).then_some((Input { x, norm: Some(norm) }, None));
     }
-    let expr = group.expr.reshaped(input.ne, x.ne).filter(|_| x.elements() == input.elements())?;
+    let expr = for_rows(&group.expr, input, &x)?;
     let is_read_once = matmul.reads_through(&x, &expr, caps)? == Reads::Once;
     let loads = || expr.operands.iter().chain([&x]);
     let spares =

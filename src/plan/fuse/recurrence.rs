@@ -1,16 +1,15 @@
 //! What comes before a recurrent layer's kernels, for a few tokens: the CONCAT that joins the convolution's state with
-//! the new tokens, and the norms of a delta net's queries and keys.
+//! the new tokens, the norms of a delta net's queries and keys, and for one token that convolution itself.
 
-use super::flow::Flow;
+use super::flow::{Flow, REACH};
 use super::{Step, epilogue};
+use crate::caps::Caps;
+use crate::expr::Expr;
 use crate::graph::{Node, Source};
 use crate::op::Op;
-use crate::ops::recurrent::{HeadNorm, MIN_TILED_TOKENS};
+use crate::ops::recurrent::{Filter, Filters, HeadNorm, Inputs, most_joined_tokens, takes_norms};
 use crate::quant::Type;
 use crate::tensor::Tensor;
-
-/// With more tokens than this, repeating the norms in every lane group costs more than their phase.
-const MAX_NORMALISED_TOKENS: u64 = 4;
 
 fn with_sources(node: &Node, changed: &[(usize, Tensor)]) -> Node {
     let mut node = node.clone();
@@ -41,7 +40,7 @@ fn window(flow: &mut Flow, index: usize) -> Option<()> {
         node.srcs().ok().filter(|_| node.op == Op::Concat && node.int(0) == 0)?.map(|&part| part);
     let are_whole = parts.iter().all(|part| part.ty == Type::F32 && part.ne[1..] == node.dst.ne[1..])
         && older.ne[0] + newest.ne[0] == node.dst.ne[0];
-    if !are_whole || conv.dst.ne[1] >= MIN_TILED_TOKENS || !conv.optional_src(0)?.is_same_view(&node.dst) {
+    if !are_whole || conv.dst.ne[1] > most_joined_tokens(&newest) || !conv.optional_src(0)?.is_same_view(&node.dst) {
         return None;
     }
     let copy = |&(reader, slot): &(usize, usize)| {
@@ -72,19 +71,49 @@ fn norm_before(flow: &Flow, index: usize, slot: usize) -> Option<(Vec<usize>, Te
     Some((members, *input, HeadNorm { op: node.op, eps: node.float(0), factor }))
 }
 
-fn delta_net(flow: &mut Flow, index: usize) -> Option<()> {
-    let node = Some(&flow.nodes[index])
-        .filter(|node| node.optional_src(2).is_some_and(|v| v.ne[2] <= MAX_NORMALISED_TOKENS))?;
-    let (query, key) = (norm_before(flow, index, 0)?, norm_before(flow, index, 1)?);
-    let (node, before) = (with_sources(node, &[(0, query.1), (1, key.1)]), [query.0, key.0].concat());
-    epilogue::commit_anchor(flow, (index, &node), &before, Some([query.2, key.2]))
+/// The group that makes source `slot` of node `reader` by a convolution, if only `readers` need its result: its nodes,
+/// the part of it that the source is, and its epilogue.
+fn filter_before(flow: &Flow, (reader, slot): (usize, usize), readers: &[usize]) -> Option<(Vec<usize>, Filter, Expr)> {
+    let last = flow.producer(reader, slot)?;
+    let Step::Fused(fused) = &flow.steps[last] else { return None };
+    let (conv, epilogue, dst) = fused.as_node()?;
+    let is_ours = flow.uses_of_temporary(last)?.iter().all(|(user, _)| readers.contains(user));
+    let filter = Filter::of(conv, dst, flow.nodes[reader].optional_src(slot)?)?;
+    let members = (last.saturating_sub(REACH)..=last).filter(|&member| flow.position(member) == last);
+    (is_ours && epilogue.operands.is_empty()).then(|| (members.collect(), filter, epilogue.clone()))
 }
 
-pub fn find(flow: &mut Flow) {
+/// The convolutions that make these sources, which may be parts of one.
+fn filters_before(flow: &Flow, reads: [(usize, usize); 3]) -> Option<(Vec<usize>, Filters)> {
+    let [q, k, v] = reads.map(|read| filter_before(flow, read, &reads.map(|(reader, _)| reader)));
+    let (q, k, v) = (q?, k?, v?);
+    let mut members = [q.0, k.0, v.0].concat();
+    members.sort_unstable();
+    members.dedup();
+    (q.2 == k.2 && k.2 == v.2).then_some((members, Filters { of: [q.1, k.1, v.1], epilogue: q.2 }))
+}
+
+fn delta_net(flow: &mut Flow, index: usize, caps: &Caps) -> Option<()> {
+    let node = Some(&flow.nodes[index]).filter(|node| node.optional_src(2).is_some_and(|v| takes_norms(v.ne, caps)))?;
+    let (query, key) = (norm_before(flow, index, 0)?, norm_before(flow, index, 1)?);
+    let reads = [(query.0[0], 0), (key.0[0], 0), (index, 2)];
+    // The gates and the state are read as they are, so no convolution that is left out may have made them.
+    let is_filtered =
+        |slot| reads.iter().any(|&(reader, own)| flow.producer(reader, own) == flow.producer(index, slot));
+    let filters = filters_before(flow, reads).filter(|_| !(3..node.sources.len()).any(is_filtered));
+    let (node, before) = (with_sources(node, &[(0, query.1), (1, key.1)]), [query.0, key.0].concat());
+    let mut commit = |before: &[usize], filters| {
+        epilogue::commit_anchor(flow, (index, &node), before, Some(Inputs { norms: Some([query.2, key.2]), filters }))
+    };
+    let filtered = filters.and_then(|(members, filters)| commit(&[&members[..], &before].concat(), Some(filters)));
+    filtered.or_else(|| commit(&before, None))
+}
+
+pub fn find(flow: &mut Flow, caps: &Caps) {
     for index in 0..flow.nodes.len() {
         match flow.nodes[index].op {
             Op::SsmConv => window(flow, index),
-            Op::GatedDeltaNet => delta_net(flow, index),
+            Op::GatedDeltaNet => delta_net(flow, index, caps),
             _ => None,
         };
     }

@@ -220,3 +220,19 @@ pub fn find(flow: &mut Flow, caps: &Caps) {
         }
     }
 }
+
+/// Hands each choice to the matmul that makes its logits, where no other kernel stands between the two.
+pub fn join_matmuls(flow: &mut Flow, caps: &Caps) {
+    for sort in 0..flow.nodes.len() {
+        let (earlier, later) = flow.steps.split_at_mut(sort);
+        if let Step::Router(router) = &later[0]
+            && let Some(position) = earlier.iter().rposition(|step| !matches!(step, Step::Folded(_)))
+            && let Step::Matmul(matmul) = &mut earlier[position]
+            && matmul.router.is_none()
+            && matmul.can_route(router, caps)
+        {
+            matmul.router = Some(router.clone());
+            later[0] = Step::Folded(position);
+        }
+    }
+}

@@ -3,6 +3,7 @@
 
 mod attention;
 mod chains;
+mod concats;
 mod expressions;
 mod float_weights;
 mod gates;

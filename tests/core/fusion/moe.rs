@@ -39,6 +39,34 @@ fn every_router_is_one_kernel_and_breaks_ties_as_the_sort_does() {
 }
 
 #[test]
+fn the_matmul_of_a_few_tokens_chooses_their_experts() {
+    let shapes = [(128, 1), (60, 2), (13, 1), (11, 3), (64, 1), (37, 1), (32, 2)];
+    for (router, (experts, tokens)) in ROUTERS.into_iter().zip(shapes) {
+        let mut graph = Graph::default();
+        let x = graph.input(&[48, tokens]);
+        let logits = graph.linear(Type::F32, experts, x, None);
+        let choice = graph.choose(router, logits);
+        let weights = graph.weigh(router, choice);
+        graph.keep(weights);
+        use_ids(&mut graph, choice[1]);
+        assert_fuses(&graph, &[], "matvec | copy", ROUNDING);
+    }
+}
+
+#[test]
+fn a_choice_that_reads_a_later_result_stays_apart() {
+    let router = Router { gating: &[], ..QWEN_ROUTER };
+    let mut graph = Graph::default();
+    let x = graph.input(&[48]);
+    let logits = graph.linear(Type::F32, 40, x, None);
+    let scores = graph.map(Neg, &[], &[logits]);
+    let [_, ids] = graph.choose(router, scores);
+    let weights = graph.weigh(router, [logits, ids]);
+    graph.keep(weights);
+    assert_fuses(&graph, &[], "matvec | map | router", ROUNDING);
+}
+
+#[test]
 fn ids_may_be_read_before_the_weights_are_made() {
     let mut graph = Graph::default();
     let logits = graph.input(&[128, 5]);
@@ -104,7 +132,7 @@ fn layers_of_experts_that_reuse_memory_agree_with_their_nodes() {
     let mut graph = Graph::default();
     let result = (0..2).fold(graph.input(&[32, 1]), |x, _| graph.experts(Type::F32, 16, 32, x));
     graph.keep(result);
-    assert_fuses(&graph, &[], &["matvec | router | matvec | matvec | combine"; 2].join(" | "), ROUNDING);
+    assert_fuses(&graph, &[], &["matvec | matvec | matvec | combine"; 2].join(" | "), ROUNDING);
     assert_agrees(&graph, FLOOR, ROUNDING);
 }
 

@@ -45,12 +45,12 @@ fn a_llama_layer_takes_five_phases_for_a_token() {
 }
 
 #[test]
-fn a_layer_of_experts_takes_seven_phases_for_a_token() {
+fn a_layer_of_experts_takes_six_phases_for_a_token() {
     let plan = layers(2048, 1, |graph, x| {
         let x = graph.attention(Q4_K, x, true);
         graph.experts(Q4_K, 128, 768, x)
     });
-    let layer = "matvec matvec matvec | decode | matvec | matvec | router | matvec | matvec";
+    let layer = "matvec matvec matvec | decode | matvec | matvec | matvec | matvec";
     assert_eq!(plan, [layer; 3].join(" | "));
 }
 

@@ -6,7 +6,7 @@ use geist_vk::op::Op::*;
 use geist_vk::quant::Type::{self, *};
 
 use crate::harness::profiles::hopper;
-use crate::harness::{Graph, NARROWED, ROUNDING, Value, assert_agrees, assert_fuses, built, run, view};
+use crate::harness::{Graph, NARROWED, ROUNDING, Value, assert_agrees, assert_fuses, built, reshaped, run, view};
 
 const ROWS: u64 = 37;
 
@@ -131,4 +131,26 @@ fn a_layer_norm_stays_where_its_input_changes_before_the_matmul() {
     });
     assert!(graph.outline(&hopper()).starts_with("layer_norm"));
     assert_agrees(&graph, &[], ROUNDING);
+}
+
+#[test]
+fn the_norms_of_a_tokens_heads_fold_into_the_mat_vec() {
+    for (op, [head, heads], ty, kernels) in [
+        (RmsNorm, [128, 5], F16, "matvec"),
+        (Norm, [4, 70], F32, "matvec"),
+        (L2Norm, [16, 3], BF16, "matvec"),
+        (RmsNorm, [512, 3], Q4_K, "matvec"),
+        (RmsNorm, [24, 4], F16, "norm | matvec"),
+        (SoftMax, [32, 4], F16, "soft_max | matvec"),
+    ] {
+        let graph = built(|graph| {
+            // Each head has a size of its own.
+            let x = floats(graph, &[head, heads], (0..head * heads).map(|at| (at % 7 * (1 + at / head)) as f32 - 2.0));
+            let (weights, gate) = (graph.input(&[head]), graph.input(&[head, heads]));
+            let normal = graph.map(op, &[0.01], &[x]);
+            let gated = [weights, gate].into_iter().fold(normal, |x, factor| graph.map(Mul, &[], &[x, factor]));
+            graph.linear(ty, ROWS, reshaped(gated, &[head * heads]), None)
+        });
+        assert_fuses(&graph, &[], kernels, if ty.is_quantised() { NARROWED } else { ROUNDING });
+    }
 }

@@ -90,7 +90,7 @@ fn no_dispatch_touches_what_another_of_its_phase_writes() {
             let counts = matches!(span.region, Region::Counters(_));
             assert!(start + span.bytes.end <= if counts { plan.counter_bytes } else { plan.scratch_bytes });
             let region = if counts { Region::Counters(0) } else { Region::Scratch(0) };
-            Span { region, bytes: start + span.bytes.start..start + span.bytes.end }
+            Span { region, bytes: start + span.bytes.start..start + span.bytes.end, ..*span }
         };
         for phase in &plan.phases {
             for (nth, writer) in phase.iter().enumerate() {

@@ -17,6 +17,7 @@ pub fn hopper() -> Caps {
         float_modes: FloatModes::ALL,
         subgroup: 32,
         mma_dim: 16,
+        mma_shape: [16; 3],
         emulates_matrices: false,
         cores: 132,
         max_workgroup: 1024,
@@ -71,7 +72,19 @@ pub fn all() -> [(&'static str, Caps); 11] {
             },
         ),
         // Arc B580 under Intel's Windows driver.
-        ("xe2", Caps { architecture: Architecture::Xe2, subgroup: 16, cores: 20, max_shared_bytes: 48 << 10, ..amd }),
+        (
+            "xe2",
+            Caps {
+                architecture: Architecture::Xe2,
+                features: without(&[KnownLayout, Clock]),
+                subgroup: 16,
+                mma_dim: 16,
+                mma_shape: [8, 16, 16],
+                cores: 20,
+                max_shared_bytes: 48 << 10,
+                ..amd
+            },
+        ),
         // M2 under MoltenVK.
         (
             "apple",

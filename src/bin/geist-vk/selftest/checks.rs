@@ -98,7 +98,8 @@ impl Graph {
         const EXPERTS: u64 = 8;
         const CHOSEN: u64 = 3;
         let (width, hidden) = (self.sizes().1.max(256), 256);
-        let (x, logits) = (self.input(&[width, 1, tokens]), self.input(&[EXPERTS, tokens]));
+        let (x, for_router) = (self.input(&[width, 1, tokens]), self.input(&[16, tokens]));
+        let logits = self.linear(F32, EXPERTS, for_router);
         let shares = self.map(SoftMax, &[1.0], &[logits]);
         let order = self.node(Argsort, &[DESCENDING], &[shares], I32, &[EXPERTS, tokens]);
         let ids = view(order, |tensor| tensor.sliced(0, 0..CHOSEN));
@@ -240,16 +241,26 @@ fn sorting(g: &mut Graph) {
     }
 }
 
+/// A layer of Qwen3.5: a convolution, a delta net, and a norm of each head before a matmul.
 fn recurrence(g: &mut Graph, tokens: u64) {
-    let (head, channels) = (if g.is_large { 128 } else { 32 }, 200);
-    let (signal, taps) = (g.input(&[tokens + 3, channels]), g.input(&[4, channels]));
-    let mixed = g.node(SsmConv, &[], &[signal, taps], F32, &[channels, tokens]);
-    g.map(Silu, &[], &[mixed]);
-    // Keys of about unit length and gates below zero keep the state bounded.
-    let [q, k, v] = [(); 3].map(|()| g.given(F32, &[head, 2, tokens], |_, random| random / (head as f32).sqrt()));
+    let head = if g.is_large { 128 } else { 32 };
+    let (older, newest, taps) = (g.input(&[3, 6 * head]), g.input(&[tokens, 6 * head]), g.input(&[4, 6 * head]));
+    let signal = g.node(Concat, &[], &[older, newest], F32, &[tokens + 3, 6 * head]);
+    let mixed = g.node(SsmConv, &[], &[signal, taps], F32, &[6 * head, tokens]);
+    let all = reshaped(g.map(Silu, &[], &[mixed]), &[head, 6, tokens]);
+    let [q, k, v] = [0..2, 2..4, 4..6].map(|heads| view(all, |tensor| tensor.sliced(1, heads)));
+    // Keys of unit length and gates below zero keep the state bounded.
+    let [q, k] = [q, k].map(|heads| {
+        let normal = g.map(RmsNorm, &[EPSILON], &[heads]);
+        g.map(Scale, &[(head as f32).sqrt().recip()], &[normal])
+    });
     let [gate, beta] = [-0.2, 1.0].map(|end: f32| g.given(F32, &[1, 2, tokens], |_, random| random.abs() * end));
     let state = g.given(F32, &[head, head, 2], |_, random| random / head as f32);
     g.node(GatedDeltaNet, &[1], &[q, k, v, gate, beta, state], F32, &[head * 2, tokens + head]);
+
+    let heads = g.input(&[head, 8, tokens]);
+    let normal = g.norm(RmsNorm, heads);
+    g.linear(Q8_0, 64, reshaped(normal, &[8 * head, tokens]));
 }
 
 fn images(g: &mut Graph) {

@@ -1,0 +1,121 @@
+// Chooses a token's experts and weighs them. A subgroup takes a token and keeps PER_THREAD neighbouring experts a
+// thread in registers, so there is one trip to memory and no barrier. The kernel defines `logits`, and `load_logit`.
+//
+// The best RANKED experts get their ranks. Of equal scores the first is the better, as in the sort.
+#include "base/activation.glsl"
+#include "base/integer_reduce.glsl"
+#include "sampling/keys.glsl"
+
+const uint UNRANKED = ~0u;
+// Finite, so that subtracting it from a masked value gives no NaN.
+const float LOWEST = -3.402823466e38;
+
+uint first_expert = gl_SubgroupInvocationID * PER_THREAD;
+float shares[PER_THREAD];
+uint ranks[PER_THREAD];
+
+// Over the values that count, here and in `total`.
+float total(bool counts[PER_THREAD]) {
+    float mine = 0.0;
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) mine += counts[i] ? shares[i] : 0.0;
+    return subgroupAdd(mine);
+}
+
+void soft_max(bool counts[PER_THREAD], float scale) {
+    float largest = LOWEST;
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+        shares[i] *= scale;
+        if (counts[i]) largest = max(largest, shares[i]);
+    }
+    largest = subgroupMax(largest);
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) shares[i] = exp(shares[i] - largest);
+    float factor = 1.0 / total(counts);
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) shares[i] *= factor;
+}
+
+#if COUNTS_RANKS
+// A rank is the number of better experts. The best RANKED of them are all in the best RANKED lanes, so only those
+// count.
+void rank(uint keys[PER_THREAD]) {
+    uint best = keys[0], better_lanes = 0;
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+        best = min(best, keys[i]);
+        ranks[i] = 0;
+        [[unroll]] for (uint earlier = 0; earlier < i; earlier++) ranks[i] += uint(keys[earlier] == keys[i]);
+    }
+    [[unroll]] for (uint lane = 0; lane < SUBGROUP; lane++) {
+        better_lanes += uint(subgroupShuffle(best, lane) < best + uint(lane < gl_SubgroupInvocationID));
+    }
+    // Unrolled where they are few, so that the turns overlap.
+#if RANKED <= 16
+    [[unroll]]
+#endif
+    for (uint turn = 0; turn < min(RANKED, SUBGROUP); turn++) {
+        uint lane = subgroupBallotFindLSB(subgroupBallot(better_lanes == turn));
+        uint wins_ties = uint(lane < gl_SubgroupInvocationID);
+        [[unroll]] for (uint other = 0; other < PER_THREAD; other++) {
+            uint key = subgroupShuffle(keys[other], lane);
+            [[unroll]] for (uint i = 0; i < PER_THREAD; i++) ranks[i] += uint(key < keys[i] + wins_ties);
+        }
+    }
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) ranks[i] = ranks[i] < RANKED ? ranks[i] : UNRANKED;
+}
+#else
+// Each round picks the best score that is left.
+void rank(uint keys[PER_THREAD]) {
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) ranks[i] = UNRANKED;
+    for (uint round = 0; round < RANKED; round++) {
+        uint mine = keys[0];
+        [[unroll]] for (uint i = 1; i < PER_THREAD; i++) mine = min(mine, keys[i]);
+        bool wins = subgroupBallotFindLSB(subgroupBallot(mine == subgroup_min(mine))) == gl_SubgroupInvocationID;
+        [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+            bool taken = wins && keys[i] == mine;
+            keys[i] = taken ? PADDING_KEY : keys[i];
+            ranks[i] = taken ? round : ranks[i];
+            wins = wins && !taken;
+        }
+    }
+}
+#endif
+
+void route(uint token) {
+    bool counts[PER_THREAD];
+    float others[PER_THREAD];
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+        counts[i] = first_expert + i < logits.ne.x;
+        uvec4 at = uvec4(min(first_expert + i, logits.ne.x - 1), token, 0, 0);
+        shares[i] = load_logit(element_of(logits, at));
+#if HAS_OTHER
+        others[i] = load(other, at);
+#endif
+    }
+
+    if (GATING == OP_SOFT_MAX) soft_max(counts, gating_scale);
+    uint keys[PER_THREAD];
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+        shares[i] = activate(SECOND_GATING, activate(GATING, shares[i]));
+        // Rounded as the nodes would round it.
+        precise float score = BIASED_SCORES != 0 ? shares[i] + others[i] : HAS_OTHER != 0 ? others[i] : shares[i];
+        keys[i] = counts[i] ? key_of(score, true) : PADDING_KEY;
+    }
+    rank(keys);
+
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) counts[i] = ranks[i] < chosen_weights.ne.x;
+#if LATE_SOFT_MAX
+    soft_max(counts, late_scale);
+#endif
+#if NORMALISES
+    float divisor = activate(GUARD, vec4(total(counts)), uintBitsToFloat(guard)).x;
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) shares[i] /= divisor;
+#endif
+#if KEEPS_DIVISOR
+    if (first_expert == 0) store(divisors, uvec4(0, token, 0, 0), divisor);
+#endif
+    [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
+#if SCALES
+        shares[i] = shares[i] * last_scale + last_shift;
+#endif
+        if (ranks[i] != UNRANKED) store_u32(element_of(chosen_ids, uvec4(ranks[i], token, 0, 0)), first_expert + i);
+        if (counts[i]) store(chosen_weights, uvec4(ranks[i], token, 0, 0), shares[i]);
+    }
+}
