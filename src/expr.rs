@@ -63,8 +63,11 @@ fn number(index: usize) -> u8 {
 }
 
 impl Term {
+    /// The Hadamard transform of each segment of a prologue's input.
+    pub const TRANSFORM: Self = Self::Unary(Op::MulMat, Value::Own);
+
     pub fn is_row_wise(self) -> bool {
-        matches!(self, Self::Unary(op, _) if op.form() == Some(Form::RowWise))
+        self == Self::TRANSFORM || matches!(self, Self::Unary(op, _) if op.form() == Some(Form::RowWise))
     }
 }
 

@@ -1,8 +1,9 @@
 // An expression with row-wise terms, of a row of `x` that some threads hold in registers: the shader's side of
 // `Launch::prologue`. The kernel defines OWN_QUADS, the quads in a thread; `uint own_start(uint i)`, the first column
 // of each, which may be past the row; and `row_sum` and `row_max`, which reduce a float over the row's threads.
-// With SEGMENT, norms are of that many columns at a time, and `segment_sum` reduces over the threads that hold those.
+// With SEGMENT, those terms are of that many columns at a time, and `segment_sum` reduces over the threads that hold those.
 #include "base/activation.glsl"
+#include "base/hadamard.glsl"
 #include "base/rms.glsl"
 #include "expr/quad_loads.glsl"
 
@@ -48,6 +49,13 @@ void soft_max_row(inout vec4 row[OWN_QUADS]) {
 
 #if SEGMENT
 void transform_row(uint op, inout vec4 row[OWN_QUADS], vec4 parameters) {
+    if (op == OP_MUL_MAT) {
+        FOR_OWN_QUADS row[i] = hadamard(row[i], SEGMENT);
+        FOR_EACH_GAP(1, min(SEGMENT / 4, SUBGROUP)) {
+            FOR_OWN_QUADS row[i] = butterfly(row[i], subgroupShuffleXor(row[i], gap), thread & gap);
+        }
+        return;
+    }
     FOR_OWN_QUADS {
         if (op == OP_NORM) row[i] -= segment_sum(sum_of(row[i])) / SEGMENT;
         float squares = segment_sum(mean_square_part(row[i], op == OP_L2_NORM ? 1.0 : 1.0 / SEGMENT));

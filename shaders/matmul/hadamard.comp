@@ -1,5 +1,5 @@
-// The orthonormal Walsh-Hadamard transform of each row. LANES threads take a row, and hold PER_THREAD quads each.
-// For each bit of the column, the two values that differ in only that bit become their sum and their difference.
+// The Hadamard transform of each row. LANES threads take a row, and hold PER_THREAD quads each.
+#include "base/hadamard.glsl"
 #include "base/quads.glsl"
 
 shared vec4 passing[WORKGROUP];
@@ -22,10 +22,8 @@ void main() {
         quads[i] = load(src, Cursor(row, 4 * (i * LANES + lane), 1, 4 * PER_THREAD * LANES));
     }
     [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
-        vec4 quad = quads[i] * inversesqrt(float(4 * PER_THREAD * LANES));
-        quad = quad.xxzz + quad.yyww * vec4(1, -1, 1, -1);
-        quad = quad.xyxy + quad.zwzw * vec4(1, 1, -1, -1);
-        FOR_EACH_GAP(1, LANES) quad = from_partner(quad, gap) + ((lane & gap) == 0 ? quad : -quad);
+        vec4 quad = hadamard(quads[i], 4 * PER_THREAD * LANES);
+        FOR_EACH_GAP(1, LANES) quad = butterfly(quad, from_partner(quad, gap), lane & gap);
         quads[i] = quad;
     }
     FOR_EACH_GAP(1, PER_THREAD) {

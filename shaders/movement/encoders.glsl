@@ -1,6 +1,12 @@
 // `encode` for each FORMAT: writes this thread's part of `block`. The files in quant/ describe the layouts.
 // Scales and roundings are those that ggml defines for each format, so that both sides write the same bytes.
 
+// A byte of nibbles holds elements half a span apart, so a thread takes four from each half.
+const bool IN_ORDER = FORMAT == TYPE_Q1_0 || FORMAT == TYPE_Q2_0 || FORMAT == TYPE_Q8_0;
+const uint SPAN = IN_ORDER ? 8 : FORMAT == TYPE_NVFP4 ? 16 : 32;
+
+uint first_in_block() { return group_lane / (SPAN / 8) * SPAN + group_lane % (SPAN / 8) * 4; }
+
 float largest(vec4 low, vec4 high) {
     vec4 both = max(low, high);
     return max(max(both.x, both.y), max(both.z, both.w));

@@ -8,6 +8,7 @@ pub mod basic;
 mod candidate;
 mod entry;
 mod fused;
+pub mod head_transform;
 mod hyper_connections;
 mod indexer;
 mod lowering;

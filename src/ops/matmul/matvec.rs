@@ -4,6 +4,7 @@ use super::{Matmul, RUN};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
+use crate::expr::{Expr, Term};
 use crate::feature::Feature;
 use crate::kernel::Launch;
 use crate::op::Op;
@@ -63,16 +64,19 @@ fn holds_prologue(matmul: &Matmul, threads: u64, caps: &Caps) -> bool {
     floats <= MAX_PROLOGUE_FLOATS && registers <= caps.thread_registers(threads)
 }
 
+/// A segment must be one quad in each of some neighbouring threads. For a transform, those are of one subgroup.
+fn holds_segments(matmul: &Matmul, caps: &Caps) -> bool {
+    let Some(Expr { segment: Some(len), terms, .. }) = &matmul.prologue else { return true };
+    let threads = if terms.contains(&Term::TRANSFORM) { caps.subgroup } else { staging_threads(matmul, caps) };
+    len.is_power_of_two() && (QUAD..=QUAD * threads).contains(len)
+}
+
 /// Whether a workgroup has room for its one column's prologue, and can then hold the result in the best form.
 pub fn has_room_for_prologue(matmul: &Matmul, caps: &Caps) -> bool {
     let shared = prepared_bytes(matmul) + SPARE_SHARED_BYTES + matmul.weights.ty.decoder().table_bytes;
-    let segment = matmul.prologue.as_ref().and_then(|prologue| prologue.segment);
-    // A segment is one quad from each of some neighbouring threads.
-    let holds_segment =
-        |len: u64| len.is_power_of_two() && (QUAD..=QUAD * staging_threads(matmul, caps)).contains(&len);
     caps.has(Feature::MatVec)
         && caps.has(Feature::Subgroups)
-        && segment.is_none_or(holds_segment)
+        && holds_segments(matmul, caps)
         && matmul.dst.ne[1] == 1
         && matmul.dst.rows() <= MAX_PROLOGUE_ROWS
         && holds_prologue(matmul, staging_threads(matmul, caps), caps)

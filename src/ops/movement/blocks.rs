@@ -3,6 +3,7 @@
 use super::chunk::is_number;
 use super::copy::copy;
 use crate::error::{Error, Result};
+use crate::kernel::Launch;
 use crate::ops::{Lowering, require_floats};
 use crate::quant::{Encoder, Type};
 use crate::tensor::Tensor;
@@ -10,7 +11,7 @@ use crate::tensor::Tensor;
 /// Threads that share a unit in `movement/decode`.
 const THREADS_PER_UNIT: u64 = 4;
 /// Elements that each thread of `movement/encode` takes.
-const FORMULA_ELEMENTS: u64 = 8;
+pub const FORMULA_ELEMENTS: u64 = 8;
 /// `movement/fit` tries about twenty scales on each element.
 const FIT_FLOPS_PER_ELEMENT: u64 = 400;
 
@@ -48,6 +49,12 @@ pub fn decode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &
     out.push(launch.traffic(dst.bytes() + src.ty.row_bytes(dst.elements())))
 }
 
+/// What `movement/quantiser.glsl` needs, where a thread takes this many elements.
+pub fn bind_format(launch: Launch, ty: Type, per_thread: u64) -> Launch {
+    let launch = launch.define("FORMAT", ty.shader_name()).define("BLOCK_LEN", ty.block_len());
+    launch.define("LANE_GROUP", ty.block_len() / per_thread)
+}
+
 /// Quantises each row of `src` into the row of `dst` that `indexes` names, or into the same row.
 pub fn encode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &Tensor) -> Result<()> {
     require_floats([src])?;
@@ -56,12 +63,8 @@ pub fn encode(out: &mut Lowering, src: &Tensor, indexes: Option<&Tensor>, dst: &
         Encoder::Search(part_len) => ("movement/fit", part_len, FIT_FLOPS_PER_ELEMENT),
         Encoder::Lacking => return Err(Error::Unsupported(format!("no kernel quantises to {}", dst.ty))),
     };
-    let launch = out
-        .launch(shader)
+    let launch = bind_format(out.launch(shader), dst.ty, per_thread)
         .define("QUADS", has_aligned_quads(src))
-        .define("FORMAT", dst.ty.shader_name())
-        .define("BLOCK_LEN", dst.ty.block_len())
-        .define("LANE_GROUP", dst.ty.block_len() / per_thread)
         .read("src", src)
         .write("dst", dst)
         .optional("INDEXED", indexes, |launch, indexes| launch.read("indexes", indexes))

@@ -11,6 +11,7 @@ mod sleep;
 mod tests;
 mod window;
 
+pub use blocks::{FORMULA_ELEMENTS, bind_format};
 pub use copy::{copy, detached, staged};
 
 use super::Entry;

@@ -15,6 +15,7 @@ mod prologue;
 mod recurrence;
 mod rotation;
 mod router;
+mod transform;
 
 use rustc_hash::FxHashSet;
 
@@ -25,6 +26,7 @@ use crate::error::Result;
 use crate::graph::Node;
 use crate::kernel::Kernel;
 use crate::ops::attention::RopeAppend;
+use crate::ops::head_transform::HeadTransform;
 use crate::ops::matmul::Matmul;
 use crate::ops::moe::Router;
 use crate::ops::rope::Rotation;
@@ -40,6 +42,7 @@ enum Step {
     Replaced(Box<Node>),
     Matmul(Box<Matmul>),
     Rotation(Box<Rotation>),
+    Transform(Box<HeadTransform>),
     RopeAppend(Box<RopeAppend>),
     Router(Box<Router>),
     Fused(Box<Fused>),
@@ -53,6 +56,7 @@ impl Step {
             Self::Replaced(node) => ops::lower(node, out),
             Self::Matmul(matmul) => matmul.clone().lower(out),
             Self::Rotation(rotation) => rotation.lower(out),
+            Self::Transform(transform) => transform.lower(out),
             Self::RopeAppend(token) => token.lower(out),
             Self::Router(router) => router.lower(out),
             Self::Fused(fused) => fused.lower(out),
@@ -89,6 +93,7 @@ fn groups<'a>(nodes: &'a [Node], barred: &'a [bool], caps: &Caps) -> Flow<'a> {
     router::find(&mut flow, caps);
     combine::find(&mut flow, caps);
     attention::find(&mut flow, caps);
+    transform::find(&mut flow, caps);
     rotation::find(&mut flow, caps);
     matmul::find(&mut flow);
     recurrence::find(&mut flow, caps);

@@ -1,4 +1,4 @@
-//! An expression that starts with a norm or a soft-max, which the matmuls that read it can do to their input.
+//! An expression that starts with a norm, a soft-max or a Hadamard transform, which the matmuls that read it can do to their input.
 
 use smallvec::SmallVec;
 
@@ -6,9 +6,9 @@ use super::Step;
 use super::flow::Flow;
 use super::grow::{Budget, Group};
 use crate::caps::Caps;
-use crate::expr::{Expr, Norm};
+use crate::expr::{Expr, Norm, Term};
 use crate::op::{Form, Op};
-use crate::ops::matmul::{Input, Matmul, Reads};
+use crate::ops::matmul::{Input, Matmul, Reads, hadamard};
 use crate::tensor::Tensor;
 
 /// A matmul's position, what it then reads, and what it does to that first.
@@ -26,7 +26,7 @@ fn same_rows(view: &Tensor, result: &Tensor, input: &Tensor) -> Option<Tensor> {
 
 /// `expr` of `input`, for a kernel that sees the same elements as `x`, whose rows may be several of the input's.
 fn for_rows(expr: &Expr, input: &Tensor, x: &Tensor) -> Option<Expr> {
-    let (len, is_joined) = (input.ne[0], x.ne[0] > input.ne[0]);
+    let (len, is_joined) = (input.ne[0], x.ne[0] > input.ne[0] || expr.terms.contains(&Term::TRANSFORM));
     if x.elements() != input.elements() || is_joined && expr.has(Op::SoftMax) {
         return None;
     }
@@ -77,8 +77,17 @@ fn takers(flow: &Flow, input: &Tensor, group: &Group, caps: &Caps) -> Option<Vec
     group.can_store_at(flow, positions[0]).then(|| positions.iter().map(taker).collect())?
 }
 
+/// A Hadamard transform as an expression of its input.
+fn transform_at(flow: &Flow, index: usize) -> Option<(Tensor, Group)> {
+    let node = Some(&flow.nodes[index]).filter(|node| hadamard::is_transform(node) && flow.is_free(index))?;
+    let input = node.optional_src(1).filter(|input| input.ty.is_float() && input.ne == node.dst.ne)?;
+    let mut expr = Expr::default();
+    expr.push(Term::TRANSFORM);
+    Some((*input, Group::after(&[index], node.dst, expr)))
+}
+
 fn hand_over(flow: &mut Flow, index: usize, caps: &Caps) -> Option<()> {
-    let (input, start) = Group::at(flow, index)?;
+    let (input, start) = Group::at(flow, index).or_else(|| transform_at(flow, index))?;
     let (takers, group) =
         start.largest(flow, Budget::ROWS, |group| Some((takers(flow, &input, &group, caps)?, group)))?;
     flow.note_stores(takers[0].0, group.expr.stored());
@@ -95,7 +104,7 @@ fn hand_over(flow: &mut Flow, index: usize, caps: &Caps) -> Option<()> {
 
 pub fn find(flow: &mut Flow, caps: &Caps) {
     for index in 0..flow.nodes.len() {
-        if flow.nodes[index].op.form() == Some(Form::RowWise) {
+        if flow.nodes[index].op.form() == Some(Form::RowWise) || hadamard::is_transform(&flow.nodes[index]) {
             hand_over(flow, index, caps);
         }
     }

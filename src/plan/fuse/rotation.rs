@@ -12,10 +12,11 @@ use crate::tensor::Tensor;
 
 const EPILOGUE_OPERANDS: usize = 2;
 
-/// The SET_ROWS that takes each token's heads as one row: its number, its result as heads, and its row list.
-fn cache_write(flow: &Flow, index: usize) -> Option<(usize, Tensor, Tensor)> {
+/// The SET_ROWS that takes each token's heads as one row, where node `index` makes those as `rotated`: its number, its
+/// result as heads, and its row list.
+pub fn cache_write(flow: &Flow, index: usize, rotated: &Tensor) -> Option<(usize, Tensor, Tensor)> {
     let (reader, 0) = flow.sole_reader(index)? else { return None };
-    let (node, rotated) = (&flow.nodes[reader], &flow.nodes[index].dst);
+    let node = &flow.nodes[reader];
     let ([rows, list], cache, [len, heads, tokens, batches]) = (node.srcs().ok()?, node.dst, rotated.ne);
     let matches = node.op == Op::SetRows
         && batches == 1
@@ -23,9 +24,9 @@ fn cache_write(flow: &Flow, index: usize) -> Option<(usize, Tensor, Tensor)> {
         && rows.is_same_view(&rotated.reshaped([len * heads, tokens, 1, 1]))
         && matches!(list.ty, Type::I32 | Type::I64)
         && list.ne == [tokens, 1, 1, 1]
-        && cache.ty.is_float()
+        && len.is_multiple_of(cache.ty.block_len())
         && cache.ne == [len * heads, cache.ne[1], 1, 1];
-    let nb = [cache.nb[0], len.checked_mul(cache.nb[0])?, cache.nb[1], 0];
+    let nb = [cache.nb[0], cache.ty.blocks(len).checked_mul(cache.nb[0])?, cache.nb[1], 0];
     matches.then_some((reader, Tensor { ne: [len, heads, cache.ne[1], 1], nb, ..cache }, *list))
 }
 
@@ -48,7 +49,8 @@ pub fn grow(flow: &Flow, index: usize, caps: &Caps) -> Option<(Vec<usize>, Rotat
             (members, rotation) = (larger, changed);
         }
     };
-    if let Some((reader, cache, list)) = cache_write(flow, index) {
+    let write = cache_write(flow, index, &flow.nodes[index].dst);
+    if let Some((reader, cache, list)) = write.filter(|(_, cache, _)| cache.ty.is_float()) {
         offer(&[reader], &|rotation| (rotation.dst, rotation.row_list) = (cache, Some(list)));
     } else {
         let start = Group::after(&[index], flow.nodes[index].dst, Expr::default());

@@ -14,3 +14,4 @@ mod prologues;
 mod random;
 mod recurrences;
 mod segments;
+mod transforms;

@@ -54,7 +54,7 @@ fn values(tensor: &Tensor, memory: &[u8]) -> Vec<f32> {
     starts(tensor).into_iter().map(value).collect()
 }
 
-/// The results that the graph keeps. Checks that no input changes, other than where a node says so.
+/// The unquantised results that the graph keeps. Checks that no input changes, other than where a node says so.
 pub fn run(graph: &Graph, disabled: Features) -> Vec<Vec<f32>> {
     run_with(graph, disabled, |stream, nodes| stream.compute(nodes, None).unwrap())
 }
@@ -83,7 +83,7 @@ pub fn run_with(graph: &Graph, disabled: Features, queue: impl FnOnce(&mut Strea
         let bytes = index(bytes.start)..index(bytes.end);
         assert!(is_output || before[bytes.clone()] == after[bytes], "an input changed");
     }
-    layout.outputs.iter().map(|output| values(output, &after)).collect()
+    layout.outputs.iter().filter(|output| !output.ty.is_quantised()).map(|output| values(output, &after)).collect()
 }
 
 #[track_caller]

@@ -90,10 +90,21 @@ impl Graph {
         self.node(Rope, params.as_flattened(), &[heads, positions], Type::F32, &heads.tensor.ne)
     }
 
-    /// Stores each token's heads as a row of a new cache, in reverse order.
+    /// The Hadamard transform of each `len` values. The hint stands for the matrix, which no kernel reads.
+    pub fn transformed(&mut self, x: Value, len: u64) -> Value {
+        let rows = reshaped(x, &[len, x.tensor.elements() / len]);
+        let sources = [self.input(&[len, len]), rows];
+        reshaped(self.node(MulMat, &[0, 1], &sources, Type::F32, &rows.tensor.ne), &x.tensor.ne)
+    }
+
     pub fn cached(&mut self, heads: Value, capacity: u64) -> Value {
+        self.cached_as(Type::F16, heads, capacity)
+    }
+
+    /// Stores each token's heads as a row of a new cache, in reverse order.
+    pub fn cached_as(&mut self, ty: Type, heads: Value, capacity: u64) -> Value {
         let [len, count, tokens, _] = heads.tensor.ne;
-        let cache = self.typed(Type::F16, &[len * count, capacity]);
+        let cache = self.typed(ty, &[len * count, capacity]);
         let rows = self.indexes(&[tokens], |token| tokens - token);
         self.onto(SetRows, &[], &[reshaped(heads, &[len * count, tokens]), rows], cache.tensor);
         view(reshaped(cache, &[len, count, capacity]), |tensor| tensor.permuted([0, 2, 1, 3]))

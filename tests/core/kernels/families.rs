@@ -75,6 +75,23 @@ fn qwen3_moe(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
     residual(graph, x, |graph, x| QWEN3_30B.experts(graph, x, 128, QWEN_ROUTER))
 }
 
+/// Llama with a cache of q8_0, around which llama.cpp puts Hadamard transforms.
+fn quantised_cache(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
+    let model = LLAMA3_8B;
+    let x = graph.input(&[model.width, tokens]);
+    let x = residual(graph, x, |graph, x| {
+        let [q, k, v] = model.project(graph, x, model.heads);
+        let [q, k] = [q, k].map(|heads| graph.rotated(heads, 0));
+        let [q, k, v] = [(q, 128), (k, 128), (v, 64)].map(|(heads, len)| graph.transformed(heads, len));
+        let [k, v] = [k, v].map(|heads| graph.cached_as(Q8_0, heads, keys));
+        let sources = [view(q, |tensor| tensor.permuted([0, 2, 1, 3])), k, v, graph.typed(F16, &[keys, tokens])];
+        let mixed = graph.node(FlashAttnExt, &[1f32.to_bits()], &sources, F32, &q.tensor.ne);
+        let mixed = graph.transformed(mixed, 64);
+        graph.linear(Q4_K, model.width, reshaped(mixed, &[model.width, tokens]), None)
+    });
+    residual(graph, x, |graph, x| model.feed_forward(graph, x))
+}
+
 /// Gemma 4: a norm after each block as well, and a factor on the layer.
 fn gemma(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
     let model = Transformer { width: 3840, hidden: 15360, head: 256, heads: 16, kv_heads: 8, ..QWEN3_30B };
@@ -248,7 +265,8 @@ pub fn language_models(tokens: u64, keys: u64) -> Vec<(&'static str, Graph)> {
         ("llama3-8b-iq2", Transformer { types: [IQ2_S, IQ4_XS], ..LLAMA3_8B }),
     ];
     type Layer = fn(&mut Graph, u64, u64) -> Value;
-    let others: [(&str, Layer); 6] = [
+    let others: [(&str, Layer); 7] = [
+        ("llama3-8b-kv-q8_0", quantised_cache),
         ("qwen3-30b-a3b", qwen3_moe),
         ("gemma4-12b", gemma),
         ("gemma4-26b-a4b", gemma_moe),

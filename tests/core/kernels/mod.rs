@@ -98,6 +98,7 @@ fn a_token_takes_the_phases_that_the_docs_give() {
     let layers = [
         ("Llama, Qwen3", "llama3-8b-q4_k_m"),
         ("Llama, Qwen3", "qwen3-0.6b-q8_0"),
+        ("Llama with a quantised cache", "llama3-8b-kv-q8_0"),
         ("Qwen3 with experts", "qwen3-30b-a3b"),
         ("Qwen3.5, recurrent", "qwen3.5-9b"),
         ("Qwen3.5, attention", "qwen3.5-9b-attention"),

@@ -43,6 +43,15 @@ impl Graph {
         self.matmul(weights, x)
     }
 
+    /// The Hadamard transform of each row.
+    fn transformed(&mut self, x: Value) -> Value {
+        const HINT: [u32; 2] = [0, 1];
+        let len = x.tensor.ne[0];
+        let sign = |at: u64| if ((at / len) & (at % len)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+        let matrix = self.given(F32, &[len, len], |at, _| sign(at) / (len as f32).sqrt());
+        self.node(MulMat, &HINT, &[matrix, x], F32, &x.tensor.ne)
+    }
+
     /// Joins `x` with a new input that has its first `dims` dimensions.
     fn with_input(&mut self, op: Op, x: Value, dims: usize) -> Value {
         let other = self.input(&x.tensor.ne[..dims]);
@@ -205,6 +214,12 @@ fn rotation(g: &mut Graph) {
     let [plain, neox] = [0, NEOX].map(|mode| g.rotated(heads, positions, mode));
     g.map(Scale, &[0.3], &[plain]);
     g.cached(F16, neox, 8);
+    let turned = g.rotated(heads, positions, NEOX);
+    let transformed = g.transformed(reshaped(turned, &[64, 15]));
+    g.cached(Q8_0, reshaped(transformed, &[64, 3, 5]), 8);
+    let values = g.input(&[32, 8]);
+    let transformed = g.transformed(values);
+    g.linear(Q8_0, 64, reshaped(transformed, &[256]));
 }
 
 fn element_wise(g: &mut Graph) {
