@@ -4,7 +4,7 @@
 #
 # usage: scripts/test-compilers.sh [CHIP...]
 #   CHIP   polaris10, vega10, navi21, navi31, gfx1151, gfx1201, dg2 or tgl; or navi21-llvm, for AMD's LLVM compiler.
-#          All of them by default
+#          All of them by default. Or bmg, on which a few kernels still spill
 set -euo pipefail
 # shellcheck source=scripts/setup.sh
 . "$(dirname "$0")/setup.sh"
@@ -13,7 +13,7 @@ ALL_CHIPS=(polaris10 vega10 navi21 navi21-llvm navi31 gfx1151 gfx1201 dg2 tgl)
 SOURCES=/etc/apt/sources.list.d/debian.sources
 MESA=$CACHE/mesa-compilers
 DRIVERS=$MESA/drivers/usr/lib/x86_64-linux-gnu
-SHIM=$CACHE/libintel_noop_drm_shim.so
+SHIM=$CACHE/libintel_noop_drm_shim-25.so
 
 # private_apt FOLDER SED_SCRIPT ARGUMENT...: apt-get in FOLDER, on the system's first source as the script changes it.
 private_apt() (
@@ -38,14 +38,14 @@ fetch_drivers() {
   done
 }
 
-# It stands in for Intel's kernel driver. No package ships it.
+# It stands in for Intel's kernel driver. No package ships it, and bookworm's source knows no Xe2.
 build_shim() (
   say "Building Mesa's drm-shim"
   conda_env meson python=3.11 meson ninja mako pyyaml packaging setuptools libdrm bison flex
   local tools=$CACHE/conda/meson work target=src/intel/tools/libintel_noop_drm_shim.so
   work=$(mktemp -d)
   trap 'rm -rf "$work"' EXIT
-  private_apt "$work" 's/^Types:.*/Types: deb-src/' source --download-only mesa
+  private_apt "$work" 's/^Types:.*/Types: deb-src/; s/^Suites:.*/Suites: trixie/' source --download-only mesa
   cd "$work" && mkdir source packages
   tar -xf mesa_*.orig.tar.?z -C source --strip-components=1
   cp "$tools"/lib/pkgconfig/libdrm{,_amdgpu}.pc packages/
@@ -61,7 +61,7 @@ test_chip() (
   local preload="$DRIVERS/libdrm.so.2:$DRIVERS/libdrm_amdgpu.so.1" tests=(compilers::no_kernel_spills)
   [ "$1" != dg2 ] || tests+=(compilers::tiles_that_spill)
   case $1 in
-    dg2 | tgl)
+    dg2 | tgl | bmg)
       once "$SHIM" build_shim
       preload+=:$SHIM
       export INTEL_STUB_GPU_PLATFORM=$1 VK_DRIVER_FILES=$MESA/intel.json
@@ -81,7 +81,7 @@ chips=("$@")
 [ $# -gt 0 ] || chips=("${ALL_CHIPS[@]}")
 for chip in "${chips[@]}"; do
   case $chip in -h | --help) usage && exit ;; esac
-  [[ " ${ALL_CHIPS[*]} " == *" $chip "* ]] || die "unknown chip $chip: try --help"
+  [[ " ${ALL_CHIPS[*]} bmg " == *" $chip "* ]] || die "unknown chip $chip: try --help"
 done
 
 cd "$ROOT"

@@ -30,7 +30,7 @@ done
 
 SPARSE_TESTS=(a_tensor_may_span_several_allocations a_buffer_that_runs_out_of_memory_halfway)
 MATRIX_TESTS=(range:: attention:: fusion::matmuls fusion::gates)
-PARTS_TESTS=(the_matrix_kernel_takes the_kernel_for_few_columns_takes attention_finds_keys)
+XE2_TESTS=(fusion::gates the_matrix_kernel the_widest_tiles range::weights range::huge)
 
 run_cargo_tests() { GEIST_VK_LLAMA_BIN=$LLAMA_BIN cargo test --release --locked --no-fail-fast -- "$@"; }
 
@@ -55,8 +55,8 @@ test_recent() (
   use_recent_lavapipe
   need_device
   run_cargo_tests "${SPARSE_TESTS[@]}" "${MATRIX_TESTS[@]}" switches::memory_gets devices::copies
-  # Matrices that are made of the driver's smaller ones, as on Intel.
-  GEIST_VK_TUNE=profile.mma_dim=16 run_cargo_tests "${PARTS_TESTS[@]}"
+  # As on Xe2: few registers, and matrices that are made of the driver's smaller ones.
+  GEIST_VK_TUNE=profile.mma_dim=16,registers=88,gemm.lean_columns=0 run_cargo_tests "${XE2_TESTS[@]}"
   run_pytest tests/hosts/test_ops.py -k '[-products] or [-attention]'
 )
 

@@ -65,9 +65,9 @@ impl Architecture {
         let nvidia = Registers { per_core: 64 << 10, per_thread: 255, uncrowded: 255, per_fragment: 4 };
         // A subgroup has 128 registers of 32 or 64 bytes, whatever its width. Values that all its threads share take
         // some of those.
-        let intel = |words: u64| Registers {
+        let intel = |words: u64, shared: u64| Registers {
             per_core: 128 << 10,
-            per_thread: (128 - 16) * words / subgroup,
+            per_thread: (128 - shared) * words / subgroup,
             per_fragment: 128 / subgroup,
             ..nvidia
         };
@@ -75,8 +75,8 @@ impl Architecture {
             Self::Nvidia | Self::Other => nvidia,
             // On RDNA3 both halves of a subgroup hold all of an operand.
             Self::Amd => Registers { per_thread: 256, uncrowded: 144, per_fragment: 8, ..nvidia },
-            Self::Xe => intel(8),
-            Self::Xe2 => intel(16),
+            Self::Xe => intel(8, 16),
+            Self::Xe2 => intel(16, 40),
             Self::Apple => Registers { per_core: 52 << 10, per_thread: 128, ..nvidia },
         }
     }

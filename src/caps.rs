@@ -123,6 +123,12 @@ impl Caps {
         }
     }
 
+    /// Whether a subgroup has room for only a few cooperative matrices, and for nothing that is loaded ahead of them.
+    pub fn has_few_registers(&self) -> bool {
+        const FEW: u64 = 128;
+        self.registers().per_thread <= FEW && !self.has(Feature::KnownLayout)
+    }
+
     /// What each thread of a workgroup of this size can have.
     pub fn thread_registers(&self, threads: u64) -> u64 {
         let registers = self.registers();

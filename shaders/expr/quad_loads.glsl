@@ -10,6 +10,10 @@ vec4 short_columns(Tensor t, Cursor cursor) {
     return gather(t, row_of(t, repeated_row(t, cursor.row)), at, inside(cursor));
 }
 
+#ifdef SEGMENT
+vec4 segment_columns(Tensor t, Cursor cursor) { return whole_columns(t, Cursor(cursor.row, cursor.first & (SEGMENT - 1), 1, SEGMENT)); }
+#endif
+
 #ifdef STRETCHED
 // With QUADS, each value serves whole quads.
 vec4 stretched_columns(Tensor t, Cursor cursor) {

@@ -10,7 +10,7 @@
 
 const uint TILES_N = (TILE_COLUMNS + MMA_DIM - 1) / MMA_DIM;
 // With a gate, the second half of a subgroup's weight rows are the gate's, and so of a thread's sums for a column.
-// That may be half of a matrix only with KNOWN_LAYOUT.
+// That may be half of a matrix only with KNOWN_LAYOUT or LEAN.
 const uint SUBGROUP_ROWS = TILES_M * MMA_DIM / MATRICES, MY_RESULTS = TILES_M * FRAGMENT_LEN / MATRICES;
 const uint TILE_ROWS = SUBGROUPS / K_SUBGROUPS * SUBGROUP_ROWS;
 
@@ -44,9 +44,11 @@ void clear_sums() {
 uint input_place(uint column) { return 16 * (column_numbers[min(column, TILE_COLUMNS - 1)] * THREADS_PER_ROW + row_lane); }
 
 // Each defines `aim_at_row`, which makes `row` of a matrix this thread's r-th, where `top` is the subgroup's first;
-// `start_weights`; and `multiply`, which is true in the subgroups that hold sums afterwards.
+// `scale_row`, which gives it a factor; `start_weights`; and `multiply`, which is true in the subgroups that hold sums afterwards.
 #if DIRECT
 #include "matmul/gemm_direct.glsl"
+#elif defined(LEAN)
+#include "matmul/gemm_lean.glsl"
 #else
 #include "matmul/gemm_staged.glsl"
 #endif
@@ -98,6 +100,30 @@ bool reduce_k_splits(uint tile, uint k_split) {
 }
 #endif
 
+#ifdef LEAN
+// The sums pass through the subgroup's shared memory, so that a thread can finish one at a time.
+void store_tile(uint first_row, uvec2 plane, uint lost_rows) {
+    const uint ROWS = TILES_M * MMA_DIM;
+    [[unroll]] for (uint a = 0; a < TILES_N; a++) {
+        subgroup_sync();
+        [[unroll]] for (uint d = 0; d < TILES_M; d++) {
+            STORE_SUMS(sums[d][a], weight_slices, my_slice + d * MMA_DIM / 4, ROWS / 4, COLUMN_MAJOR);
+        }
+        subgroup_sync();
+        [[dont_unroll]] for (uint n = lane; n < SUBGROUP_ROWS * MMA_DIM; n += SUBGROUP) {
+            uint nth = n % SUBGROUP_ROWS, row = first_row + nth, column = a * MMA_DIM + n / SUBGROUP_ROWS;
+            if (row >= dst.ne.x || (lost_rows >> nth & 1) != 0 || column >= tile_columns) continue;
+            float both[MATRICES];
+            [[unroll]] for (uint m = 0; m < MATRICES; m++) {
+                uint word = 4 * my_slice + n / SUBGROUP_ROWS * ROWS + m * SUBGROUP_ROWS + nth;
+                both[m] = TRUE_SUM(uintBitsToFloat(WORD(weight_slices, word)), column_scales[column], row_scale(m, row, plane));
+            }
+            Rows rows = column_rows[column];
+            store(dst, rows.start[0], row, finished(both[0], both[MATRICES - 1], fetch_extras(rows, row)));
+        }
+    }
+}
+#else
 void store_tile(uint first_row, uvec2 plane, uint lost_rows) {
     // For each of this thread's results in a matrix: its row and column, the scales of its row and the gate's, and
     // the number of columns, or zero if the row is not to be stored.
@@ -129,6 +155,7 @@ void store_tile(uint first_row, uvec2 plane, uint lost_rows) {
         }
     }
 }
+#endif
 
 void main() {
     // Tiles that would leave cores idle at the end are split along the row length.
@@ -167,11 +194,11 @@ void main() {
     find_matrices(plane, matrices);
     if (MAY_NOT_FIT != 0 && thread == 0) tile_matrices = matrices;
     // Rows and columns past the end repeat the last one, and are not stored.
-    [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+    [[unroll]] for (uint r = 0; r < ALL_ROWS; r++) {
         uint matrix = r * ROWS_AT_ONCE / SUBGROUP_ROWS;
         uint row = min(first_row + r * ROWS_AT_ONCE % SUBGROUP_ROWS + lane / THREADS_PER_ROW, dst.ne.x - 1);
         aim_at_row(r, matrices[matrix], min(first_row, dst.ne.x - 1), row);
-        weight_factors[r] = 1.0 / row_scale(matrix, row, plane);
+        scale_row(r, 1.0 / row_scale(matrix, row, plane));
     }
 
     [[unroll]] for (uint first = 0; first < TILE_COLUMNS; first += WORKGROUP) {
@@ -201,6 +228,11 @@ void main() {
 #endif
     learn_layout();
     uint lost_rows = find_lost_rows(first_row, plane);
+#ifdef LEAN
+    store_tile(first_row, plane, lost_rows);
+    redo_rows(lost_rows, first_row);
+#else
     redo_rows(lost_rows, first_row);
     store_tile(first_row, plane, lost_rows);
+#endif
 }

@@ -11,6 +11,7 @@ shared vec4 subgroup_sums[K_SUBGROUPS > 1 ? SUM_QUADS : 1][WORKGROUP];
 uint member = my_subgroup % K_SUBGROUPS;
 
 void aim_at_row(uint r, Addr matrix, uint top, uint row) { weight_rows[r] = advance(matrix, row, w.nb.y); }
+#define scale_row(r, factor) weight_factors[r] = factor
 
 // `k_block` K-blocks on from the start of a slice.
 uvec4 fetch_octet(uint place, uint slice, uint k_block) {

@@ -30,6 +30,8 @@ void aim_at_row(uint r, Addr matrix, uint top, uint row) {
     weight_offsets[r] = (row - top) * w.nb.y;
 }
 
+#define scale_row(r, factor) weight_factors[r] = factor
+
 // As `fetch_weights`. Whole periods are skipped first, or the compiler would work out those addresses after all.
 void fetch_step(uint unit) {
     unit = min(unit, units - 1);

@@ -3,7 +3,13 @@
 #include "matmul/slices.glsl"
 
 const uint ROWS_AT_ONCE = SUBGROUP / THREADS_PER_ROW;
-const uint MY_ROWS = TILES_M * MMA_DIM / ROWS_AT_ONCE;
+// A thread's rows, and how many of those it holds at a time.
+const uint ALL_ROWS = TILES_M * MMA_DIM / ROWS_AT_ONCE;
+#ifdef LEAN
+const uint MY_ROWS = 1;
+#else
+const uint MY_ROWS = ALL_ROWS;
+#endif
 // Octets in a row of a K-block. Matrix loads need padding to spread over the banks.
 const uint PITCH = KNOWN_LAYOUT != 0 ? THREADS_PER_ROW : THREADS_PER_ROW + 1;
 
@@ -87,7 +93,7 @@ FragmentA decoded_a(uint d, uint q) {
 FragmentB input_b(uvec4 first, uvec4 second, uint q) {
     return q % 2 == 0 ? fragment_b(uvec4(first.xy, second.xy)) : fragment_b(uvec4(first.zw, second.zw));
 }
-#else
+#elif !defined(LEAN)
 shared uvec4 weight_k_blocks[SUBGROUPS * TILES_M * MMA_DIM * PITCH];
 uint my_k_block = my_subgroup * TILES_M * MMA_DIM * PITCH;
 

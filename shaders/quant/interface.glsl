@@ -9,7 +9,7 @@
 //   struct Q(Unit)                               the unit's bytes
 //   Q(Unit) Q(fetch)(Addr row, uint unit)        only loads: kernels call it early, and arithmetic would wait for them
 //   uint Q(run_index)(uint unit, uint run)       where a run lies in the row, counted in runs
-//   Run Q(decode)(Q(Unit) bytes, uint unit, uint run)      `run` is a constant after unrolling
+//   Run Q(decode)(Q(Unit) bytes, uint unit, uint run)      `run` is nearly always a constant after unrolling
 //   Run Q(raw)(Q(Unit) bytes, uint unit, uint run)         in its place, with `#define Q_NIBBLES`: the bytes keep both
 //                                                nibbles, and the second half of the runs mean the high ones
 //   const bool Q(HAS_BIAS)                       whether any run's bias is other than zero

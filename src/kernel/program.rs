@@ -21,6 +21,8 @@ pub enum Columns {
     One,
     /// It is shorter, and repeats.
     Short,
+    /// It is as long as a prologue's segment, and repeats.
+    Segment,
     /// Each value serves `stretch` neighbouring columns.
     Stretched,
 }

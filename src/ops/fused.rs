@@ -17,9 +17,16 @@ fn access(operand: &Tensor, shape: [u64; DIMS]) -> Access {
 
 /// `quads` says whether the kernel's own tensors allow `QUADS`.
 fn bind_quads(launch: Launch, role: Role, expr: &Expr, shape: [u64; DIMS], quads: bool) -> Launch {
-    let whole = expr.operands.iter().filter(|operand| operand.ne[0] == shape[0]).chain(expr.stored());
+    let is_segment = |operand: &Tensor| expr.segment == Some(operand.ne[0]);
+    let whole =
+        expr.operands.iter().filter(|operand| operand.ne[0] == shape[0] || is_segment(operand)).chain(expr.stored());
     // Loads of quads always wrap, so variants that differ in that would be the same code.
-    let access = |operand: &Tensor| Access { wraps: false, ..access(operand, shape) };
+    let access = |operand: &Tensor| match access(operand, shape) {
+        Access { columns: Columns::Short, .. } if is_segment(operand) => {
+            Access { columns: Columns::Segment, wraps: false, is_row: operand.is_f32_row(operand.ne[0]) }
+        }
+        other => Access { wraps: false, ..other },
+    };
     launch.define("QUADS", quads && in_quads(whole)).program(role, expr, access)
 }
 

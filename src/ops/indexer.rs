@@ -68,6 +68,7 @@ fn suits_matrices(out: &Lowering, k: &Tensor) -> bool {
     // Padded rows of f16, then each key's scale and column of f32 sums.
     let shared = keys * (2 * (len + 8) + 4 * (1 + caps.mma_dim)) + k.ty.decoder().table_bytes;
     caps.has(Feature::Gemm)
+        && !caps.has_few_registers()
         && len.is_power_of_two()
         && (k.ty.decoder().unit_len..=MAX_TUNED_LEN).contains(&len)
         && caps.subgroup >= len / k.ty.decoder().unit_len

@@ -15,6 +15,8 @@ use crate::tensor::Tensor;
 const MAX_PER_THREAD: u64 = 32;
 /// The same in a mat-vec, whose workgroups may be large.
 const MAX_PER_MATVEC_THREAD: u64 = 16;
+/// Its last workgroup has at least this many subgroups. More tokens would wait for each other.
+const MAX_MATVEC_TOKENS: u64 = 4;
 /// In instructions: a round, in which the router ranks one expert; and the sort with its barriers.
 const ROUND_COST: u64 = 100;
 const SORT_COST: u64 = 128 * ROUND_COST;
@@ -94,6 +96,7 @@ impl Router {
     pub fn can_follow<'a>(&'a self, also: impl Iterator<Item = &'a Tensor>, caps: &Caps) -> bool {
         let touched: Vec<_> = self.results().chain(also).copied().chain([self.logits]).chain(self.other()).collect();
         self.per_thread(caps) <= MAX_PER_MATVEC_THREAD
+            && self.logits.ne[1] <= MAX_MATVEC_TOKENS
             && (1..touched.len()).all(|nth| !touched[..nth].iter().any(|other| other.overlaps(&touched[nth])))
     }
 

@@ -86,7 +86,10 @@ impl Tiling {
             (MAX_WHOLE_HEAD, MAX_HEAD_SIZE)
         };
         let is_large = head > tune("prefill.whole_head", whole);
-        let usable = caps.has(Feature::Attention) && caps.has(Feature::Coopmat) && attention.can_walk_tiles();
+        let usable = caps.has(Feature::Attention)
+            && caps.has(Feature::Coopmat)
+            && !caps.has_few_registers()
+            && attention.can_walk_tiles();
         // The other kernel reads a large key once for every two heads.
         let least_rows = match (attention.is_long(), is_large) {
             (true, true) => tune("prefill.large_rows", 5),
@@ -103,9 +106,7 @@ impl Tiling {
         // From the fastest.
         let mut tilings = Vec::new();
         let mut sliced = Vec::new();
-        let unsliced = Self { subgroups: FEW_SUBGROUPS, slices: 1, keys: WORD_KEYS };
-        let spills = unsliced.registers(attention, caps) > caps.registers().per_thread;
-        if (is_large || !small_heads || spills) && most >= SLICES {
+        if (is_large || !small_heads) && most >= SLICES {
             let tiling = |subgroups, keys| Self { subgroups, slices: SLICES, keys };
             if !is_large && row_steps == 1 {
                 sliced.push(tiling(SLICES, WORD_KEYS));

@@ -59,6 +59,7 @@ pub fn lower(matmul: &Matmul, tiling: Tiling, out: &mut Lowering) -> Result<()> 
         .then(|| (out.scratch(Type::F32, [tile_sums, k_splits, split_tiles, 1]), out.counters(split_tiles)));
 
     let launch = out.launch("matmul/gemm").tuned(Feature::Gemm).workgroup(tiling.subgroups * caps.subgroup);
+    let launch = if tiling.is_lean { launch.define("LEAN", true) } else { launch };
     let launch = matmul
         .bind(tiling.ask_for_units(matmul.bind_range(launch.matrices()), weights.ty))
         .define("FETCH_WIDTH", tiling.fetch_width)

@@ -14,6 +14,8 @@ pub const THREADS_PER_ROW: u64 = 4;
 pub const K_BLOCK_ROW_BYTES: u64 = 80;
 /// What shared memory holds for each column besides its K-blocks.
 const COLUMN_BYTES: u64 = 32;
+/// An address and a factor.
+const LEAN_ROW_BYTES: u64 = 12;
 /// The most workgroups that share a tile that is not narrow.
 const MAX_WIDE_K_SPLITS: u64 = 4;
 /// The layout probe, the arrival count and the matrices' addresses.
@@ -26,8 +28,7 @@ const BUSY_SUBGROUPS: u64 = 8;
 /// What a thread needs besides its sums, weights and operands; and more for each matrix of results, as it stores them.
 const BASE_REGISTERS: u64 = 31;
 const STORING_REGISTERS: u64 = 4;
-/// With no more than these, the widest tiles never fit.
-const FEW_REGISTERS: u64 = 128;
+const LEAN_BASE_REGISTERS: u64 = 12;
 /// Loads of 16 bytes are fewer, but a decoder that needs more registers than this has no room for them in a wide tile.
 const WIDE_FETCH_REGISTERS: u64 = 24;
 
@@ -60,6 +61,8 @@ pub struct Tiling {
     /// Whether the input goes straight to registers, rather than through `buffers` in shared memory.
     pub is_direct: bool,
     pub buffers: u64,
+    /// Whether the weights pass through there too, with nothing loaded ahead.
+    pub is_lean: bool,
     /// Slices of the input in each buffer, and so between two barriers.
     pub batch: u64,
     /// Subgroups that share their rows, and the units that each thread has in flight for each row.
@@ -94,6 +97,10 @@ impl Tiling {
     pub fn choose(matmul: &Matmul, caps: &Caps) -> Option<Self> {
         let too_many_experts = matmul.ids.is_some() && matmul.weights.ne[2] > gemm::MAX_EXPERTS;
         if !caps.has(Feature::Gemm) || caps.tune("gemm", 1) == 0 || !matmul.precision.allows_f16() || too_many_experts {
+            return None;
+        }
+        // Decoding into shared memory takes as long as many columns of dot products.
+        if caps.has_few_registers() && matmul.columns_per_matrix() <= tune("gemm.lean_columns", caps.mma_dim) {
             return None;
         }
         if matmul.columns_per_matrix() <= direct_columns(matmul, caps) && caps.has(Feature::KnownLayout) {
@@ -134,6 +141,7 @@ impl Tiling {
             unit_len,
             fetch_width,
             is_direct: false,
+            is_lean: false,
             buffers: 2,
             batch: 1,
             k_subgroups: 1,
@@ -182,37 +190,62 @@ impl Tiling {
         };
         // These wait for memory, and so want many small workgroups.
         let is_narrow = wanted <= 2 * mma_dim || matmul.ids.is_some();
-        let has_one_tile_m = caps.emulates_matrices || is_narrow && matmul.ids.is_none();
-        let least_m = if caps.emulates_matrices { matmul.matrices() } else { least_tiles_m(matmul, caps) };
-        let widths: &[u64] = match caps.registers().per_thread {
-            _ if caps.emulates_matrices => &[1],
-            ..=FEW_REGISTERS => &[4, 2],
-            _ => &[8, 4],
+        let is_lean = caps.has_few_registers();
+        let has_one_tile_m = caps.emulates_matrices || is_lean || is_narrow && matmul.ids.is_none();
+        let least_m = match caps.emulates_matrices {
+            _ if is_lean => 1,
+            true => matmul.matrices(),
+            false => least_tiles_m(matmul, caps),
+        };
+        let widths: &[u64] = match caps.emulates_matrices {
+            _ if is_lean => &[2, 1],
+            true => &[1],
+            false => &[8, 4],
         };
         let mut candidates = Vec::new();
         for subgroups in choices(caps, "gemm.subgroups", if is_narrow { &[4] } else { &[8, 4] }) {
             for tiles_m in choices(caps, "gemm.tiles_m", if has_one_tile_m { &[1] } else { &[2, 1] }) {
                 for tiles_n in choices(caps, "gemm.tiles_n", widths) {
                     // Only a second workgroup on the core hides the wait for a single buffer.
-                    for buffers in
-                        choices(caps, "gemm.buffers", if subgroups < BUSY_SUBGROUPS { &[2, 1] } else { &[2] })
-                    {
+                    for buffers in choices(
+                        caps,
+                        "gemm.buffers",
+                        if is_lean {
+                            &[1]
+                        } else if subgroups < BUSY_SUBGROUPS {
+                            &[2, 1]
+                        } else {
+                            &[2]
+                        },
+                    ) {
                         let plain =
                             Self::plain(subgroups, tiles_m.max(least_m), fitted(tiles_n), ty.decoder().unit_len);
-                        candidates.push(Self { buffers, ..plain }.candidate(matmul, caps));
+                        candidates.push(Self { buffers, is_lean, ..plain }.candidate(matmul, caps));
                     }
                 }
             }
         }
         let mut tiling = cheapest(caps, candidates)?;
         let is_crowded = ty.decoder().registers > WIDE_FETCH_REGISTERS && tiling.columns > 4 * mma_dim;
-        tiling.fetch_width = caps.tune("gemm.fetch", if is_crowded { 8 } else { 16 });
+        tiling.fetch_width = caps.tune(
+            "gemm.fetch",
+            if is_lean {
+                4
+            } else if is_crowded {
+                8
+            } else {
+                16
+            },
+        );
         // Fewer barriers take more registers, which gated experts cannot spare.
         let batched = Self { batch: caps.tune("gemm.batch", 2).clamp(1, 2).min(tiling.unit_len / RUN), ..tiling };
-        if batched.shared_bytes(ty, caps) <= caps.max_shared_bytes && matmul.ids.and(matmul.gate).is_none() {
+        if batched.shared_bytes(ty, caps) <= caps.max_shared_bytes && matmul.ids.and(matmul.gate).is_none() && !is_lean
+        {
             tiling = batched;
         }
-        tiling.split_last_wave(matmul, caps, is_narrow);
+        if !is_lean {
+            tiling.split_last_wave(matmul, caps, is_narrow);
+        }
         // The kernel reaches a subgroup's rows by 32-bit offsets.
         let reach = (tiling.tiles_m * mma_dim).min(matmul.weights.ne[1]).saturating_sub(1) * matmul.weights.nb[1];
         u32::try_from(reach).is_ok().then_some(tiling)
@@ -221,17 +254,19 @@ impl Tiling {
     fn candidate(self, matmul: &Matmul, caps: &Caps) -> Candidate<Self> {
         let (ty, weight_rows) = (matmul.weights.ty, self.tiles_m * caps.mma_dim);
         let sums = weight_rows * self.columns / caps.subgroup;
-        let weights = weight_rows * THREADS_PER_ROW / caps.subgroup * ty.decoder().registers;
-        let fragments = (self.tiles_m + self.columns / caps.mma_dim) * caps.registers().per_fragment;
+        let (decoder, fragment) = (ty.decoder().registers, caps.registers().per_fragment);
+        let others = if self.is_lean {
+            LEAN_BASE_REGISTERS + decoder + 2 * fragment
+        } else {
+            let weights = weight_rows * THREADS_PER_ROW / caps.subgroup * decoder;
+            let fragments = (self.tiles_m + self.columns / caps.mma_dim) * fragment;
+            BASE_REGISTERS + weights + fragments + STORING_REGISTERS * self.tiles_m / matmul.matrices()
+        };
         Candidate {
             tile: self,
             threads: self.subgroups * caps.subgroup,
             shared_bytes: self.shared_bytes(ty, caps),
-            registers: BASE_REGISTERS
-                + sums
-                + weights
-                + fragments
-                + STORING_REGISTERS * self.tiles_m / matmul.matrices(),
+            registers: sums + others,
             cost: self.cost(matmul, caps),
         }
     }
@@ -265,9 +300,11 @@ impl Tiling {
     }
 
     fn shared_bytes(&self, ty: Type, caps: &Caps) -> u64 {
-        let weight_rows = if caps.has(Feature::KnownLayout) { 0 } else { self.subgroups * self.tiles_m * caps.mma_dim };
+        let weight_k_blocks = if self.is_lean { 2 } else { u64::from(!caps.has(Feature::KnownLayout)) };
+        let weight_rows = weight_k_blocks * self.subgroups * self.tiles_m * caps.mma_dim;
         (2 * self.buffers * self.batch * self.columns + weight_rows) * K_BLOCK_ROW_BYTES
             + self.columns * COLUMN_BYTES
+            + if self.is_lean { weight_rows / 2 * LEAN_ROW_BYTES } else { 0 }
             + SPARE_SHARED_BYTES
             + ty.decoder().table_bytes
     }

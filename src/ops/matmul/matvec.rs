@@ -53,14 +53,15 @@ fn prepared_bytes(matmul: &Matmul) -> u64 {
 }
 
 /// What each of this many threads holds of the prologue's rows, and all the registers that it then needs.
-fn prologue_registers(matmul: &Matmul, threads: u64) -> (u64, u64) {
+fn prologue_registers(matmul: &Matmul, threads: u64, caps: &Caps) -> (u64, u64) {
     let Some(prologue) = &matmul.prologue else { return (0, 0) };
     let floats = capacity(matmul).div_ceil(threads) * (1 + prologue.operands.len() as u64);
-    (floats, floats + BASE_REGISTERS + matmul.matrices() * FIRST_WEIGHTS_REGISTERS)
+    let decoded = if matmul.weights.ty.is_quantised() && !caps.has(Feature::IntDot) { RUN } else { 0 };
+    (floats, floats + decoded + BASE_REGISTERS + matmul.matrices() * FIRST_WEIGHTS_REGISTERS)
 }
 
 fn holds_prologue(matmul: &Matmul, threads: u64, caps: &Caps) -> bool {
-    let (floats, registers) = prologue_registers(matmul, threads);
+    let (floats, registers) = prologue_registers(matmul, threads, caps);
     floats <= MAX_PROLOGUE_FLOATS && registers <= caps.thread_registers(threads)
 }
 
@@ -110,7 +111,7 @@ fn staging_threads(matmul: &Matmul, caps: &Caps) -> u64 {
     let registers = BASE_REGISTERS + matmul.matrices() * matmul.weights.ty.decoder().registers;
     let candidates = choices(caps, "matvec.subgroups", &[64, 32, 16, 8]).map(|subgroups| {
         let threads = (subgroups * caps.subgroup).min(caps.max_workgroup);
-        let registers = registers.max(prologue_registers(matmul, threads).1);
+        let registers = registers.max(prologue_registers(matmul, threads, caps).1);
         Candidate { tile: threads, threads, shared_bytes: 0, registers, cost: (threads as f32).recip() }
     });
     cheapest(caps, candidates).unwrap_or(caps.max_workgroup)

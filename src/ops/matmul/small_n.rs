@@ -52,6 +52,7 @@ impl Division {
         let usable = caps.has(Feature::Gemm)
             && matmul.precision.allows_f16()
             && matmul.ids.is_none()
+            && !caps.has_few_registers()
             && unit_bytes(weights.ty, SPAN / THREADS_PER_ROW) <= MAX_ROW_BYTES
             && matmul.dst.rows() == columns
             && (caps.tune("small_n.columns", 2)..=COLUMNS).contains(&columns)

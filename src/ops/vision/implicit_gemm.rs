@@ -54,7 +54,7 @@ impl ImplicitGemm {
 
     /// `exact` keeps the factors in f32.
     pub fn tile(&self, exact: bool, caps: &Caps) -> Tile {
-        let tuned = !exact && self.depth > STEP && caps.has(Feature::Coopmat);
+        let tuned = !exact && self.depth > STEP && caps.has(Feature::Coopmat) && !caps.has_few_registers();
         tuned.then(|| self.coopmat_tile(caps)).flatten().unwrap_or_else(|| self.plain_tile())
     }
 

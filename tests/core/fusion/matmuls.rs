@@ -215,7 +215,8 @@ fn the_matrix_kernels_keep_subnormal_factors() {
         graph.keep(matmul);
         let [found, expected] = [&[], FLOOR].map(|off| results(&graph, off));
         assert!(expected.iter().any(|&value| value != 0.0));
-        assert_close(&found, &expected, if caps(&[]).has(Feature::Gemm) { HALVES } else { BYTES }, ty.name());
+        let is_in_halves = ["gemm", "small_n"].iter().any(|kernel| graph.outline(&caps(&[])).ends_with(kernel));
+        assert_close(&found, &expected, if is_in_halves { HALVES } else { BYTES }, ty.name());
     }
 }
 
