@@ -92,9 +92,14 @@ impl Router {
         }
     }
 
+    /// All that it reads and writes.
+    pub fn tensors(&self) -> impl Iterator<Item = Tensor> {
+        self.results().copied().chain([self.logits]).chain(self.other())
+    }
+
     /// Whether the last workgroup of the kernel that stores the logits, and `also` these, can do the choice.
     pub fn can_follow<'a>(&'a self, also: impl Iterator<Item = &'a Tensor>, caps: &Caps) -> bool {
-        let touched: Vec<_> = self.results().chain(also).copied().chain([self.logits]).chain(self.other()).collect();
+        let touched: Vec<_> = self.tensors().chain(also.copied()).collect();
         self.per_thread(caps) <= MAX_PER_MATVEC_THREAD
             && self.logits.ne[1] <= MAX_MATVEC_TOKENS
             && (1..touched.len()).all(|nth| !touched[..nth].iter().any(|other| other.overlaps(&touched[nth])))

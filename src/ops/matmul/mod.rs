@@ -147,6 +147,7 @@ impl Matmul {
 
     pub fn can_route(&self, router: &Router, caps: &Caps) -> bool {
         self.ids.is_none()
+            && self.router.is_none()
             && self.dst.is_same_view(&router.logits)
             && caps.has(Feature::MatVec)
             && router.can_follow(self.prologue.iter().flat_map(Expr::stored), caps)

@@ -127,7 +127,7 @@ impl<'a> Flow<'a> {
     }
 
     /// Whether any node near `stretch` but the members uses the bytes of `store`, and stands or runs within it.
-    fn is_noticed(&self, store: &Tensor, members: &[usize], stretch: Range<usize>) -> bool {
+    pub fn is_noticed(&self, store: &Tensor, members: &[usize], stretch: Range<usize>) -> bool {
         let mut near = stretch.start.saturating_sub(REACH)..(stretch.end + REACH).min(self.nodes.len());
         near.any(|other| {
             let (first, last) = (other.min(self.position(other)), other.max(self.position(other)));

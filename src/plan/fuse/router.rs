@@ -221,18 +221,24 @@ pub fn find(flow: &mut Flow, caps: &Caps) {
     }
 }
 
-/// Hands each choice to the matmul that makes its logits, where no other kernel stands between the two.
+/// Hands the choice at `sort` to the matmul that makes its logits, if no node in between would notice.
+fn join_matmul(flow: &mut Flow, sort: usize, caps: &Caps) -> Option<()> {
+    let Step::Router(router) = &flow.steps[sort] else { return None };
+    let routes = |step: &Step| matches!(step, Step::Matmul(matmul) if matmul.can_route(router, caps));
+    let position = (sort.saturating_sub(REACH)..sort).rfind(|&position| routes(&flow.steps[position]))?;
+    let near = sort.saturating_sub(REACH)..flow.nodes.len().min(sort + REACH + 1);
+    let members = Vec::from_iter(near.filter(|&member| [position, sort].contains(&flow.position(member))));
+    let is_unseen = router.tensors().all(|tensor| !flow.is_noticed(&tensor, &members, position + 1..sort));
+    let router = is_unseen.then(|| router.clone())?;
+    if let Step::Matmul(matmul) = &mut flow.steps[position] {
+        matmul.router = Some(router);
+    }
+    flow.steps[sort] = Step::Folded(position);
+    Some(())
+}
+
 pub fn join_matmuls(flow: &mut Flow, caps: &Caps) {
     for sort in 0..flow.nodes.len() {
-        let (earlier, later) = flow.steps.split_at_mut(sort);
-        if let Step::Router(router) = &later[0]
-            && let Some(position) = earlier.iter().rposition(|step| !matches!(step, Step::Folded(_)))
-            && let Step::Matmul(matmul) = &mut earlier[position]
-            && matmul.router.is_none()
-            && matmul.can_route(router, caps)
-        {
-            matmul.router = Some(router.clone());
-            later[0] = Step::Folded(position);
-        }
+        join_matmul(flow, sort, caps);
     }
 }

@@ -54,6 +54,24 @@ fn the_matmul_of_a_few_tokens_chooses_their_experts() {
 }
 
 #[test]
+fn a_choice_passes_other_matmuls_unless_one_makes_its_bias() {
+    for (is_bias, kernels) in [(false, "matvec matvec"), (true, "matvec matvec | router")] {
+        let mut graph = Graph::default();
+        let x = graph.input(&[48]);
+        let [logits, other] = [Type::F32, Type::F16].map(|ty| graph.linear(ty, 40, x, None));
+        graph.keep(other);
+        let probabilities = graph.map(Sigmoid, &[], &[logits]);
+        let bias = if is_bias { other } else { graph.input(&[40]) };
+        let scores = graph.map(Add, &[], &[probabilities, bias]);
+        let router = Router { gating: &[], ..QWEN_ROUTER };
+        let [_, ids] = graph.choose(router, scores);
+        let weights = graph.weigh(router, [probabilities, ids]);
+        graph.keep(weights);
+        assert_fuses(&graph, &[], kernels, ROUNDING);
+    }
+}
+
+#[test]
 fn a_choice_that_reads_a_later_result_stays_apart() {
     let router = Router { gating: &[], ..QWEN_ROUTER };
     let mut graph = Graph::default();
