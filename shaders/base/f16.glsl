@@ -15,7 +15,7 @@ uint pack_f16(vec2 values) {
     const uint F32_INFINITY = 0x7f800000u, F16_INFINITY = 0x7c00, F16_NAN = 0x7e00, F16_SIGN = 0x8000;
     uvec2 bits = floatBitsToUint(values), size = bits & 0x7fffffffu;
     uvec2 rounded = size - BIAS_GAP + (1 << (DROPPED_BITS - 1)) - 1 + ((size >> DROPPED_BITS) & 1);
-    uvec2 subnormal = uvec2(roundEven(uintBitsToFloat(min(size, SMALLEST_NORMAL)) * F16_SUBNORMAL_STEPS));
+    uvec2 subnormal = uvec2(nearest_even(uintBitsToFloat(min(size, SMALLEST_NORMAL)) * F16_SUBNORMAL_STEPS));
     uvec2 code = mix(min(rounded >> DROPPED_BITS, F16_INFINITY), subnormal, lessThan(size, uvec2(SMALLEST_NORMAL)));
     code = mix(code, uvec2(F16_NAN), greaterThan(size, uvec2(F32_INFINITY))) | ((bits >> 16) & F16_SIGN);
     return code.x | code.y << 16;

@@ -64,6 +64,7 @@ bool is_masked(float bias) { return floatBitsToUint(bias) == 0xff800000u; }
 #define WORD(vectors, n) vectors[(n) / 4][(n) % 4]
 
 #include "base/divide.glsl"
+#include "base/nearest.glsl"
 #include "base/f16.glsl"
 #include "base/memory.glsl"
 #include "base/tensor.glsl"

@@ -25,7 +25,7 @@ uint to_f8_e4m3(float value) {
     float size = min(abs(value), LARGEST);
     uint wide = floatBitsToUint(size);
     uint rounded = (wide + (1u << (DROPPED_BITS - 1)) - 1 + ((wide >> DROPPED_BITS) & 1)) >> DROPPED_BITS;
-    uint code = size < SMALLEST_NORMAL ? uint(roundEven(size * SUBNORMAL_STEPS)) : rounded - BIAS_GAP;
+    uint code = size < SMALLEST_NORMAL ? uint(nearest_even(size * SUBNORMAL_STEPS)) : rounded - BIAS_GAP;
     return ((bits >> 24) & 0x80) | code;
 }
 

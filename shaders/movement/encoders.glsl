@@ -29,8 +29,8 @@ void encode(vec4 low, vec4 high) {
     float size = lane_group_max(largest(abs(low), abs(high)));
     float factor = size == 0.0 ? 0.0 : quotient(LIMIT, size);
     put_half(0, quotient(size, LIMIT));
-    put32(2 + 8 * group_lane, pack_fields(uvec4(ivec4(roundEven(low * factor))) & 0xffu, 8));
-    put32(6 + 8 * group_lane, pack_fields(uvec4(ivec4(roundEven(high * factor))) & 0xffu, 8));
+    put32(2 + 8 * group_lane, pack_fields(uvec4(ivec4(nearest_even(low * factor))) & 0xffu, 8));
+    put32(6 + 8 * group_lane, pack_fields(uvec4(ivec4(nearest_even(high * factor))) & 0xffu, 8));
 }
 
 #elif FORMAT == TYPE_Q4_0 || FORMAT == TYPE_Q4_1 || FORMAT == TYPE_Q5_0 || FORMAT == TYPE_Q5_1

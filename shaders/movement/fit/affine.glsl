@@ -23,7 +23,7 @@ vec4 codes[PART_QUADS];
 void try_codes(float start, float codes_per_unit) {
     FOR_EACH_QUAD(i) {
         precise vec4 place = codes_per_unit * (part[i] - start);
-        codes[i] = clamp(roundEven(place), 0.0, TOP_CODE);
+        codes[i] = clamp(nearest_even(place), 0.0, TOP_CODE);
     }
 }
 
@@ -93,7 +93,7 @@ Scales choose_scales() {
     [[unroll]] for (uint i = 0; i < 2; i++) {
         float top = max(lane_group_max(mine[i]), 0.0);
         scales.factors[i] = quotient(top, TOP_SCALE);
-        scales.codes[i] = top > 0.0 ? uint(clamp(roundEven(quotient(TOP_SCALE, top) * mine[i]), 0.0, TOP_SCALE)) : 0;
+        scales.codes[i] = top > 0.0 ? uint(clamp(nearest_even(quotient(TOP_SCALE, top) * mine[i]), 0.0, TOP_SCALE)) : 0;
     }
     return scales;
 }
@@ -102,5 +102,5 @@ uvec4 codes_of(vec4 values, Scales scales) {
     vec2 factors = vec2(rounded_as(TYPE_F16, scales.factors.x), rounded_as(TYPE_F16, scales.factors.y));
     precise vec2 stored = factors * vec2(scales.codes);
     precise vec4 raised = values + stored.y;
-    return stored.x == 0.0 ? uvec4(0) : uvec4(clamp(roundEven(quotient(raised, stored.x)), 0.0, TOP_CODE));
+    return stored.x == 0.0 ? uvec4(0) : uvec4(clamp(nearest_even(quotient(raised, stored.x)), 0.0, TOP_CODE));
 }

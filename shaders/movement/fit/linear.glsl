@@ -4,7 +4,7 @@
 const float LEVEL_REACH = FORMAT == TYPE_Q3_K ? 4.0 : FORMAT == TYPE_Q6_K ? 32.0 : 127.0;
 const float SCALE_REACH = FORMAT == TYPE_Q6_K ? 128.0 : 32.0;
 
-float nearest_whole(float value, float reach) { return clamp(roundEven(value), -reach, reach - 1.0); }
+float nearest_whole(float value, float reach) { return clamp(nearest_even(value), -reach, reach - 1.0); }
 
 #if FORMAT == TYPE_IQ4_XS
 #include "movement/iq4_codes.glsl"
@@ -15,7 +15,7 @@ vec4 nearest_levels(vec4 values) {
     return levels;
 }
 #else
-vec4 nearest_levels(vec4 values) { return clamp(roundEven(values), -LEVEL_REACH, LEVEL_REACH - 1.0); }
+vec4 nearest_levels(vec4 values) { return clamp(nearest_even(values), -LEVEL_REACH, LEVEL_REACH - 1.0); }
 #endif
 
 // The sums of a least-squares fit in which each element counts by its square. The scale is their quotient, and the
