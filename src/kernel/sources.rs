@@ -52,7 +52,9 @@ mod tests {
     /// driver does not need it.
     #[test]
     fn matrices_pass_through_shared_arrays_of_whole_vectors() {
-        let calls = lines().filter_map(|line| line.split_once("coopMatLoad(").or(line.split_once("coopMatStore(")));
+        const MOVES: [&str; 4] = ["LOAD_A(", "LOAD_B(", "LOAD_SUMS(", "STORE_SUMS("];
+        assert!(!lines().any(|line| line.contains("coopMatLoad(") || line.contains("coopMatStore(")));
+        let calls = lines().filter_map(|line| MOVES.iter().find_map(|name| line.split_once(name)));
         let mut checked = 0;
         for array in calls.map(|call| call.1.split(", ").nth(1).unwrap()) {
             for line in lines().filter(|line| line.starts_with("shared ") && line.contains(&format!(" {array}["))) {

@@ -4,6 +4,7 @@ use super::depth;
 use crate::caps::Caps;
 use crate::graph::{Node, Source};
 use crate::op::Op;
+use crate::ops::matmul::hadamard;
 use crate::ops::{self, Lowering};
 use crate::tensor::{DIMS, Region, Tensor};
 
@@ -62,7 +63,14 @@ pub fn resized(nodes: &[Node], from: u64, to: u64, caps: &Caps) -> Vec<Node> {
     let mut all: Vec<Node> = Vec::with_capacity(nodes.len());
     for (old, &count) in nodes.iter().zip(&counts) {
         let mut node = old.clone();
-        if count > 0 && node.op != Op::FlashAttnExt {
+        if count > 0 && hadamard::is_transform(old) {
+            // Its rows are those of all heads and tokens.
+            for tensor in
+                node.sources.iter_mut().skip(1).flatten().map(|source| &mut source.tensor).chain([&mut node.dst])
+            {
+                *tensor = tensor.reshaped([tensor.ne[0], tensor.rows() / count * to, 1, 1]);
+            }
+        } else if count > 0 && node.op != Op::FlashAttnExt {
             for (slot, source) in node.sources.iter_mut().enumerate() {
                 match source {
                     Some(Source { tensor, producer: Some(producer) }) => resize_result(tensor, counts[*producer], to),
