@@ -174,7 +174,7 @@ void main() {
     // An expert, and a stretch of the slots that group_tokens.comp lists for it.
     uint row_tile = divmod(rest, row_tiles);
     uvec4 job = load_u32x4(advance(jobs, rest, 16));
-    tile_columns = job.z;
+    tile_columns = min(job.z, TILE_COLUMNS);
     if (tile_columns == 0) return;
     uvec2 plane = choose_expert(job.x);
 #else
@@ -205,7 +205,7 @@ void main() {
         uint c = first + thread;
         if (c >= TILE_COLUMNS) break;
 #if EXPERTS
-        uint slot = load_u32(advance(slots, job.y + min(c, tile_columns - 1), 4));
+        uint slot = listed_slot(slots, job.y + min(c, tile_columns - 1));
         uint choice = divmod(slot, dst.ne.z);
         uvec3 at = uvec3(0, choice, slot);
 #else

@@ -59,6 +59,12 @@ uvec2 choose_expert(uint chosen) {
     return uvec2(chosen < w.ne.z ? chosen : 0, 0);
 }
 
+// The n-th of the slots that group_tokens.comp lists, each a choice of a token. Whatever the list holds, it is a real one.
+uint listed_slot(Addr list, uint nth) {
+    uint last = dst.ne.z * dst.ne.w - 1;
+    return min(load_u32(advance(list, min(nth, last), 4)), last);
+}
+
 float checked(float sum) { return EXPERTS == 0 || expert < w.ne.z ? sum : expert == SKIPPED ? 0.0 : NAN; }
 
 float load_bias(Addr table, uint row) {

@@ -36,7 +36,7 @@ Addr weight_row(uint row) {
 uvec3 place_of(uint column) {
     uint nth = first_column + min(column, column_count - 1);
 #if EXPERTS
-    uint slot = load_u32(advance(slots, nth, 4));
+    uint slot = listed_slot(slots, nth);
     return uvec3(0, slot % dst.ne.z, slot / dst.ne.z);
 #else
     return uvec3(nth, batch);
@@ -101,7 +101,7 @@ void main() {
 #if EXPERTS
     uvec4 job = load_u32x4(advance(jobs, tile % column_tiles, 16));
     first_column = job.y;
-    column_count = job.z;
+    column_count = min(job.z, COLUMNS);
     if (column_count == 0) return;
     find_matrices(choose_expert(job.x), matrices);
 #else
