@@ -111,7 +111,7 @@ impl Expr {
         self.terms.iter().any(|term| matches!(*term, Term::Unary(op, _) | Term::Binary(op, ..) if op == wanted))
     }
 
-    pub fn stored(&self) -> impl Iterator<Item = &Tensor> {
+    pub fn stored(&self) -> impl Iterator<Item = &Tensor> + Clone {
         self.stores.iter().map(|(_, tensor)| tensor)
     }
 

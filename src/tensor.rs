@@ -140,6 +140,11 @@ impl Tensor {
         self.region == other.region && self.span().overlaps(&other.span())
     }
 
+    /// Whether no two of them overlap.
+    pub fn are_apart<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> bool {
+        all.clone().enumerate().all(|(nth, tensor)| !all.clone().take(nth).any(|other| other.overlaps(tensor)))
+    }
+
     pub fn elements(&self) -> u64 {
         self.ne.iter().product()
     }

@@ -102,7 +102,7 @@ impl Router {
         let touched: Vec<_> = self.tensors().chain(also.copied()).collect();
         self.per_thread(caps) <= MAX_PER_MATVEC_THREAD
             && self.logits.ne[1] <= MAX_MATVEC_TOKENS
-            && (1..touched.len()).all(|nth| !touched[..nth].iter().any(|other| other.overlaps(&touched[nth])))
+            && Tensor::are_apart(touched.iter())
     }
 
     pub fn lower(&self, out: &mut Lowering) -> Result<()> {

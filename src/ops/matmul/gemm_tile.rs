@@ -92,6 +92,25 @@ fn direct_columns(matmul: &Matmul, caps: &Caps) -> u64 {
     }
 }
 
+/// The columns of a tile of up to `tiles_n` matrices. A few widths only: each is a pipeline of its own, and a slow one
+/// to build.
+fn fitted_columns(matmul: &Matmul, tiles_n: u64, caps: &Caps) -> u64 {
+    let (mma_dim, wanted) = (caps.mma_dim, matmul.columns_per_matrix());
+    match wanted.div_ceil(wanted.div_ceil(tiles_n * mma_dim)).div_ceil(mma_dim) {
+        needed @ 1..=4 => mma_dim * needed,
+        needed => mma_dim * needed.next_multiple_of(2),
+    }
+}
+
+/// These wait for memory, and so want many small workgroups.
+fn is_narrow(matmul: &Matmul, caps: &Caps) -> bool {
+    matmul.columns_per_matrix() <= 2 * caps.mma_dim || matmul.ids.is_some()
+}
+
+fn subgroup_choices(matmul: &Matmul, caps: &Caps) -> impl Iterator<Item = u64> + use<> {
+    choices(caps, "gemm.subgroups", if is_narrow(matmul, caps) { &[4] } else { &[8, 4] })
+}
+
 impl Tiling {
     /// None where this kernel cannot do the matmul.
     pub fn choose(matmul: &Matmul, caps: &Caps) -> Option<Self> {
@@ -99,15 +118,13 @@ impl Tiling {
         if !caps.has(Feature::Gemm) || caps.tune("gemm", 1) == 0 || !matmul.precision.allows_f16() || too_many_experts {
             return None;
         }
-        // Decoding into shared memory takes as long as many columns of dot products.
-        if caps.has_few_registers() && matmul.columns_per_matrix() <= tune("gemm.lean_columns", caps.mma_dim) {
-            return None;
-        }
         if matmul.columns_per_matrix() <= direct_columns(matmul, caps) && caps.has(Feature::KnownLayout) {
-            Some(Self::direct(matmul, caps))
-        } else {
-            Self::staged(matmul, caps)
+            return Some(Self::direct(matmul, caps));
         }
+        let tiling = if caps.has_few_registers() { Self::lean(matmul, caps) } else { Self::staged(matmul, caps) }?;
+        // The kernel reaches a subgroup's rows by 32-bit offsets.
+        let reach = (tiling.tiles_m * caps.mma_dim).min(matmul.weights.ne[1]).saturating_sub(1) * matmul.weights.nb[1];
+        u32::try_from(reach).is_ok().then_some(tiling)
     }
 
     /// Has the decoder use this tiling's units.
@@ -181,74 +198,49 @@ impl Tiling {
         tiling
     }
 
-    fn staged(matmul: &Matmul, caps: &Caps) -> Option<Self> {
-        let (mma_dim, ty, wanted) = (caps.mma_dim, matmul.weights.ty, matmul.columns_per_matrix());
-        // A few widths only: each is a pipeline of its own, and a slow one to build.
-        let fitted = |tiles_n: u64| match wanted.div_ceil(wanted.div_ceil(tiles_n * mma_dim)).div_ceil(mma_dim) {
-            needed @ 1..=4 => mma_dim * needed,
-            needed => mma_dim * needed.next_multiple_of(2),
-        };
-        // These wait for memory, and so want many small workgroups.
-        let is_narrow = wanted <= 2 * mma_dim || matmul.ids.is_some();
-        let is_lean = caps.has_few_registers();
-        let has_one_tile_m = caps.emulates_matrices || is_lean || is_narrow && matmul.ids.is_none();
-        let least_m = match caps.emulates_matrices {
-            _ if is_lean => 1,
-            true => matmul.matrices(),
-            false => least_tiles_m(matmul, caps),
-        };
-        let widths: &[u64] = match caps.emulates_matrices {
-            _ if is_lean => &[2, 1],
-            true => &[1],
-            false => &[8, 4],
-        };
+    fn lean(matmul: &Matmul, caps: &Caps) -> Option<Self> {
+        // Decoding into shared memory takes as long as many columns of dot products.
+        if matmul.columns_per_matrix() <= tune("gemm.lean_columns", caps.mma_dim) {
+            return None;
+        }
+        let (unit_len, fetch_width) = (matmul.weights.ty.decoder().unit_len, caps.tune("gemm.fetch", 4));
         let mut candidates = Vec::new();
-        for subgroups in choices(caps, "gemm.subgroups", if is_narrow { &[4] } else { &[8, 4] }) {
+        for subgroups in subgroup_choices(matmul, caps) {
+            for tiles_n in choices(caps, "gemm.tiles_n", &[2, 1]) {
+                let plain = Self::plain(subgroups, 1, fitted_columns(matmul, tiles_n, caps), unit_len);
+                candidates.push(Self { is_lean: true, buffers: 1, fetch_width, ..plain }.candidate(matmul, caps));
+            }
+        }
+        cheapest(caps, candidates)
+    }
+
+    fn staged(matmul: &Matmul, caps: &Caps) -> Option<Self> {
+        let (ty, is_narrow) = (matmul.weights.ty, is_narrow(matmul, caps));
+        let has_one_tile_m = caps.emulates_matrices || is_narrow && matmul.ids.is_none();
+        let least_m = if caps.emulates_matrices { matmul.matrices() } else { least_tiles_m(matmul, caps) };
+        let mut candidates = Vec::new();
+        for subgroups in subgroup_choices(matmul, caps) {
             for tiles_m in choices(caps, "gemm.tiles_m", if has_one_tile_m { &[1] } else { &[2, 1] }) {
-                for tiles_n in choices(caps, "gemm.tiles_n", widths) {
+                for tiles_n in choices(caps, "gemm.tiles_n", if caps.emulates_matrices { &[1] } else { &[8, 4] }) {
+                    let columns = fitted_columns(matmul, tiles_n, caps);
+                    let plain = Self::plain(subgroups, tiles_m.max(least_m), columns, ty.decoder().unit_len);
                     // Only a second workgroup on the core hides the wait for a single buffer.
-                    for buffers in choices(
-                        caps,
-                        "gemm.buffers",
-                        if is_lean {
-                            &[1]
-                        } else if subgroups < BUSY_SUBGROUPS {
-                            &[2, 1]
-                        } else {
-                            &[2]
-                        },
-                    ) {
-                        let plain =
-                            Self::plain(subgroups, tiles_m.max(least_m), fitted(tiles_n), ty.decoder().unit_len);
-                        candidates.push(Self { buffers, is_lean, ..plain }.candidate(matmul, caps));
-                    }
+                    let buffers =
+                        choices(caps, "gemm.buffers", if subgroups < BUSY_SUBGROUPS { &[2, 1] } else { &[2] });
+                    candidates.extend(buffers.map(|buffers| Self { buffers, ..plain }.candidate(matmul, caps)));
                 }
             }
         }
         let mut tiling = cheapest(caps, candidates)?;
-        let is_crowded = ty.decoder().registers > WIDE_FETCH_REGISTERS && tiling.columns > 4 * mma_dim;
-        tiling.fetch_width = caps.tune(
-            "gemm.fetch",
-            if is_lean {
-                4
-            } else if is_crowded {
-                8
-            } else {
-                16
-            },
-        );
+        let is_crowded = ty.decoder().registers > WIDE_FETCH_REGISTERS && tiling.columns > 4 * caps.mma_dim;
+        tiling.fetch_width = caps.tune("gemm.fetch", if is_crowded { 8 } else { 16 });
         // Fewer barriers take more registers, which gated experts cannot spare.
         let batched = Self { batch: caps.tune("gemm.batch", 2).clamp(1, 2).min(tiling.unit_len / RUN), ..tiling };
-        if batched.shared_bytes(ty, caps) <= caps.max_shared_bytes && matmul.ids.and(matmul.gate).is_none() && !is_lean
-        {
+        if batched.shared_bytes(ty, caps) <= caps.max_shared_bytes && matmul.ids.and(matmul.gate).is_none() {
             tiling = batched;
         }
-        if !is_lean {
-            tiling.split_last_wave(matmul, caps, is_narrow);
-        }
-        // The kernel reaches a subgroup's rows by 32-bit offsets.
-        let reach = (tiling.tiles_m * mma_dim).min(matmul.weights.ne[1]).saturating_sub(1) * matmul.weights.nb[1];
-        u32::try_from(reach).is_ok().then_some(tiling)
+        tiling.split_last_wave(matmul, caps, is_narrow);
+        Some(tiling)
     }
 
     fn candidate(self, matmul: &Matmul, caps: &Caps) -> Candidate<Self> {

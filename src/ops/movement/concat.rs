@@ -18,8 +18,9 @@ pub fn concat(node: &Node, out: &mut Lowering) -> Result<()> {
     let along = |len| std::array::from_fn(|other| if other == dim { len } else { a.ne[other] });
     ensure_shape("the second source", b, along(b.ne[dim]))?;
     ensure_shape("the result", &node.dst, along(a.ne[dim] + b.ne[dim]))?;
-    let parts = [0..a.ne[dim], a.ne[dim]..node.dst.ne[dim]].map(|part| node.dst.sliced(dim, part));
-    if a.is_same_view(&parts[0]) && b.is_same_view(&parts[1]) {
+    let parts = |dst: &Tensor| [0..a.ne[dim], a.ne[dim]..dst.ne[dim]].map(|part| dst.sliced(dim, part));
+    let [first, second] = parts(&node.dst);
+    if a.is_same_view(&first) && b.is_same_view(&second) {
         return Ok(());
     }
 
@@ -37,8 +38,9 @@ pub fn concat(node: &Node, out: &mut Lowering) -> Result<()> {
                 return Ok(());
             }
         }
-        copy(out, a, &dst.sliced(dim, 0..a.ne[dim]))?;
-        if b.is_empty() { Ok(()) } else { copy(out, b, &dst.sliced(dim, a.ne[dim]..dst.ne[dim])) }
+        let [first, second] = parts(dst);
+        copy(out, a, &first)?;
+        if b.is_empty() { Ok(()) } else { copy(out, b, &second) }
     })
 }
 

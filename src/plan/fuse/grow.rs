@@ -109,8 +109,7 @@ impl Group {
         let mut reads = inputs.into_iter().chain(self.expr.operands.iter().map(|operand| (operand, true)));
         let is_safe =
             |read: &Tensor, same: bool| writes().all(|to| !to.overlaps(read) || same && to.is_same_view(read));
-        reads.all(|(read, may_be_same)| is_safe(read, in_place && may_be_same))
-            && writes().enumerate().all(|(nth, write)| !writes().take(nth).any(|other| other.overlaps(write)))
+        reads.all(|(read, may_be_same)| is_safe(read, in_place && may_be_same)) && Tensor::are_apart(writes())
     }
 
     /// Whether nothing would notice that the results on the way are stored only at `position`.

@@ -1,4 +1,5 @@
-//! An expression that starts with a norm, a soft-max or a Hadamard transform, which the matmuls that read it can do to their input.
+//! An expression that starts with a norm, a soft-max or a Hadamard transform, which the matmuls that read it can do to
+//! their input.
 
 use smallvec::SmallVec;
 
@@ -56,7 +57,7 @@ fn intake(
         |store: &Tensor, load: &Tensor| !store.overlaps(load) || is_alone && is_read_once && store.is_same_view(load);
     let is_safe = (is_read_once || !expr.operands.iter().any(|operand| operand.overlaps(&matmul.dst)))
         && expr.stored().all(|store| loads().all(|load| spares(store, load)))
-        && expr.stored().enumerate().all(|(nth, store)| !expr.stored().take(nth).any(|other| other.overlaps(store)));
+        && Tensor::are_apart(expr.stored());
     is_safe.then_some((Input { x, norm: None }, Some(expr)))
 }
 

@@ -148,7 +148,7 @@ impl Group {
         let results: Vec<_> = self.router.results().collect();
         let bystanders = (self.sort + 1..self.last()).filter(|between| !self.later.contains(between));
         self.last() - self.sort <= REACH
-            && (1..results.len()).all(|index| !results[..index].iter().any(|other| other.overlaps(results[index])))
+            && Tensor::are_apart(results.iter().copied())
             && bystanders.into_iter().all(|between| !results[1..].iter().any(|early| flow.touches(between, early)))
     }
 
