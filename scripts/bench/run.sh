@@ -30,8 +30,11 @@ lay_out() {
   cp -a "$LLAMA_BIN" "$BENCH/bin"
   cp "$UPSTREAM" "$BENCH/peer/libggml-vulkan.so"
   cp -r "$LIBRARY" "$ROOT"/scripts/bench/*.{py,txt} "$LLAMA_SOURCE/gguf-py/gguf" "$BENCH/"
-  "${CC:-cc}" -O2 -Wno-deprecated-declarations -I"$LLAMA_SOURCE/include" -I"$LLAMA_SOURCE/ggml/include" \
-    "$ROOT/scripts/bench/logits.c" -L"$BENCH/bin" -lllama -lggml -lggml-base -Wl,-rpath,"\$ORIGIN" -o "$BENCH/bin/logits"
+  local program
+  for program in logits turn; do
+    "${CC:-cc}" -O2 -Wno-deprecated-declarations -I"$LLAMA_SOURCE/include" -I"$LLAMA_SOURCE/ggml/include" \
+      "$ROOT/scripts/bench/$program.c" -L"$BENCH/bin" -lllama -lggml -lggml-base -Wl,-rpath,"\$ORIGIN" -o "$BENCH/bin/$program"
+  done
   "${CXX:-c++}" -std=c++17 -O2 -I"$LLAMA_SOURCE/ggml/include" "$ROOT"/tests/graphs/*.cpp \
     -L"$BENCH/bin" -lggml -lggml-base -Wl,-rpath,"\$ORIGIN" -o "$BENCH/bin/graphs"
 }
