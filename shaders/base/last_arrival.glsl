@@ -12,9 +12,10 @@
 #define order_own_accesses memoryBarrierBuffer
 #endif
 
-layout(buffer_reference, std430, buffer_reference_align = 4) COHERENT buffer Partial1 { float value; };
-layout(buffer_reference, std430, buffer_reference_align = 16) COHERENT buffer Partial4 { vec4 values; };
-layout(buffer_reference, std430, buffer_reference_align = 4) COHERENT buffer Counter { uint count; };
+// COHERENT stands on the members: on a block, glslang ignores it under the Vulkan memory model.
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer Partial1 { COHERENT float value; };
+layout(buffer_reference, std430, buffer_reference_align = 16) buffer Partial4 { COHERENT vec4 values; };
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer Counter { COHERENT uint count; };
 
 shared uint arrivals;
 

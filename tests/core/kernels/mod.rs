@@ -32,6 +32,7 @@ fn compile(kernel: &Kernel) -> Compiled {
     if let Err(error) = val::create(Some(TargetEnv::Vulkan_1_2)).validate(&code, None) {
         panic!("{} is not valid, or spirv-val is missing: {error:?}\n{}", kernel.label(), kernel.source());
     }
+    assert!(!spirv::may_read_stale_sums(&code), "{} may read stale sums", kernel.label());
     Compiled { digest: xxh3_64(&spirv::stripped(&code)), shared_bytes: spirv::shared_bytes(&code) }
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 const HEADER_WORDS: usize = 5;
 /// `OpSourceContinued`, `OpSource`, `OpSourceExtension`, `OpName`, `OpMemberName`, `OpString` and `OpLine`.
 const DEBUG_OPCODES: std::ops::RangeInclusive<u32> = 2..=8;
+const MEMORY_MODEL: u32 = 14;
 const TYPE_BOOL: u32 = 20;
 const TYPE_INT: u32 = 21;
 const TYPE_FLOAT: u32 = 22;
@@ -15,7 +16,15 @@ const TYPE_STRUCT: u32 = 30;
 const TYPE_POINTER: u32 = 32;
 const CONSTANT: u32 = 43;
 const VARIABLE: u32 = 59;
+const LOAD: u32 = 61;
+const STORE: u32 = 62;
+const ATOMIC_ADD: u32 = 234;
 const WORKGROUP_STORAGE: u32 = 4;
+const VULKAN_MODEL: u32 = 3;
+/// Bits of a memory access. Only those through a device address say their alignment.
+const ALIGNED: u32 = 0x2;
+const MAKE_AVAILABLE: u32 = 0x8;
+const MAKE_VISIBLE: u32 = 0x10;
 
 /// Each instruction's opcode and operands.
 fn instructions(code: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
@@ -30,6 +39,16 @@ fn instructions(code: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
 pub fn stripped(code: &[u32]) -> Vec<u8> {
     let kept = instructions(code).filter(|(opcode, _)| !DEBUG_OPCODES.contains(opcode));
     kept.flat_map(|(opcode, words)| [opcode].into_iter().chain(words.to_vec())).flat_map(u32::to_le_bytes).collect()
+}
+
+/// Whether workgroups count their arrivals under the Vulkan memory model, but pass on their sums by plain accesses.
+pub fn may_read_stale_sums(code: &[u32]) -> bool {
+    let has = |wanted: u32, operand: usize, bits: u32| {
+        instructions(code)
+            .any(|(opcode, words)| opcode == wanted && words.get(operand).is_some_and(|word| word & bits == bits))
+    };
+    let is_coherent = has(STORE, 2, ALIGNED | MAKE_AVAILABLE) && has(LOAD, 3, ALIGNED | MAKE_VISIBLE);
+    has(MEMORY_MODEL, 1, VULKAN_MODEL) && has(ATOMIC_ADD, 0, 0) && !is_coherent
 }
 
 #[derive(Clone, Copy)]
