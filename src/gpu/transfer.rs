@@ -23,7 +23,7 @@ const MAX_COMMANDS: usize = 256;
 /// The most that one command copies or fills, and so one submission, give or take a command.
 const MAX_MOVED_BYTES: u64 = 1 << 30;
 /// A thread's share of a large upload.
-const PART_BYTES: usize = 512 << 10;
+const PART_BYTES: usize = 256 << 10;
 const MAX_SPARE_READBACKS: usize = 4;
 const STAGING_ALIGNMENT: u64 = 64;
 /// `vkCmdFillBuffer` writes whole words.
@@ -128,7 +128,7 @@ fn commands(all: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 
 /// One thread copies from a mapped model file at a fraction of the bus's speed, because of its page faults.
 pub(super) fn copy_in_parts(to: &mut [u8], from: &[u8]) {
-    static COPIERS: Workers = Workers::new("geist-vk copy", 3, 1 << 20);
+    static COPIERS: Workers = Workers::new("geist-vk copy", 15, 1 << 20);
     let wanted = (from.len() / PART_BYTES).saturating_sub(1);
     let Some(pool) = (wanted > 0).then(|| COPIERS.get()).flatten() else { return to.copy_from_slice(from) };
     let helpers = pool.current_num_threads().min(wanted);
