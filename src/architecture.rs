@@ -73,8 +73,14 @@ impl Architecture {
         };
         match self {
             Self::Nvidia | Self::Other => nvidia,
-            // On RDNA3 both halves of a subgroup hold all of an operand.
-            Self::Amd => Registers { per_thread: 256, uncrowded: 144, per_fragment: 8, ..nvidia },
+            // On RDNA3 both halves of a subgroup hold all of an operand. GCN, whose subgroups are twice as wide, has room
+            // for only one of them in a SIMD from 129 registers on.
+            Self::Amd => Registers {
+                per_thread: 256,
+                uncrowded: if subgroup > 32 { 128 } else { 144 },
+                per_fragment: 8,
+                ..nvidia
+            },
             Self::Xe => intel(8, 16),
             Self::Xe2 => intel(16, 40),
             Self::Apple => Registers { per_core: 52 << 10, per_thread: 128, ..nvidia },

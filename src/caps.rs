@@ -129,6 +129,11 @@ impl Caps {
         self.registers().per_thread <= FEW && !self.has(Feature::KnownLayout)
     }
 
+    /// Whether kernels whose lane groups read the same shared memory should interleave them.
+    pub fn strides_lanes(&self) -> bool {
+        crate::config::tune("strided_lanes", self.architecture.merges_neighbouring_loads().into()) == 1
+    }
+
     /// What each thread of a workgroup of this size can have.
     pub fn thread_registers(&self, threads: u64) -> u64 {
         let registers = self.registers();

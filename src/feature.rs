@@ -16,6 +16,8 @@ pub enum Feature {
     IntDot,
     /// KHR cooperative matrices.
     Coopmat,
+    /// Those of bf16, in the same shape.
+    Bf16,
     /// Cooperative matrices whose elements lie in the threads as `base/matrix.glsl` describes.
     KnownLayout,
     /// Indexing an array of cooperative matrices by a variable.
@@ -53,6 +55,7 @@ const TABLE: &[(Feature, &str, &[Feature])] = &[
     (F16, "f16", &[Tuned]),
     (IntDot, "int-dot", &[Tuned]),
     (Coopmat, "coopmat", &[F16]),
+    (Bf16, "bf16", &[Coopmat]),
     (KnownLayout, "known-layout", &[Coopmat]),
     (MatrixArrays, "matrix-arrays", &[Coopmat]),
     (MatVec, "matvec", &[Tuned]),

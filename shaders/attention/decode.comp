@@ -67,24 +67,61 @@ void fetch_query(uint h, Addr query) {
 }
 #endif
 
-// A key's mask value, and its row in the cache.
+// The bits of a key's mask value, and its row in the cache. They are only loaded here, so that nothing waits for them.
 struct Key {
-    float mask;
-    uint row;
+    uint mask, row;
 };
 
 // Past `end` the last key comes again.
 Key look_up(uint key, uint end, uint batch) {
-    Key found = Key(0.0, min(key, end - 1));
+    Key found = Key(0, min(key, end - 1));
 #if MASK
-    found.mask = load(mask, my_mask, found.row);
+    Addr p = advance(my_mask, found.row, mask.nb.x);
+    found.mask = mask.type == TYPE_F32 ? load_u32(p) : load_u16(p);
 #endif
 #if ROW_LIST
     found.row = load_index(row_list, uvec4(found.row, batch, 0, 0));
-    if (found.row >= k.ne.y) found = Key(int(found.row) < 0 || is_masked(found.mask) ? -INFINITY : NAN, 0);
 #endif
     return found;
 }
+
+float mask_of(Key key) {
+    float bias = 0.0;
+#if MASK
+    bias = mask.type == TYPE_F16 ? from_f16(key.mask)
+         : mask.type == TYPE_F32 ? uintBitsToFloat(key.mask) : from_bf16(key.mask);
+#endif
+#if ROW_LIST
+    if (key.row >= k.ne.y) bias = int(key.row) < 0 || is_masked(bias) ? -INFINITY : NAN;
+#endif
+    return bias;
+}
+
+#if SCANS
+// A short cache is mostly unused. A subgroup looks at all of its keys at once, and not one round after another.
+const uint SUBGROUP_KEYS = SUBGROUP / LANES;
+Key scanned[SCANS];
+
+uint scanned_key(uint i) {
+    uint nth = i * SUBGROUP + thread % SUBGROUP;
+    return nth / SUBGROUP_KEYS * LANE_GROUPS + thread / SUBGROUP * SUBGROUP_KEYS + nth % SUBGROUP_KEYS;
+}
+
+void start_scan(uint end, uint batch) {
+    [[unroll]] for (uint i = 0; i < SCANS; i++) scanned[i] = look_up(scanned_key(i), end, batch);
+}
+
+uint end_of_seen(uint end) {
+    float last = -1.0;
+    [[unroll]] for (uint i = 0; i < SCANS; i++) {
+        if (scanned_key(i) < end && !is_masked(mask_of(scanned[i]))) last = float(scanned_key(i));
+    }
+    return uint(subgroupMax(last) + 1.0);
+}
+#else
+#define start_scan(end, batch)
+#define end_of_seen(end) (end)
+#endif
 
 void rescale(uint h, float max_score) {
     float shrink = exp2(max_scores[h] - max_score);
@@ -203,6 +240,7 @@ void main() {
 
     Key next[KEYS];
     [[unroll]] for (uint i = 0; i < KEYS; i++) next[i] = look_up(start + i * LANE_GROUPS + lane_group, end, row.z);
+    start_scan(end, row.z);
 #if ROPE_APPEND
     make_new_rows(row.x);
 #endif
@@ -216,12 +254,13 @@ void main() {
     v_prepare();
 
     Addr all_keys = head_of(k, row.x, row.z), all_values = head_of(v, row.x, row.z);
-    [[dont_unroll]] for (uint first = start; first < end; first += LANE_GROUPS * KEYS) {
+    uint stop = end_of_seen(end);
+    [[dont_unroll]] for (uint first = start; first < stop; first += LANE_GROUPS * KEYS) {
         bool any_visible = false;
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
-            masks[i] = first + i * LANE_GROUPS + lane_group < end ? next[i].mask : -INFINITY;
+            masks[i] = first + i * LANE_GROUPS + lane_group < end ? mask_of(next[i]) : -INFINITY;
             // In place of a masked key comes the first one, which is in the cache.
-            rows[i] = !is_masked(masks[i]) ? next[i].row : 0;
+            rows[i] = !is_masked(masks[i]) && (ROW_LIST == 0 || next[i].row < k.ne.y) ? next[i].row : 0;
             any_visible = any_visible || !is_masked(masks[i]);
             next[i] = look_up(first + (KEYS + i) * LANE_GROUPS + lane_group, end, row.z);
         }

@@ -23,11 +23,11 @@ bool are_finite(uvec4 halves) {
     return (packFloat2x16(zeros) & 0x7fff7fffu) == 0;
 }
 
-// Zeros in place of an octet that is not finite: a weight of zero would not cancel that.
-void screen(inout uvec4 halves) {
+// Zeros in place of an octet that no row sees, or that is not finite: a weight of zero would not cancel that.
+void screen(inout uvec4 halves, bool is_seen) {
     bool fits = are_finite(halves);
-    found_misfit = found_misfit || !fits;
-    halves = mix(uvec4(0), halves, bvec4(fits));
+    found_misfit = found_misfit || is_seen && !fits;
+    halves = mix(uvec4(0), halves, bvec4(is_seen && fits));
 }
 
 // What is f16 in the cache and seen by every row needs no look, as those rows should all get it.
@@ -38,32 +38,29 @@ void stage_keys(Tile tile) {
     const bool IS_PLAIN = SHARED_TILE == 0 && K_TYPE == TYPE_F16;
     uvec4 halves[K_PASSES];
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        bool is_wanted = IS_PLAIN ? 8 * (n % K_OCTETS) < DK : is_read(tile, n, K_OCTETS, DK);
-        halves[pass] = mix(uvec4(0), k_octet_f16(key_bytes[pass], n % K_OCTETS), bvec4(is_wanted));
+        halves[pass] = k_octet_f16(key_bytes[pass], octet_to_read(pass, DK));
+        if (DK < 8 * K_OCTETS) halves[pass] = mix(uvec4(0), halves[pass], bvec4(is_among(pass, DK / 8)));
     }
     if (!IS_PLAIN && needs_screening(K_TYPE, tile)) {
-        [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) screen(halves[pass]);
+        [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) screen(halves[pass], is_seen(tile, key_in(pass)));
     }
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        if (n < TILE * K_OCTETS) key_tile[n / K_OCTETS * K_PITCH + n % K_OCTETS] = halves[pass];
+        if (is_among(pass, K_OCTETS)) key_tile[key_in(pass) * K_PITCH + octet_in(pass)] = halves[pass];
     }
 }
 
+// Their padding makes only results that are not stored.
 void stage_values(Tile tile) {
 #if !SHARED_TILE
     uvec4 halves[V_PASSES];
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        halves[pass] = mix(uvec4(0), v_octet_f16(value_bytes[pass], n % V_OCTETS), bvec4(is_read(tile, n, V_OCTETS, DV)));
+        halves[pass] = v_octet_f16(value_bytes[pass], octet_to_read(pass, DV));
     }
     if (needs_screening(V_TYPE, tile)) {
-        [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) screen(halves[pass]);
+        [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) screen(halves[pass], is_seen(tile, key_in(pass)));
     }
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        if (n < TILE * V_OCTETS) value_tile[n / V_OCTETS * V_PITCH + n % V_OCTETS] = halves[pass];
+        if (is_among(pass, V_OCTETS)) value_tile[key_in(pass) * V_PITCH + octet_in(pass)] = halves[pass];
     }
 #endif
 }

@@ -28,24 +28,17 @@ void pairs_of(Accumulator matrices[KEY_STEPS], out Pairs pairs[KEY_STEPS]) {
 
 #define pairs_at(matrices, step) pairs_of(matrices[step])
 
-FragmentA fragment_a(Pairs pairs) {
-    return fragment_a(f16vec2(pairs.at[0][0]), f16vec2(pairs.at[0][1]), f16vec2(pairs.at[1][0]), f16vec2(pairs.at[1][1]));
-}
-
-// A matrix that outlasts a loop. Without `hidden_zero` the compiler keeps its floats, and rounds them at every use.
-#define Kept uvec4
-
-Kept keep(Pairs pairs) {
-    Kept words;
-    [[unroll]] for (uint n = 0; n < 4; n++) words[n] = packFloat2x16(f16vec2(pairs.at[n / 2][n % 2])) ^ hidden_zero;
+uvec4 packed_pairs(Pairs pairs) {
+    uvec4 words;
+    [[unroll]] for (uint n = 0; n < 4; n++) words[n] = packFloat2x16(f16vec2(pairs.at[n / 2][n % 2]));
     return words;
 }
 
-#define keep_at(kept, step, pairs) kept[step] = keep(pairs)
+FragmentA fragment_a(Pairs pairs) { return fragment_a(packed_pairs(pairs)); }
 
-FragmentA fragment_a(Kept words) {
-    return fragment_a(unpackFloat2x16(words.x), unpackFloat2x16(words.y), unpackFloat2x16(words.z), unpackFloat2x16(words.w));
-}
+// A matrix that outlasts a loop. Without `hidden_zero` the compiler keeps its floats, and rounds them at every use.
+#define Kept uvec4
+#define keep_at(kept, step, pairs) kept[step] = packed_pairs(pairs) ^ hidden_zero
 
 // A factor for each row, as a factor for each element that this thread holds.
 void spread_over_rows(float factors[MY_ROWS], out float held[FRAGMENT_LEN]) {

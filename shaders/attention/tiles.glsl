@@ -2,7 +2,17 @@
 // `gqa_group` heads that read the same keys. Tiles that the mask hides are skipped, and keys that it hides from all the
 // rows are never read. The kernel stages what is fetched here, in rows of K_OCTETS and V_OCTETS.
 
-const uint K_PASSES = (TILE * K_OCTETS + WORKGROUP - 1) / WORKGROUP, V_PASSES = (TILE * V_OCTETS + WORKGROUP - 1) / WORKGROUP;
+// Neighbouring threads share a key, so that each works out few addresses. In a pass, a thread takes one octet.
+const uint KEY_THREADS = max(WORKGROUP / TILE, 8);
+const uint MY_KEYS = TILE * KEY_THREADS / WORKGROUP;
+const uint K_PASSES = MY_KEYS * ((K_OCTETS - 1) / KEY_THREADS + 1), V_PASSES = MY_KEYS * ((V_OCTETS - 1) / KEY_THREADS + 1);
+
+uint key_in(uint pass) { return pass % MY_KEYS * (WORKGROUP / KEY_THREADS) + thread / KEY_THREADS; }
+uint octet_in(uint pass) { return pass / MY_KEYS * KEY_THREADS + thread % KEY_THREADS; }
+// For a constant number of octets, most passes need no comparison.
+bool is_among(uint pass, uint octets) { return (pass / MY_KEYS + 1) * KEY_THREADS <= octets || octet_in(pass) < octets; }
+// Past the end of a row of `len`, its last octet comes again.
+uint octet_to_read(uint pass, uint len) { return is_among(pass, len / 8) ? octet_in(pass) : len / 8 - 1; }
 
 Addr all_keys, all_values, all_masks, my_block_mask, my_list;
 k_Octet key_bytes[K_PASSES];
@@ -83,11 +93,7 @@ Tile next_tile() {
     return next;
 }
 
-// Whether octet `n` of a tile whose rows have `octets` is read, rather than taken as zero.
-bool is_read(Tile tile, uint n, uint octets, uint len) {
-    uint key = n / octets;
-    return key < TILE && 8 * (n % octets) < len && ((key < 32 ? tile.seen.x : tile.seen.y) >> (key % 32) & 1) != 0;
-}
+bool is_seen(Tile tile, uint key) { return ((TILE <= 32 || key < 32 ? tile.seen.x : tile.seen.y) >> (key % 32) & 1) != 0; }
 
 uint cache_row(uint key) {
 #if ROW_LIST
@@ -98,32 +104,27 @@ uint cache_row(uint key) {
 #endif
 }
 
-// The row of the cache that octet `n` lies in. In place of what is not read comes the first, so that no load is under a
-// branch.
-uint cache_row(Tile tile, uint n, uint octets, uint len) {
-    return cache_row(is_read(tile, n, octets, len) ? tile.index * TILE + n / octets : 0);
+// Of this thread's keys. In place of one that no row sees comes the first, so that no load is under a branch.
+void find_rows(Tile tile, out uint rows[MY_KEYS]) {
+    [[unroll]] for (uint n = 0; n < MY_KEYS; n++) {
+        rows[n] = cache_row(is_seen(tile, key_in(n)) ? tile.index * TILE + key_in(n) : 0);
+    }
 }
 
 void fetch_keys(Tile tile) {
-    uint key_rows[K_PASSES];
+    uint rows[MY_KEYS];
+    find_rows(tile, rows);
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        key_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, K_OCTETS, DK);
-    }
-    [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        key_bytes[pass] = k_fetch_octet(advance(all_keys, key_rows[pass], k.nb.y), min(n % K_OCTETS, DK / 8 - 1));
+        key_bytes[pass] = k_fetch_octet(advance(all_keys, rows[pass % MY_KEYS], k.nb.y), octet_to_read(pass, DK));
     }
 }
 
 void fetch_values(Tile tile) {
 #if !SHARED_TILE
-    uint value_rows[V_PASSES];
+    uint rows[MY_KEYS];
+    find_rows(tile, rows);
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        value_rows[pass] = cache_row(tile, pass * WORKGROUP + thread, V_OCTETS, DV);
-    }
-    [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        uint n = pass * WORKGROUP + thread;
-        value_bytes[pass] = v_fetch_octet(advance(all_values, value_rows[pass], v.nb.y), min(n % V_OCTETS, DV / 8 - 1));
+        value_bytes[pass] = v_fetch_octet(advance(all_values, rows[pass % MY_KEYS], v.nb.y), octet_to_read(pass, DV));
     }
 #endif
 }

@@ -1,12 +1,23 @@
-// Square cooperative matrices of side MMA_DIM: f16 operands, f32 sums.
+// Square cooperative matrices of side MMA_DIM: operands of f16, or with BF16_MATRICES of bf16, and f32 sums.
 //
 // The driver multiplies MMA_M x MMA_K by MMA_K x MMA_N. Where that is smaller, as on Intel, each square is an array of
 // the driver's matrices, row by row. So kernels use what is here, and not the extension's own functions.
 // Loads and stores take an array of vectors of four words, which `start` and `pitch` count.
 #extension GL_KHR_cooperative_matrix : require
 
-#define PartA coopmat<float16_t, gl_ScopeSubgroup, MMA_M, MMA_K, gl_MatrixUseA>
-#define PartB coopmat<float16_t, gl_ScopeSubgroup, MMA_K, MMA_N, gl_MatrixUseB>
+#ifdef BF16_MATRICES
+#extension GL_EXT_bfloat16 : require
+#extension GL_EXT_spirv_intrinsics : require
+#define Operand bfloat16_t
+// OpBitcast. GLSL's own goes through 16-bit integers, which are a feature of their own.
+spirv_instruction(id = 124) bf16vec2 operand_pair(uint bits);
+#else
+#define Operand float16_t
+#define operand_pair unpackFloat2x16
+#endif
+
+#define PartA coopmat<Operand, gl_ScopeSubgroup, MMA_M, MMA_K, gl_MatrixUseA>
+#define PartB coopmat<Operand, gl_ScopeSubgroup, MMA_K, MMA_N, gl_MatrixUseB>
 #define PartSums coopmat<float, gl_ScopeSubgroup, MMA_M, MMA_N, gl_MatrixUseAccumulator>
 #define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor
 #define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor

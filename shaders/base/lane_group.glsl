@@ -3,8 +3,15 @@
 #ifndef LANE_GROUP_GLSL
 #define LANE_GROUP_GLSL
 
+// With STRIDED_LANES the lane groups of a subgroup are interleaved, so that neighbours load the same bytes.
+#if SUBGROUP >= LANE_GROUP && defined(STRIDED_LANES)
+const uint LANE_STRIDE = SUBGROUP / LANE_GROUP;
+#else
+const uint LANE_STRIDE = 1;
+#endif
+
 #if SUBGROUP >= LANE_GROUP
-uint shuffle_xor(uint mine, uint gap) { return subgroupShuffleXor(mine, gap); }
+uint shuffle_xor(uint mine, uint gap) { return subgroupShuffleXor(mine, gap * LANE_STRIDE); }
 #else
 shared uint lane_group_slots[WORKGROUP];
 
@@ -17,7 +24,8 @@ uint shuffle_xor(uint mine, uint gap) {
 }
 #endif
 
-uint group_lane = thread % LANE_GROUP;
+uint group_lane = thread / LANE_STRIDE % LANE_GROUP;
+uint nth_lane_group = thread / (LANE_STRIDE * LANE_GROUP) * LANE_STRIDE + thread % LANE_STRIDE;
 
 float shuffle_xor(float mine, uint gap) { return uintBitsToFloat(shuffle_xor(floatBitsToUint(mine), gap)); }
 

@@ -14,17 +14,16 @@ void learn_layout() {}
 uvec2 fragment_at(uint i) { return uvec2(lane / 4 + 8 * (i / 4), 2 * (lane % 4) + i % 2 + 8 * (i / 2 % 2)); }
 
 // From pairs in the order of the elements.
-FragmentA fragment_a(f16vec2 a, f16vec2 b, f16vec2 c, f16vec2 d) {
+FragmentA fragment_a(uvec4 pairs) {
     FragmentA matrix;
-    matrix[0] = a.x, matrix[1] = a.y, matrix[2] = b.x, matrix[3] = b.y;
-    matrix[4] = c.x, matrix[5] = c.y, matrix[6] = d.x, matrix[7] = d.y;
+    [[unroll]] for (uint i = 0; i < FRAGMENT_LEN; i++) matrix[i] = operand_pair(pairs[i / 2])[i % 2];
     return matrix;
 }
 
-// From pairs of f16 in the order of the elements. The layout is that of `FragmentA`, transposed.
+// The layout is that of `FragmentA`, transposed.
 FragmentB fragment_b(uvec4 pairs) {
     FragmentB matrix;
-    [[unroll]] for (uint i = 0; i < FRAGMENT_LEN; i++) matrix[i] = unpackFloat2x16(pairs[i / 2])[i % 2];
+    [[unroll]] for (uint i = 0; i < FRAGMENT_LEN; i++) matrix[i] = operand_pair(pairs[i / 2])[i % 2];
     return matrix;
 }
 #else

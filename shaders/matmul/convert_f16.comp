@@ -1,5 +1,6 @@
 // Prepares rows for the matrix kernel, which multiplies f16. Each row is scaled by a power of two that brings its
-// amax near the top of f16's range, so that no value overflows and small rows keep their precision.
+// amax near the top of f16's range, so that no value overflows and small rows keep their precision. With
+// BF16_MATRICES it multiplies those, which need no scale.
 //
 // `scales` gets what undoes that, times the norm's factor. LANE_GROUP threads take a row, and keep KEPT quads each.
 // With a prologue, that is the whole row.
@@ -50,7 +51,7 @@ bool is_spoilt() { return SHOWS_SPECIALS && amax >= 2 * floatBitsToUint(INFINITY
 
 void put(uint nth, uint position, vec4 quad) {
     Addr p = advance(advance(input_f16, position / K_BLOCK, k_block_bytes), 2 * (nth * K_BLOCK + position % K_BLOCK));
-    if (position < padded_len) store_u32x2(p, is_spoilt() ? uvec2(0) : quad_f16(quad));
+    if (position < padded_len) store_u32x2(p, is_spoilt() ? uvec2(0) : quad_operands(quad));
 }
 #else
 uint padded_len = x.ne.x;
@@ -101,11 +102,16 @@ void main() {
     reduce();
     if (nth >= rows) return;
 
-    float scale = is_spoilt() ? NAN : scale_for(amax + WRAP) * norm_factor(squares);
+#ifdef BF16_MATRICES
+    const float power = 1.0;
+#else
+    float power = scale_for(amax + WRAP);
+#endif
+    float scale = is_spoilt() ? NAN : power * norm_factor(squares);
     if (CONVERT == 0 && loses_values(amax, least)) scale = -scale;
     if (first == 0) store_f32(advance(scales, nth, 4), scale);
 #if CONVERT
-    float inverse = inverse_of(scale_for(amax + WRAP));
+    float inverse = inverse_of(power);
     [[unroll]] for (uint i = 0; i < KEPT; i++) put(nth, first + i * STEP, kept[i] * inverse);
     for (uint k = first + KEPT * STEP; k < padded_len; k += STEP) put(nth, k, take(row, k) * inverse);
 #endif

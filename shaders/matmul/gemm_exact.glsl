@@ -10,7 +10,7 @@ vec4 exact_input(uint column, uint unit, uint run, uint quad) {
     Addr k_block = advance(input_f16, 2 * (unit / THREADS_PER_ROW * w_RUNS + run) + quad / 2, k_block_bytes);
     uvec2 pairs = load_u32x2(advance(k_block, 16 * (column_numbers[column] * THREADS_PER_ROW + unit % THREADS_PER_ROW) +
                                                   8 * (quad % 2)));
-    return vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y)).xzyw * column_scales[column];
+    return in_order(vec4(unpackHalf2x16(pairs.x), unpackHalf2x16(pairs.y))) * column_scales[column];
 }
 
 // Whether the row of element i of the d-th matrices is lost, as far as this thread can tell.

@@ -46,7 +46,7 @@ void stage_weights(uint unit, uint run) {
         decode_run(0, unit, run);
         [[unroll]] for (uint side = 0; side < 2; side++) {
             uvec4 pairs;
-            [[unroll]] for (uint i = 0; i < 4; i++) pairs[i] = packFloat2x16(weight_pair(0, 4 * side + i));
+            [[unroll]] for (uint i = 0; i < 4; i++) pairs[i] = weight_pair(0, 4 * side + i);
             weight_slices[my_slice + side * SUBGROUP_OCTETS + own_row(r) * PITCH + row_lane] = pairs;
         }
     }

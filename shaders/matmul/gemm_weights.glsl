@@ -32,16 +32,20 @@ uvec4 run_pairs[MY_ROWS][2];
 
 void decode_run(uint step, uint unit, uint run) {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
+#if READY_WEIGHTS
+        [[unroll]] for (uint i = 0; i < 2; i++) run_pairs[r][i] = words(weights[step][r].piece[i]);
+#else
         Floats values = w_floats(weights[step][r], unit, run);
         [[unroll]] for (uint q = 0; q < RUN / 4; q++) {
             f16vec4 quad = f16vec4(values.quad[q] * weight_factors[r]);
-            run_pairs[r][q / 2][2 * (q % 2)] = packFloat2x16(quad.xz);
-            run_pairs[r][q / 2][2 * (q % 2) + 1] = packFloat2x16(quad.yw);
+            run_pairs[r][q / 2][2 * (q % 2)] = packFloat2x16(quad.xy);
+            run_pairs[r][q / 2][2 * (q % 2) + 1] = packFloat2x16(quad.zw);
         }
+#endif
     }
 }
 
-f16vec2 weight_pair(uint r, uint pair) { return unpackFloat2x16(run_pairs[r][pair / 4][pair % 4]); }
+uint weight_pair(uint r, uint pair) { return run_pairs[r][pair / 4][pair % 4]; }
 #else
 uvec4 run_bytes[MY_ROWS];
 f16vec2 run_affine[MY_ROWS];
@@ -76,17 +80,17 @@ f16vec2 integer_pair(uint word) {
 }
 
 // Elements 0 and 2, or 1 and 3, of a quad.
-f16vec2 weight_pair(uint r, uint pair) {
+uint weight_pair(uint r, uint pair) {
     f16vec2 whole = integer_pair(run_bytes[r][pair / 2] >> (8 * (pair % 2)));
-    return w_HAS_BIAS ? fma(whole, run_affine[r].xx, run_affine[r].yy) : whole * run_affine[r].xx;
+    return packFloat2x16(w_HAS_BIAS ? fma(whole, run_affine[r].xx, run_affine[r].yy) : whole * run_affine[r].xx);
 }
 #endif
 
 #if KNOWN_LAYOUT
 // Quad q of each row lane's run.
 FragmentA decoded_a(uint d, uint q) {
-    return fragment_a(weight_pair(2 * d, 2 * q), weight_pair(2 * d, 2 * q + 1), weight_pair(2 * d + 1, 2 * q),
-                   weight_pair(2 * d + 1, 2 * q + 1));
+    return fragment_a(uvec4(weight_pair(2 * d, 2 * q), weight_pair(2 * d, 2 * q + 1), weight_pair(2 * d + 1, 2 * q),
+                            weight_pair(2 * d + 1, 2 * q + 1)));
 }
 
 // The same quads of the input, from this thread's octets of two columns.
@@ -102,7 +106,7 @@ void stage_weights(uint side) {
     subgroup_sync();
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
         uvec4 pairs;
-        [[unroll]] for (uint i = 0; i < 4; i++) pairs[i] = packFloat2x16(weight_pair(r, 4 * side + i));
+        [[unroll]] for (uint i = 0; i < 4; i++) pairs[i] = weight_pair(r, 4 * side + i);
         weight_k_blocks[my_k_block + (r * ROWS_AT_ONCE + lane / THREADS_PER_ROW) * PITCH + row_lane] = pairs;
     }
     subgroup_sync();

@@ -86,6 +86,8 @@ void multiply_piece(uint piece) {
         }
     }
     [[unroll]] for (uint c = 0; c < THREAD_N; c++) {
+        // The branch also keeps a compiler from loading all columns at once, which on RDNA costs a quarter of the waves.
+        if (SKIPS_COLUMNS != 0 && c * COLUMN_THREADS >= column_count) continue;
         ivec4 values[PIECE_RUNS];
         [[unroll]] for (uint run = 0; run < PIECE_RUNS; run++) {
             values[run] = ivec4(input_bytes[piece * PIECE_RUNS + run][my_column(c)]);

@@ -34,7 +34,7 @@ const uint FIRST_SUM = KNOWN_LAYOUT != 0 ? 0 : COLUMNS * INPUT_PITCH;
 const uint REGION = max((KNOWN_LAYOUT != 0 ? COLUMNS : MMA_DIM) * INPUT_PITCH, FIRST_SUM + 2 * MMA_DIM * SUM_PITCH);
 shared uvec4 regions[SUBGROUPS * REGION];
 // What a subgroup divided a column by, and the sum of its squares.
-shared vec2 column_facts[SUBGROUPS][COLUMNS];
+shared float column_scales[SUBGROUPS][COLUMNS], column_squares[SUBGROUPS][COLUMNS];
 #if ROW_SCALES
 // What a subgroup divided each row of a matrix by, for two matrices in turn. Negative where that loses values.
 shared float row_scales[SUBGROUPS][2][MMA_DIM];
@@ -75,7 +75,7 @@ void fetch_input() {
     }
 }
 
-// Applies the norm's weights, and finds `column_facts`. The sum of a column's sizes stands in for its amax.
+// Applies the norm's weights, and finds the columns' scales and squares. The sum of a column's sizes stands in for its amax.
 void measure_input() {
     const uint FACTS = NORM != 0 ? 2 * COLUMNS : COLUMNS;
     float facts[2 * COLUMNS + 1];
@@ -91,9 +91,8 @@ void measure_input() {
     LANE_GROUP_SUMS(facts, FACTS)
     [[unroll]] for (uint i = 0; i < (FACTS + LANE_GROUP - 1) / LANE_GROUP; i++) {
         uint nth = i * LANE_GROUP + group_lane;
-        if (nth < FACTS) {
-            column_facts[my_subgroup][nth % COLUMNS][nth / COLUMNS] = nth < COLUMNS ? scale_under(facts[i]) : facts[i];
-        }
+        if (nth < COLUMNS) column_scales[my_subgroup][nth] = scale_under(facts[i]);
+        else if (nth < FACTS) column_squares[my_subgroup][nth - COLUMNS] = facts[i];
     }
     subgroup_sync();
 }
@@ -121,9 +120,9 @@ void load_fragments(uint pass) {
 
 void convert_input() {
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-        float inverse = inverse_of(column_facts[my_subgroup][c].x);
+        float inverse = inverse_of(column_scales[my_subgroup][c]);
         [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-            converted[c][pass] = quad_f16(raw_input[c][pass] * inverse);
+            converted[c][pass] = quad_operands(raw_input[c][pass] * inverse);
         }
     }
     SPELT_OUT(PASSES, load_fragments)
@@ -196,32 +195,43 @@ Accumulator multiply() {
 
 uint sums_start(uint subgroup, uint turn) { return subgroup * REGION + FIRST_SUM + turn * MMA_DIM * SUM_PITCH; }
 
+// What holds for a column in every tile, over this workgroup's spans.
+struct Column {
+    float squares;
+    bool is_finite;
+};
+
+Column column_of(uint column) {
+    vec2 both = vec2(0);
+    [[unroll]] for (uint subgroup = 0; subgroup < SUBGROUPS; subgroup++) {
+        both.x = max(both.x, column_scales[subgroup][column]);
+        if (NORM != 0) both.y += column_squares[subgroup][column];
+    }
+    return Column(both.y, both.x < scale_under(INFINITY));
+}
+
 // The matmul, the gate's, and the input's squares, over this workgroup's spans. `is_lost` says that a weight did not
 // fit in f16: see matmul/exact.glsl.
-vec3 totals_of(uvec2 at, uint turn, out bool is_lost) {
-    vec3 totals = vec3(0);
+vec3 totals_of(uvec2 at, uint turn, Column column, out bool is_lost) {
+    vec3 totals = vec3(0, 0, column.squares);
     // For each matrix, a total under which the values that its row has lost would show.
     vec2 faint = vec2(0);
-    float largest_scale = 0.0;
+    uint first = sums_start(0, turn) + at.y * SUM_PITCH + at.x / 4;
     [[unroll]] for (uint subgroup = 0; subgroup < SUBGROUPS; subgroup++) {
-        vec2 facts = column_facts[subgroup][at.y];
+        float scale = column_scales[subgroup][at.y];
         [[unroll]] for (uint m = 0; m < MATRICES; m++) {
-            uint place = sums_start(subgroup, turn) + at.y * SUM_PITCH + (m * TILE_ROWS + at.x) / 4;
-            float sum = uintBitsToFloat(regions[place][at.x % 4]);
+            float sum = uintBitsToFloat(regions[first + (subgroup * REGION + m * TILE_ROWS / 4)][at.x % 4]);
 #if ROW_SCALES
             float row_scale = row_scales[subgroup][turn][m * TILE_ROWS + at.x];
-            totals[m] += unscaled(sum, abs(row_scale), facts.x);
-            faint[m] = fma(max(-row_scale, 0.0), facts.x, faint[m]);
+            totals[m] += unscaled(sum, abs(row_scale), scale);
+            faint[m] = fma(max(-row_scale, 0.0), scale, faint[m]);
 #else
-            totals[m] = fma(sum * (1.0 / w_F16_SCALE), facts.x, totals[m]);
+            totals[m] = fma(sum * (1.0 / w_F16_SCALE), scale, totals[m]);
 #endif
         }
-        largest_scale = max(largest_scale, facts.x);
-        if (NORM != 0) totals.z += facts.y;
     }
-    bool has_finite_input = largest_scale < scale_under(INFINITY);
     is_lost = ROW_SCALES != 0 ? any(lessThan(abs(totals.xy), faint))
-                              : MAY_NOT_FIT != 0 && has_finite_input && !(is_finite(totals.x) && is_finite(totals.y));
+                              : MAY_NOT_FIT != 0 && column.is_finite && !(is_finite(totals.x) && is_finite(totals.y));
     return totals;
 }
 
@@ -292,13 +302,25 @@ void redo_results(uint i, uint64_t tiles, uint first_row, uint k_split) {
             totals.y = exact_sum(start, at.y, k_split * SPLIT_UNITS, min((k_split + 1) * SPLIT_UNITS, units));
             if (m == 0) totals.x = totals.y;
         }
-        for (uint subgroup = 0; NORM != 0 && subgroup < SUBGROUPS; subgroup++) {
-            totals.z += column_facts[subgroup][at.y].y;
-        }
+        totals.z = column_of(at.y).squares;
         deliver(row, at.y, k_split, totals, fetch_extras(rows_of(column_at(at.y)), row));
     }
 }
 #endif
+
+// For each of this thread's results: a bit for each tile in which it must be done again, and its column.
+uint64_t lost_tiles[MY_RESULTS];
+Column columns[MY_RESULTS];
+
+void finish_result(uint i, uint first_row, uint top, uint turn, uint k_split, Operands extras[MY_RESULTS]) {
+    uvec2 at = my_result(i);
+    if (i * WORKGROUP + thread >= RESULTS || top + at.x >= end_row || at.y >= dst.ne.y) return;
+    if (top == first_row) columns[i] = column_of(at.y);
+    bool is_lost;
+    vec3 totals = totals_of(at, turn, columns[i], is_lost);
+    if (is_lost) lost_tiles[i] |= uint64_t(1) << ((top - first_row) / TILE_ROWS);
+    else deliver(top + at.x, at.y, k_split, totals, extras[i]);
+}
 
 void main() {
     uint row_block = group / K_SPLITS, k_split = group % K_SPLITS, first_row = row_block * block_rows;
@@ -313,7 +335,6 @@ void main() {
     convert_input();
     if (LIGHT == 0) fetch_tile(first_row);
 
-    uint64_t lost_tiles[MY_RESULTS];
     [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) lost_tiles[i] = 0;
     [[dont_unroll]] for (uint top = first_row, turn = 0; top < end_row; top += TILE_ROWS, turn ^= 1) {
         Operands extras[MY_RESULTS] = next_extras;
@@ -324,17 +345,16 @@ void main() {
         fetch_tile(top + TILE_ROWS);
         STORE_SUMS(sums, regions, sums_start(my_subgroup, turn), SUM_PITCH, COLUMN_MAJOR);
         barrier();
-        [[unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
-            uvec2 at = my_result(i);
-            if (i * WORKGROUP + thread >= RESULTS || top + at.x >= end_row || at.y >= dst.ne.y) continue;
-            bool is_lost;
-            vec3 totals = totals_of(at, turn, is_lost);
-            if (is_lost) lost_tiles[i] |= uint64_t(1) << ((top - first_row) / TILE_ROWS);
-            else deliver(top + at.x, at.y, k_split, totals, extras[i]);
-        }
+#define FINISH_RESULT(i) finish_result(min(uint(i), MY_RESULTS - 1), first_row, top, turn, k_split, extras)
+        SPELT_OUT(MY_RESULTS, FINISH_RESULT)
     }
 #if MAY_NOT_FIT
-    [[dont_unroll]] for (uint i = 0; i < MY_RESULTS; i++) redo_results(i, lost_tiles[i], first_row, k_split);
+    [[dont_unroll]] for (uint i = 0; i < MY_RESULTS; i++) {
+        // An index that is not a constant would keep the array in memory.
+        uint64_t tiles = lost_tiles[0];
+        [[unroll]] for (uint other = 1; other < MY_RESULTS; other++) tiles = other == i ? lost_tiles[other] : tiles;
+        redo_results(i, tiles, first_row, k_split);
+    }
 #endif
 #if SPLIT_K
     if (arrives_last(advance(counters, row_block, 4), K_SPLITS)) reduce_k_splits(first_row);

@@ -12,7 +12,7 @@ uint head = group / row_groups % shape.y;
 uint sequence = group / row_groups / shape.y;
 
 // The first of the lane group's rows, among the workgroup's.
-uint lane_group_row = thread / LANE_GROUP * ROWS;
+uint lane_group_row = nth_lane_group * ROWS;
 
 // Neighbouring threads hold neighbouring quads of a row.
 uint part_column(uint part) { return 4 * (part * LANE_GROUP + group_lane); }

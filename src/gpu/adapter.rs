@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString};
 
 use ash::vk;
 
+use super::bfloat16;
 use super::instance::Instance;
 use crate::architecture::{Architecture, estimate_cores};
 use crate::caps::{Caps, DeviceKind, FloatModes, Identity};
@@ -257,6 +258,7 @@ impl Adapter {
         let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default();
         let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default();
         let mut clock = vk::PhysicalDeviceShaderClockFeaturesKHR::default();
+        let mut bf16 = bfloat16::Features::new(false);
         let mut all = vk::PhysicalDeviceFeatures2::default().push_next(&mut v11).push_next(&mut v12);
         if self.offers_or_includes(ash::ext::subgroup_size_control::NAME) {
             all = all.push_next(&mut widths);
@@ -269,6 +271,9 @@ impl Adapter {
         }
         if self.offers(ash::khr::shader_clock::NAME) {
             all = all.push_next(&mut clock);
+        }
+        if self.offers(bfloat16::NAME) {
+            all = all.push_next(&mut bf16);
         }
         // SAFETY: the chain holds only structures that this device knows.
         unsafe { self.instance.raw.get_physical_device_features2(self.raw, &mut all) };
@@ -302,26 +307,35 @@ impl Adapter {
             (Feature::Clock, on(&[clock.shader_device_clock]) && self.tick == Some(1.0)),
             (Feature::Coopmat, self.caps.mma_dim > 0),
             (
+                Feature::Bf16,
+                on(&[coopmat.cooperative_matrix, bf16.scalars, bf16.cooperative_matrix])
+                    && self.matrix_shapes(bfloat16::COMPONENT_TYPE).contains(&self.caps.mma_shape),
+            ),
+            (
                 Feature::KnownLayout,
                 self.identity.driver_id == vk::DriverId::NVIDIA_PROPRIETARY.as_raw() && self.caps.mma_shape == [16; 3],
             ),
         ]))
     }
 
-    /// The largest f16 matrices that sum in f32, of those that kernels can make their squares of.
-    fn choose_matrices(&mut self) {
+    /// M, N and K of the matrices of this type that sum in f32.
+    fn matrix_shapes(&self, operands: vk::ComponentTypeKHR) -> Vec<[u64; 3]> {
         let functions = ash::khr::cooperative_matrix::Instance::new(&self.instance.entry, &self.instance.raw);
         // SAFETY: the device offers the extension.
         let shapes =
             unsafe { functions.get_physical_device_cooperative_matrix_properties(self.raw) }.unwrap_or_default();
-        let (half, float) = (vk::ComponentTypeKHR::FLOAT16, vk::ComponentTypeKHR::FLOAT32);
+        let float = vk::ComponentTypeKHR::FLOAT32;
         let is_wanted = |shape: &&vk::CooperativeMatrixPropertiesKHR| {
-            [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [half, half, float, float]
+            [shape.a_type, shape.b_type, shape.c_type, shape.result_type] == [operands, operands, float, float]
                 && shape.scope == vk::ScopeKHR::SUBGROUP
         };
-        let sizes =
-            shapes.iter().filter(is_wanted).map(|shape| [shape.m_size, shape.n_size, shape.k_size].map(u64::from));
-        let usable = sizes.filter(|sides| sides.iter().all(|side| MATRIX_SIDES.contains(side)));
+        shapes.iter().filter(is_wanted).map(|shape| [shape.m_size, shape.n_size, shape.k_size].map(u64::from)).collect()
+    }
+
+    /// The largest f16 matrices, of those that kernels can make their squares of.
+    fn choose_matrices(&mut self) {
+        let shapes = self.matrix_shapes(vk::ComponentTypeKHR::FLOAT16);
+        let usable = shapes.into_iter().filter(|sides| sides.iter().all(|side| MATRIX_SIDES.contains(side)));
         if let Some(shape @ [m, n, k]) = usable.max_by_key(|sides| sides.iter().product::<u64>()) {
             let wanted = Some(config::tune("profile.mma_dim", 0)).filter(|side| MATRIX_SIDES.contains(side));
             (self.caps.mma_shape, self.caps.mma_dim) = (shape, m.max(n).max(k).max(wanted.unwrap_or(0)));

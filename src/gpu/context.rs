@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use ash::vk;
 use parking_lot::Mutex;
 
-use super::Adapter;
+use super::{Adapter, bfloat16};
 use crate::error::{Error, Latch, Result};
 use crate::feature::Feature;
 use crate::quirks::driver::NVIDIA_PROPRIETARY;
@@ -44,6 +44,7 @@ fn create_device(adapter: &Adapter, statistics: bool, priorities: bool) -> ash::
         .compute_full_subgroups(true);
     let mut dot = vk::PhysicalDeviceShaderIntegerDotProductFeatures::default().shader_integer_dot_product(true);
     let mut coopmat = vk::PhysicalDeviceCooperativeMatrixFeaturesKHR::default().cooperative_matrix(true);
+    let mut bf16 = bfloat16::Features::new(true);
     let mut clock = vk::PhysicalDeviceShaderClockFeaturesKHR::default().shader_device_clock(true);
     let mut executables =
         vk::PhysicalDevicePipelineExecutablePropertiesFeaturesKHR::default().pipeline_executable_info(true);
@@ -66,6 +67,10 @@ fn create_device(adapter: &Adapter, statistics: bool, priorities: bool) -> ash::
     if has(Feature::Coopmat) {
         extensions.push(ash::khr::cooperative_matrix::NAME);
         info = info.push_next(&mut coopmat);
+    }
+    if has(Feature::Bf16) {
+        extensions.push(bfloat16::NAME);
+        info = info.push_next(&mut bf16);
     }
     if has(Feature::Clock) {
         extensions.push(ash::khr::shader_clock::NAME);

@@ -3,6 +3,7 @@
 //! The instance and opened devices are never destroyed: drivers fault when that happens during exit or unload.
 
 mod adapter;
+mod bfloat16;
 mod bridge;
 mod compile;
 mod context;

@@ -140,7 +140,7 @@ fn prompts_from_many_threads_repeat_exactly_and_match_the_cpu() {
 fn every_tiling_without_matrices_matches_the_cpu() {
     let child = Child::of(|| _ = assert_like_cpu(Reusing, 1e-4, ragged_prompt));
     let child = child.strict().validated().with("GGML_VK_DISABLE_COOPMAT", 1).with("GEIST_VK_LOG", "debug");
-    for tiling in ["tiled.lanes=4,tiled.rows=2,tiled.strided=1", "tiled.threads=256,tiled.rows=4,profile.cores=64"] {
+    for tiling in ["tiled.lanes=4,tiled.rows=2,strided_lanes=1", "tiled.threads=256,tiled.rows=4,profile.cores=64"] {
         child.with("GEIST_VK_TUNE", tiling).says(&["built tiled.f32"]);
     }
 }

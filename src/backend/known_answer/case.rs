@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::rc::Rc;
 
-use half::f16;
+use half::{bf16, f16};
 
 use crate::graph::Node;
 use crate::op::Op;
@@ -50,6 +50,7 @@ impl Value {
         let numbers = self.numbers.iter();
         match self.tensor.ty {
             Type::F16 => numbers.flat_map(|&number| f16::from_f32(number).to_le_bytes()).collect(),
+            Type::BF16 => numbers.flat_map(|&number| bf16::from_f32(number).to_le_bytes()).collect(),
             Type::I32 => numbers.flat_map(|&number| (number as i32).to_le_bytes()).collect(),
             Type::Q8_0 => {
                 let steps: Vec<_> = numbers.map(|number| ((number / BLOCK_STEP) as i8).cast_unsigned()).collect();

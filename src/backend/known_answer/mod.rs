@@ -94,6 +94,7 @@ fn checks(caps: &Caps) -> Vec<Check> {
             case.attention(&q, &k, &v)
         }),
         check("a prompt's matmul after a layer norm", &after_norm(Op::Norm, Type::Q8_0, [DEPTH, ROWS, 40])),
+        check("a prompt's matmul with bf16", &after_norm(Op::RmsNorm, Type::BF16, [SHORT_DEPTH, ROWS, 40])),
         check("a convolution", &|case| case.convolution([ROWS, SHORT_DEPTH, ROWS])),
     ]
 }
@@ -111,6 +112,10 @@ impl Check {
     /// What to give up if the answer is wrong. A layout that the driver never promised is the first suspect.
     fn suspects(&self, caps: &Caps) -> Features {
         let (kernels, layout) = (self.kernels(caps), Features::default().with(Feature::KnownLayout));
+        if families(&kernels).has(Feature::Bf16) {
+            // The checks before this one have vouched for the rest.
+            return Features::default().with(Feature::Bf16);
+        }
         if self.kernels(&caps.without(layout)) == kernels { families(&kernels) } else { layout }
     }
 
@@ -208,7 +213,10 @@ mod tests {
         let kernels_of = |caps: Caps| checks(&caps).into_iter().flat_map(move |check| check.kernels(&caps));
         let kernels: Vec<_> = [Caps::large(), without(Feature::Coopmat)].into_iter().flat_map(kernels_of).collect();
         let covered: Vec<_> = families(&kernels).iter().collect();
-        assert_eq!(covered, [Feature::IntDot, Feature::Coopmat, Feature::MatVec, Feature::Gemm, Feature::Attention]);
+        assert_eq!(
+            covered,
+            [Feature::IntDot, Feature::Coopmat, Feature::Bf16, Feature::MatVec, Feature::Gemm, Feature::Attention]
+        );
     }
 
     #[test]
@@ -233,6 +241,7 @@ mod tests {
             "decode.f16",
             "block_mask prefill.f16",
             "convert_f16.q8_0 gemm.q8_0",
+            "convert_f16.bf16 gemm.bf16",
             "conv_coopmat",
         ];
         assert_eq!(checks(&Caps::large()).iter().map(shaders).collect::<Vec<_>>(), wanted);

@@ -1,6 +1,7 @@
 //! Launches `attention/decode.comp`: the kernel for few tokens, and the plain kernel for any number.
 
 use super::{Attention, OCTET, padded_len};
+use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
 use crate::feature::Feature;
@@ -14,13 +15,29 @@ const PLAIN_WORKGROUP: u64 = 64;
 const LEAST_THREADS: u64 = 128;
 /// Each slot's maximum and sum, the lane group sums without subgroups, and the queries or a new token's rows.
 const SPARE_SHARED_BYTES: u64 = 8192;
+const SHORT_KEYS: u64 = 512;
 /// Lane groups on a short cache, where each workgroup has a core to itself.
 const SHORT_LANE_GROUPS: u64 = 16;
 /// No lane group takes more keys than this, so that no loop runs very long.
 const MAX_LANE_GROUP_KEYS: u64 = 512;
+/// In flight, even where that leaves a core few subgroups.
+const FEWEST_KEYS: u64 = 2;
 /// What a thread needs for an octet of a query or a result, or for one of a key with its value; and besides those.
 const OCTET_REGISTERS: u64 = 8;
 const BASE_REGISTERS: u64 = 64;
+
+impl Attention<'_> {
+    /// Whether the time is all latency, with a workgroup for each row.
+    fn is_short(&self, caps: &Caps) -> bool {
+        self.key_count() <= SHORT_KEYS && self.dst.rows() <= 2 * caps.cores
+    }
+
+    /// Whether this kernel beats those for prompts, however many heads share their keys.
+    pub(super) fn is_small_batch(&self, caps: &Caps) -> bool {
+        let is_brief = self.key_count() <= SHORT_KEYS && self.dst.rows() <= tune("decode.batch_rows", 2) * caps.cores;
+        is_brief && self.q.ne[1] <= tune("decode.tokens", 8)
+    }
+}
 
 pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
@@ -33,20 +50,26 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
 
     // A short cache is all latency: every head gets a large workgroup, and nothing is left to merge.
     // A long one is all bandwidth: heads share their loads, and the keys are split to fill the device.
-    let is_short = keys <= tune("decode.short", 512) && rows <= 2 * caps.cores;
+    let is_short = attention.is_short(&caps);
     let most_heads = if is_short || !tuned { 1 } else { caps.tune("decode.heads", 4) / held_octets };
     let most_keys = if tuned { caps.tune(if is_short { "decode.short_keys" } else { "decode.keys" }, 4) } else { 1 };
     // In rows. What does not fit is given up in this order: keys in flight, queries in registers, heads, early values.
-    let room = caps.registers().per_thread.saturating_sub(BASE_REGISTERS) / (held_octets * OCTET_REGISTERS);
+    let rows_in = |registers: u64| registers.saturating_sub(BASE_REGISTERS) / (held_octets * OCTET_REGISTERS);
+    let room = rows_in(caps.registers().per_thread);
     let suits = |&heads: &u64| attention.gqa_group().is_multiple_of(heads) && heads < room;
     let heads = (1..=most_heads).rfind(suits).unwrap_or(1);
     let shares_queries = 2 * heads >= room;
     let keys_with_room = room.saturating_sub(if shares_queries { heads } else { 2 * heads });
-    let in_flight = (most_keys / held_octets).min(keys_with_room).max(1);
-    let mut threads = match (tuned, is_short) {
+    let uncrowded_keys = rows_in(caps.registers().uncrowded).saturating_sub(2 * heads).max(FEWEST_KEYS);
+    let in_flight = (most_keys / held_octets).min(keys_with_room).min(uncrowded_keys).max(1);
+    // With few keys and a workgroup for most cores, a merge would cost more than it saves.
+    let is_whole = is_short || keys <= SHORT_KEYS && 2 * rows / heads > caps.cores;
+    let mut threads = match (tuned, is_whole) {
         (true, true) if rows <= caps.cores => tune("decode.short_threads", (8 * widest).max(SHORT_LANE_GROUPS * lanes)),
-        (true, true) => tune("decode.short_threads", (8 * widest).max(LEAST_THREADS)),
-        (true, false) => tune("decode.threads", (4 * widest).max(LEAST_THREADS)),
+        (true, true) if is_short || rows / heads <= caps.cores => {
+            tune("decode.short_threads", (8 * widest).max(LEAST_THREADS))
+        }
+        (true, _) => tune("decode.threads", (4 * widest).max(LEAST_THREADS)),
         (false, _) => PLAIN_WORKGROUP.max(widest),
     }
     .min(caps.max_workgroup);
@@ -58,7 +81,10 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
     }
 
     let (lane_groups, groups) = (threads / lanes, rows / heads);
-    let kv_splits = if is_short { 1 } else { (caps.cores * caps.tune("decode.groups", 4) / groups).max(1) };
+    // All of them at once: a second wave would take as long as the first.
+    let registers = BASE_REGISTERS + held_octets * OCTET_REGISTERS * (2 * heads + in_flight);
+    let per_core = (caps.registers().per_core / (threads * registers)).clamp(1, 4);
+    let kv_splits = if is_whole { 1 } else { (caps.cores * caps.tune("decode.groups", per_core) / groups).max(1) };
     let split_keys = keys
         .div_ceil(kv_splits)
         .max(tune("decode.kv_split", 64))
@@ -70,6 +96,8 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
         launch = launch.tuned(Feature::Attention);
     }
     let launch = launch.define("LANES", lanes).define("HEADS", heads).define("KEYS", in_flight);
+    let scans = tuned && is_short && attention.mask.is_some() && keys <= split_keys;
+    let launch = launch.define("SCANS", if scans { SHORT_KEYS.div_ceil(threads) } else { 0 });
     let launch = launch.define("SHARED_QUERIES", shares_queries).define("LATE_VALUES", keys_with_room == 0);
     attention.push(launch, groups, split_keys, out)
 }

@@ -89,7 +89,8 @@ impl Tiling {
         let usable = caps.has(Feature::Attention)
             && caps.has(Feature::Coopmat)
             && !caps.has_few_registers()
-            && attention.can_walk_tiles();
+            && attention.can_walk_tiles()
+            && (is_large || !attention.is_small_batch(caps));
         // The other kernel reads a large key once for every two heads.
         let least_rows = match (attention.is_long(), is_large) {
             (true, true) => tune("prefill.large_rows", 5),
@@ -100,7 +101,9 @@ impl Tiling {
             return None;
         }
 
-        let most = caps.tune("prefill.subgroups", 8).min(caps.max_workgroup / caps.subgroup);
+        // Where each subgroup has shared memory of its own, smaller workgroups leave room for a second on the core.
+        let most = if caps.has(Feature::KnownLayout) || is_large { 8 } else { FEW_SUBGROUPS };
+        let most = caps.tune("prefill.subgroups", most).next_power_of_two().min(caps.max_workgroup / caps.subgroup);
         let row_steps = rows.div_ceil(caps.mma_dim).next_power_of_two();
         let small_heads = k.ne[0] + v.ne[0] <= MAX_WHOLE_HEAD;
         // From the fastest.

@@ -49,7 +49,8 @@ impl Tiling {
         let registers =
             BASE_REGISTERS + self.rows * (elements + ROW_REGISTERS) + caches.map(in_flight).iter().sum::<u64>();
         let row = self.lanes as f32 * (elements as f32 * (1.0 + cost::LOAD / self.rows as f32) + cost::SHUFFLES);
-        let crowding = if registers > caps.registers().uncrowded { cost::CROWDED } else { 1.0 };
+        let excess = registers as f32 / caps.registers().uncrowded as f32;
+        let crowding = if excess > 1.0 { cost::CROWDED * excess } else { 1.0 };
         Candidate {
             tile: self,
             threads: self.threads,
@@ -62,7 +63,7 @@ impl Tiling {
     /// None where the kernel for one token is better, or this one cannot do it.
     pub fn choose(attention: &Attention, caps: &Caps) -> Option<Self> {
         let usable = caps.has(Feature::Attention) && attention.can_walk_tiles() && caps.tune("tiled", 1) != 0;
-        if !usable || attention.group_rows() < tune("tiled.least_rows", 33) {
+        if !usable || attention.is_small_batch(caps) || attention.group_rows() < tune("tiled.least_rows", 33) {
             return None;
         }
         let mut candidates = Vec::new();
@@ -83,13 +84,14 @@ pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Resul
     let (caps, groups) = (out.caps, attention.row_tiles(tiling.tile_rows()));
     let kv_splits = (caps.cores * tune("tiled.groups", 2) / groups).max(1);
     let split_keys = attention.key_count().div_ceil(kv_splits).max(tune("tiled.kv_split", 64));
-    let is_strided = tune("tiled.strided", caps.architecture.merges_neighbouring_loads().into()) != 0;
 
-    let launch = out.launch("attention/tiled").tuned(Feature::Attention).workgroup(tiling.threads);
+    let mut launch = out.launch("attention/tiled").tuned(Feature::Attention).workgroup(tiling.threads);
+    if caps.strides_lanes() {
+        launch = launch.define("STRIDED_LANES", true);
+    }
     let launch = attention
         .walk_tiles(launch, [tiling.tile_rows(), TILE_KEYS], out)?
         .define("LANES", tiling.lanes)
-        .define("ROWS", tiling.rows)
-        .define("LANE_STRIDE", if is_strided { caps.subgroup / tiling.lanes } else { 1 });
+        .define("ROWS", tiling.rows);
     attention.push(launch, groups, split_keys.min(MAX_SPLIT_KEYS).next_multiple_of(TILE_KEYS), out)
 }

@@ -44,8 +44,13 @@ impl Matmul {
     }
 
     /// What the kernels on cooperative matrices need to know of the weights' type.
-    pub(super) fn bind_range(&self, launch: Launch) -> Launch {
+    pub(super) fn bind_range(&self, launch: Launch, multiplies_bf16: bool) -> Launch {
         let is_quantised = self.weights.ty.is_quantised();
-        launch.define("FLOAT_WEIGHTS", !is_quantised).define("MAY_NOT_FIT", is_quantised || self.has_wide_weights())
+        let is_operand = multiplies_bf16 || self.weights.ty == Type::F16;
+        let launch = if multiplies_bf16 { launch.define("BF16_MATRICES", true) } else { launch };
+        launch
+            .define("FLOAT_WEIGHTS", !is_quantised)
+            .define("READY_WEIGHTS", is_operand)
+            .define("MAY_NOT_FIT", is_quantised || self.has_wide_weights() && !is_operand)
     }
 }

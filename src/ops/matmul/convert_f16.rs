@@ -53,8 +53,10 @@ fn launch(input: &Input, prologue: Option<&Expr>, scales: &Tensor, out: &Lowerin
 pub fn convert(matmul: &Matmul, tiling: &Tiling, out: &mut Lowering) -> Result<Converted> {
     let (input, weights, prologue) = (&matmul.input, &matmul.weights, matmul.prologue.as_ref());
     let (padded_len, rows) = (input.x.ne[0].next_multiple_of(THREADS_PER_ROW * tiling.unit_len), input.x.rows());
-    // Only the type of the weights matters, and all floats are in one order.
-    let order = Tensor::packed(if weights.ty.is_quantised() { weights.ty } else { Type::F16 }, [0; 4], Region::Nowhere);
+    // Only the type of the weights matters, and all floats that become f16 are in one order.
+    let is_bf16 = matmul.multiplies_bf16(&out.caps);
+    let ty = if weights.ty.is_quantised() || is_bf16 { weights.ty } else { Type::F16 };
+    let order = Tensor::packed(ty, [0; 4], Region::Nowhere);
     // Only the order of the rows matters, so reshaped views count as the same input.
     let x =
         if input.x.is_packed() && prologue.is_none() { input.x.reshaped([input.x.ne[0], rows, 1, 1]) } else { input.x };
@@ -75,6 +77,7 @@ pub fn convert(matmul: &Matmul, tiling: &Tiling, out: &mut Lowering) -> Result<C
             .ask_for_units(launch(input, prologue, &scales, out), order.ty)
             .decoder("w", &order)
             .define("CONVERT", true);
+        let launch = if is_bf16 { launch.define("BF16_MATRICES", true) } else { launch };
         let launch = launch.write_address("input_f16", &values).uint("k_block_bytes", values.nb[2]);
         out.push(launch.uint("padded_len", padded_len))?;
         Ok([values, scales])

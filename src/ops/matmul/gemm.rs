@@ -44,7 +44,9 @@ pub fn lower(matmul: &Matmul, tiling: Tiling, out: &mut Lowering) -> Result<()> 
     let (caps, weights) = (out.caps, &matmul.weights);
     let input = convert_f16::convert(matmul, &tiling, out)?;
     let matrices: Vec<_> = std::iter::once(*weights).chain(matmul.gate.map(|gate| gate.weights)).collect();
-    let row_scales = matmul.has_wide_weights().then(|| convert_f16::row_scales(&matrices, out)).transpose()?;
+    let is_bf16 = matmul.multiplies_bf16(&caps);
+    let row_scales =
+        (matmul.has_wide_weights() && !is_bf16).then(|| convert_f16::row_scales(&matrices, out)).transpose()?;
     let lists = matmul
         .ids
         .map(|ids| group_tokens(&ids, weights.ne[2], tiling.columns, tiling.jobs(matmul), Feature::Gemm, out))
@@ -58,10 +60,11 @@ pub fn lower(matmul: &Matmul, tiling: Tiling, out: &mut Lowering) -> Result<()> 
     let split_k = (split_tiles > 0)
         .then(|| (out.scratch(Type::F32, [tile_sums, k_splits, split_tiles, 1]), out.counters(split_tiles)));
 
-    let launch = out.launch("matmul/gemm").tuned(Feature::Gemm).workgroup(tiling.subgroups * caps.subgroup);
+    let family = if is_bf16 { Feature::Bf16 } else { Feature::Gemm };
+    let launch = out.launch("matmul/gemm").tuned(family).workgroup(tiling.subgroups * caps.subgroup);
     let launch = if tiling.is_lean { launch.define("LEAN", true) } else { launch };
     let launch = matmul
-        .bind(tiling.ask_for_units(matmul.bind_range(launch.matrices()), weights.ty))
+        .bind(tiling.ask_for_units(matmul.bind_range(launch.matrices(), is_bf16), weights.ty))
         .define("FETCH_WIDTH", tiling.fetch_width)
         .define("DIRECT", tiling.is_direct)
         .define("K_SUBGROUPS", tiling.k_subgroups)

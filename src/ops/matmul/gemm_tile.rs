@@ -22,7 +22,7 @@ const MAX_WIDE_K_SPLITS: u64 = 4;
 pub const SPARE_SHARED_BYTES: u64 = 1056;
 
 /// Rows from this length on are worth splitting, rather than taking smaller tiles.
-const LONG_ROW: u64 = 8192;
+const LONG_ROW: u64 = 4096;
 /// The subgroups of this kernel that keep a core busy.
 const BUSY_SUBGROUPS: u64 = 8;
 /// What a thread needs besides its sums, weights and operands; and more for each matrix of results, as it stores them.
@@ -46,6 +46,8 @@ mod cost {
     /// Factors: for a core with half of its subgroups, and for a second barrier in each step.
     pub const HALF_BUSY: f32 = 0.21;
     pub const SINGLE_BUFFER: f32 = 1.05;
+    /// A factor for subgroups that all stage their weights at the same time, with no other workgroup to multiply meanwhile.
+    pub const LOCKSTEP: f32 = 1.3;
     /// With this share of the cores at work, more of them gain nothing.
     pub const ENOUGH_CORES: f32 = 0.77;
 }
@@ -96,6 +98,8 @@ fn direct_columns(matmul: &Matmul, caps: &Caps) -> u64 {
 /// to build.
 fn fitted_columns(matmul: &Matmul, tiles_n: u64, caps: &Caps) -> u64 {
     let (mma_dim, wanted) = (caps.mma_dim, matmul.columns_per_matrix());
+    // Half of the experts have more columns than the average, and a second tile would decode their weights again.
+    let wanted = if matmul.ids.is_some() && wanted > mma_dim / 2 { wanted.max(mma_dim + 1) } else { wanted };
     match wanted.div_ceil(wanted.div_ceil(tiles_n * mma_dim)).div_ceil(mma_dim) {
         needed @ 1..=4 => mma_dim * needed,
         needed => mma_dim * needed.next_multiple_of(2),
@@ -283,7 +287,9 @@ impl Tiling {
         let busy = (subgroups * (groups / cores).max(1.0) / BUSY_SUBGROUPS as f32).min(1.0);
         let waiting =
             (1.0 + cost::HALF_BUSY * (1.0 / busy - 1.0)) * if self.buffers == 1 { cost::SINGLE_BUFFER } else { 1.0 };
+        let lockstep = if staging > 0.0 && self.subgroups == BUSY_SUBGROUPS { cost::LOCKSTEP } else { 1.0 };
         groups.max(cores * cost::ENOUGH_CORES)
+            * lockstep
             * rows
             * columns
             * (weights.ne[0] as f32 / k_splits as f32 + start)

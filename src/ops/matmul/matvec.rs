@@ -136,13 +136,12 @@ fn bytes_fit(matmul: &Matmul, columns: u64, caps: &Caps) -> bool {
         && shared <= caps.max_shared_bytes
 }
 
-/// Whether a normalised column is best held as floats in shared memory.
+/// Whether the column is best held as floats in shared memory.
 fn stages_floats(matmul: &Matmul, caps: &Caps) -> bool {
     let shared = capacity(matmul) * size_of::<f32>() as u64 + SPARE_SHARED_BYTES;
     caps.has(Feature::MatVec)
         && caps.has(Feature::Subgroups)
         && !matmul.weights.ty.is_quantised()
-        && matmul.input.norm.is_some()
         && matmul.dst.rows() == 1
         && matmul.dst.ne[0] > FEW_ROWS * caps.cores
         && shared <= caps.max_shared_bytes
@@ -211,7 +210,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     let units = matmul.weights.ne[0].div_ceil(matmul.weights.ty.decoder().long_unit_len);
     // A whole workgroup takes each of few rows; or of long ones, if all of those workgroups run at once.
     let few_rows = if units >= threads { per_core.max(FEW_ROWS) } else { FEW_ROWS };
-    let has_few_rows = tuned && staged_columns.is_none() && rows * sweeps <= few_rows * caps.cores;
+    let has_few_rows = tuned && byte_columns.is_none() && rows * sweeps <= few_rows * caps.cores;
     let widest = if has_few_rows {
         threads
     } else if caps.has(Feature::Subgroups) {

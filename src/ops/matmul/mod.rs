@@ -245,6 +245,12 @@ impl Matmul {
         self.dst.rows().div_ceil(self.weights.ne[2] * self.weights.ne[3])
     }
 
+    /// Whether the kernel for many columns takes the weights as they are, and rounds the input to their type as the CPU
+    /// backend does.
+    fn multiplies_bf16(&self, caps: &Caps) -> bool {
+        self.weights.ty == Type::BF16 && caps.has(Feature::Bf16)
+    }
+
     /// Whether the weights' type reaches past f16.
     fn has_wide_weights(&self) -> bool {
         self.weights.ty.is_wide_float()

@@ -111,8 +111,11 @@ impl Tiling {
             return None;
         }
         let power = |name, default| caps.tune(name, default).next_power_of_two();
+        // Smaller workgroups fill the gaps that matmuls of different sizes leave.
+        let has_siblings = in_bytes && matmul.ids.is_none() && matmul.device_share.0 < matmul.device_share.1;
         let mut tiling = Self {
-            threads: power("simt.threads", 256).clamp(2 * ROW_THREADS, caps.max_workgroup),
+            threads: power("simt.threads", if has_siblings { 128 } else { 256 })
+                .clamp(2 * ROW_THREADS, caps.max_workgroup),
             thread_m: power("simt.thread_m", 8).max(matmul.matrices()),
             thread_n: power("simt.thread_n", 8),
             bytes: in_bytes
@@ -187,11 +190,13 @@ fn bind_input(launch: Launch, matmul: &Matmul, tiling: Tiling, out: &mut Lowerin
         return Ok(Input { x: detached(out, &input.x, &matmul.dst)?, ..*input }.bind(launch));
     };
     let [bytes, factors, norms] = quantise(input, out)?;
+    let registers = out.caps.registers();
     Ok(launch
         .tuned(Feature::IntDot)
         .define("SLICE_RUNS", slice.runs)
         .define("PIECE_RUNS", slice.piece)
         .define("EQUAL_FACTORS", true)
+        .define("SKIPS_COLUMNS", registers.uncrowded < registers.per_thread)
         .read_address("bytes", &bytes)
         .read_address("factors", &factors)
         .uint("input_planes", input.x.ne[2])

@@ -85,7 +85,7 @@ pub fn lower(matmul: &Matmul, division: Division, out: &mut Lowering) -> Result<
 
     let launch = out.launch("matmul/small_n").tuned(Feature::Gemm).workgroup(subgroups * caps.subgroup).matrices();
     let launch = matmul
-        .bind(matmul.bind_range(input.bind(launch)))
+        .bind(matmul.bind_range(input.bind(launch), false))
         .define("LONG_UNITS", true)
         .define("SPAN", SPAN)
         .define("FETCH_WIDTH", tune("small_n.fetch", 8))

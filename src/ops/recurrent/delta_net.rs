@@ -130,7 +130,8 @@ pub fn delta_net_with(node: &Node, inputs: &Inputs, epilogue: &Expr, out: &mut L
         .define("STAGES_NORMS", inputs.norms.is_some() && inputs.filters.is_none() && stages_norms(len, &out.caps))
         .optional("NORMS", inputs.norms, |launch, [query, key]| {
             let settings = [query.eps, query.factor, key.eps, key.factor].map(|number| number.to_bits().into());
-            launch.define("QUERY_NORM", query.op).define("KEY_NORM", key.op).uvec4("norm_settings", settings)
+            let launch = launch.define("QUERY_NORM", query.op).define("KEY_NORM", key.op);
+            launch.fixed(|launch| launch.uvec4("norm_settings", settings))
         })
         .uvec4("sharing", [q.ne[1], sequences / q.ne[3].max(1), k.ne[1], sequences / k.ne[3].max(1)]);
     let operands: [Operand; 5] = [operand!(q), operand!(k), operand!(g), operand!(v), operand!(beta)];

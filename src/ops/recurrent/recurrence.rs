@@ -150,6 +150,9 @@ impl Recurrence<'_> {
         // The shader counts a little past the last of each.
         crate::narrow::to_u32("the number of tokens or rows", tokens.max(rows) + (1 << 16))?;
         crate::narrow::to_u32("the number of states", all_states[3])?;
+        if tokens > 1 && out.caps.strides_lanes() {
+            launch = launch.define("STRIDED_LANES", true);
+        }
         let launch = launch
             .define("LEN", self.len)
             .define("VECTORS", self.vector_count())

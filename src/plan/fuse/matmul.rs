@@ -179,5 +179,10 @@ fn runs_beside(later: &Matmul, earlier: &Matmul) -> bool {
             .chain(&other.epilogue.operands)
             .any(|used| used.overlaps(&writer.dst))
     };
-    (later.input, later.ids) == (earlier.input, earlier.ids) && !disturbs(later, earlier) && !disturbs(earlier, later)
+    // With several columns, a matmul that may not round takes another kernel, in an earlier phase or at another speed.
+    let is_alike = later.precision.allows_f16() == earlier.precision.allows_f16() || later.dst.rows() == 1;
+    (later.input, later.ids) == (earlier.input, earlier.ids)
+        && is_alike
+        && !disturbs(later, earlier)
+        && !disturbs(earlier, later)
 }

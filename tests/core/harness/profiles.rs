@@ -44,7 +44,7 @@ pub fn all() -> [(&'static str, Caps); 11] {
         // RX 6800 under AMD's Windows driver.
         ("rdna2", Caps { cores: 60, max_shared_bytes: 32 << 10, max_push_bytes: 128, ..amd }),
         // RX 7900 XTX under RADV.
-        ("rdna3", Caps { features: without(&[KnownLayout, Clock]), mma_dim: 16, cores: 96, ..amd }),
+        ("rdna3", Caps { features: without(&[Bf16, KnownLayout, Clock]), mma_dim: 16, cores: 96, ..amd }),
         // RX 9070 XT under AMD's Windows driver.
         (
             "rdna4",
