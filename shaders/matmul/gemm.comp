@@ -228,11 +228,6 @@ void main() {
 #endif
     learn_layout();
     uint lost_rows = find_lost_rows(first_row, plane);
-#ifdef LEAN
     store_tile(first_row, plane, lost_rows);
     redo_rows(lost_rows, first_row);
-#else
-    redo_rows(lost_rows, first_row);
-    store_tile(first_row, plane, lost_rows);
-#endif
 }

@@ -46,10 +46,6 @@ void rank(uint keys[PER_THREAD]) {
     [[unroll]] for (uint lane = 0; lane < SUBGROUP; lane++) {
         better_lanes += uint(subgroupShuffle(best, lane) < best + uint(lane < gl_SubgroupInvocationID));
     }
-    // Unrolled where they are few, so that the turns overlap.
-#if RANKED <= 16
-    [[unroll]]
-#endif
     for (uint turn = 0; turn < min(RANKED, SUBGROUP); turn++) {
         uint lane = subgroupBallotFindLSB(subgroupBallot(better_lanes == turn));
         uint wins_ties = uint(lane < gl_SubgroupInvocationID);

@@ -20,6 +20,8 @@ const MAX_MATVEC_TOKENS: u64 = 4;
 /// In instructions: a round, in which the router ranks one expert; and the sort with its barriers.
 const ROUND_COST: u64 = 100;
 const SORT_COST: u64 = 128 * ROUND_COST;
+/// Up to here rounds are faster whatever they count: their loop is short, and fetching the code takes most of the time.
+const FEW_RANKS: u64 = 16;
 /// Small workgroups spread one token's sum over many cores.
 const COMBINE_WORKGROUP: u64 = 128;
 
@@ -121,7 +123,7 @@ impl Router {
         let gating = |index: usize| self.gating.get(index).map_or(0, |&op| op as u64);
         launch
             .define("PER_THREAD", self.per_thread(caps))
-            .define("COUNTS_RANKS", self.counting_cost(caps) < self.rounds_cost())
+            .define("COUNTS_RANKS", self.ids.ne[0] > FEW_RANKS && self.counting_cost(caps) < self.rounds_cost())
             .define("GATING", gating(0))
             .define("SECOND_GATING", gating(1))
             .define("BIASED_SCORES", matches!(self.scores, Scores::Biased(_)))

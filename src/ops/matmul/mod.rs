@@ -245,6 +245,10 @@ impl Matmul {
         self.dst.rows().div_ceil(self.weights.ne[2] * self.weights.ne[3])
     }
 
+    fn has_siblings(&self) -> bool {
+        self.device_share.0 < self.device_share.1
+    }
+
     /// Whether the kernel for many columns takes the weights as they are, and rounds the input to their type as the CPU
     /// backend does.
     fn multiplies_bf16(&self, caps: &Caps) -> bool {

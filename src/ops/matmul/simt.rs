@@ -112,7 +112,7 @@ impl Tiling {
         }
         let power = |name, default| caps.tune(name, default).next_power_of_two();
         // Smaller workgroups fill the gaps that matmuls of different sizes leave.
-        let has_siblings = in_bytes && matmul.ids.is_none() && matmul.device_share.0 < matmul.device_share.1;
+        let has_siblings = in_bytes && matmul.ids.is_none() && matmul.has_siblings();
         let mut tiling = Self {
             threads: power("simt.threads", if has_siblings { 128 } else { 256 })
                 .clamp(2 * ROW_THREADS, caps.max_workgroup),

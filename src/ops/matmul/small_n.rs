@@ -83,6 +83,9 @@ pub fn lower(matmul: &Matmul, division: Division, out: &mut Lowering) -> Result<
     let split_k =
         (k_splits > 1).then(|| (out.scratch(Type::F32, [rows, COLUMNS, k_splits, 3]), out.counters(row_blocks)));
 
+    // Matmuls that run side by side must leave each other registers.
+    let resident = if matmul.has_siblings() { subgroups * per_core } else { subgroups };
+
     let launch = out.launch("matmul/small_n").tuned(Feature::Gemm).workgroup(subgroups * caps.subgroup).matrices();
     let launch = matmul
         .bind(matmul.bind_range(input.bind(launch), false))
@@ -91,7 +94,7 @@ pub fn lower(matmul: &Matmul, division: Division, out: &mut Lowering) -> Result<
         .define("FETCH_WIDTH", tune("small_n.fetch", 8))
         .define("ROW_SCALES", matmul.has_wide_weights())
         .define("WHOLE_STEPS", matmul.weights.ne[0] == k_splits * subgroups * SPAN)
-        .define("LIGHT", subgroups * unit_bytes(ty, SPAN / THREADS_PER_ROW) <= tune("small_n.light_bytes", LIGHT_BYTES))
+        .define("LIGHT", resident * unit_bytes(ty, SPAN / THREADS_PER_ROW) <= tune("small_n.light_bytes", LIGHT_BYTES))
         .define("EMULATED", caps.emulates_matrices)
         .define("EXPERTS", false)
         .define("K_SPLITS", k_splits)
