@@ -3,7 +3,7 @@
 
 usage: race.py libgeist_vk.so RUNS.txt
 
-Each line of RUNS.txt is a model (with :8, of that many layers), tests such as tg64,pp512@8192,batch16, and any number of
+Each line of RUNS.txt is a model (with :8, of that many layers), tests such as tg64,pp512@8192,batch16, and any
 settings: `name=number` for GEIST_VK_TUNE, `NAME=value` for the environment, and a bare type such as q8_0 for the cache.
 The runs of a heat load and build their kernels together, and then have the GPU in turn.
 """

@@ -142,7 +142,9 @@ impl Pipelines {
                 unsafe { self.context.device.destroy_pipeline(spare, None) };
             }
         };
-        in_parallel(&PREBUILDERS, kernels, |kernel| _ = leash.step(|| (!self.knows(kernel)).then(|| build(kernel))));
+        in_parallel(&PREBUILDERS, kernels, |kernel| {
+            _ = leash.idle_step(|| (!self.knows(kernel)).then(|| build(kernel)))
+        });
     }
 
     /// Names the kernel's code on this driver.

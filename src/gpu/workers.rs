@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use parking_lot::Mutex;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{os, room};
+use crate::{leash, room};
 
 pub(super) struct Workers {
     name: &'static str,
@@ -26,7 +26,7 @@ impl Workers {
     /// Threads that give way to all others.
     pub const fn idle(name: &'static str, most: usize, stack_bytes: usize) -> Self {
         let mut workers = Self::new(name, most, stack_bytes);
-        workers.on_start = os::lower_thread_priority;
+        workers.on_start = leash::give_way;
         workers
     }
 

@@ -25,10 +25,9 @@ pub(super) fn loaded_names() -> Vec<CString> {
     names
 }
 
-/// Makes the calling thread give way to others.
+/// Makes the calling thread give way to others. Niceness would not do: its core would count as busy, so that two of a
+/// host's spinning threads would share another, and wait 16 ms and more for each other in every batch.
 pub fn lower_thread_priority() {
-    /// About a tenth of a busy core, so that an exit need not wait long for it.
-    const NICENESS: i32 = 10;
-    // Linux keeps this for each thread. A failure only leaves it as it was.
-    _ = rustix::process::nice(NICENESS);
+    // SAFETY: zeros are a valid priority for this policy, and zero names the calling thread. A failure changes nothing.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) };
 }

@@ -38,7 +38,11 @@ fn later_batches_wait_for_no_kernel_and_get_the_same_bits() {
         println!("\nbits: {:x?}", [1, 3, 4].map(|tokens| run(&backend, tokens)));
         println!("waited: {}", pipelines() > before);
     });
-    let child = child.strict().layer("").with("GEIST_VK_LOG", "debug").with("GEIST_VK_TUNE", "prebuild.tokens=4");
+    let child = child
+        .strict()
+        .layer("")
+        .with("GEIST_VK_LOG", "debug")
+        .with("GEIST_VK_TUNE", "prebuild.tokens=4,prebuild.idle=0");
     let logs = [child.with("GEIST_VK_DISABLE", "prebuild").says(&["waited: true"]), child.says(&["waited: false"])];
     let [without, with] = logs.map(|log| log.lines().find(|line| line.starts_with("bits")).unwrap().to_owned());
     assert_eq!(with, without);
@@ -61,7 +65,7 @@ fn a_host_may_free_its_backend_or_exit_meanwhile() {
         std::thread::sleep(Duration::from_millis(500));
         assert_eq!(pipelines(), at_end);
     });
-    let child = child.strict().layer("").with("GEIST_VK_TUNE", "prebuild.tokens=512");
+    let child = child.strict().layer("").with("GEIST_VK_TUNE", "prebuild.tokens=512,prebuild.idle=0");
     child.run();
     child.with("LEAKS", 1).run();
 }

@@ -105,7 +105,9 @@ fn huge_weights_that_meet_zeros_hide_no_others() {
                     g.floats(256 * rows, 1.0).iter().zip([even, 1.0].iter().cycle()).map(|(x, by)| x * by).collect()
                 };
                 let weights = g.values(BF16, &[256, 45], &scaled(45, 1e12));
-                g.mul_mat(weights, g.values(F32, &[256, columns], &scaled(columns, 0.0)))
+                // As bf16 holds it, since a device may round it to that, as the CPU does.
+                let input = Vec::from_iter(scaled(columns, 0.0).into_iter().map(|x| half::bf16::from_f32(x).to_f32()));
+                g.mul_mat(weights, g.values(F32, &[256, columns], &input))
             });
         }
     });

@@ -12,7 +12,7 @@ use crate::feature::Feature;
 use crate::graph::Node;
 use crate::leash::{self, Leash};
 use crate::plan::forecast::Forecast;
-use crate::{os, room};
+use crate::room;
 
 /// llama.cpp's default for the largest batch.
 const MOST_TOKENS: u64 = 512;
@@ -56,7 +56,7 @@ impl Prebuilder {
         let (device, leash) = (Arc::clone(device), Arc::clone(&self.leash));
         let (sender, jobs) = mpsc::sync_channel(MAX_WAITING);
         let work = move || {
-            os::lower_thread_priority();
+            leash::give_way();
             for forecast in jobs {
                 prebuild(&forecast, &device, options, &leash);
             }
@@ -76,7 +76,7 @@ fn prebuild(forecast: &Forecast, device: &Device, options: Options, leash: &Leas
             Stream::room_for_plan(forecast.nodes()).ok()?;
             let (pipelines, caps) = (&device.opened().ok()?.pipelines, device.caps_under(options));
             let spilling = pipelines.spilling();
-            let kernels = leash.step(|| forecast.kernels(sizes, &caps, &spilling))?;
+            let kernels = leash.idle_step(|| forecast.kernels(sizes, &caps, &spilling))?;
             let missing: Vec<_> = kernels.iter().filter(|kernel| !pipelines.knows(kernel)).collect();
             pipelines.prebuild(&missing, leash);
             count += missing.len();
