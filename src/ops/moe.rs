@@ -20,7 +20,7 @@ const MAX_MATVEC_TOKENS: u64 = 4;
 /// In instructions: a round, in which the router ranks one expert; and the sort with its barriers.
 const ROUND_COST: u64 = 100;
 const SORT_COST: u64 = 128 * ROUND_COST;
-/// Up to here rounds are faster whatever they count: their loop is short, and fetching the code takes most of the time.
+/// Up to here rounds win whatever the costs say: their code is short.
 const FEW_RANKS: u64 = 16;
 /// Small workgroups spread one token's sum over many cores.
 const COMBINE_WORKGROUP: u64 = 128;
