@@ -34,6 +34,7 @@ pub mod op;
 
 pub mod expr;
 
+mod idle;
 pub mod kernel;
 
 pub mod ops;

@@ -13,12 +13,12 @@ use super::{Context, compile};
 use crate::error::{Error, Result};
 use crate::kernel::{Kernel, sources};
 use crate::leash::{self, Leash};
-use crate::{kernel_cache, narrow, room};
+use crate::{idle, kernel_cache, narrow, room};
 
 /// Drivers' compilers recurse deeply.
 const STACK_BYTES: usize = 16 << 20;
 static BUILDERS: Workers = Workers::new("geist-vk build", 32, STACK_BYTES);
-static PREBUILDERS: Workers = Workers::idle("geist-vk prebuild", 8, STACK_BYTES);
+const PREBUILDERS: usize = 8;
 /// What the compilers may take for one kernel. Neither survives an allocation that fails.
 const BUILD_BYTES: usize = 64 << 20;
 
@@ -75,9 +75,9 @@ fn is_whole_module(code: &[u32]) -> bool {
 }
 
 /// Does nothing if the threads cannot start, or have no room to compile all at once.
-fn in_parallel<T: Sync>(workers: &'static Workers, jobs: &[T], build: impl Fn(&T) + Sync) {
+fn in_parallel<T: Sync>(jobs: &[T], build: impl Fn(&T) + Sync) {
     if !jobs.is_empty()
-        && let Some(pool) = workers.get()
+        && let Some(pool) = BUILDERS.get()
         && room::ensure("compilers", BUILD_BYTES * pool.current_num_threads().min(jobs.len())).is_ok()
     {
         pool.in_place_scope_fifo(|scope| jobs.iter().for_each(|job| scope.spawn_fifo(|_| build(job))));
@@ -117,7 +117,7 @@ impl Pipelines {
         self.misses.fetch_add(missing.len(), Ordering::Relaxed);
 
         // Without threads, or room for them all to work at once, the caller builds one kernel at a time.
-        in_parallel(&BUILDERS, &missing, |(kernel, slot)| _ = slot.get_or_init(|| self.build(kernel)));
+        in_parallel(&missing, |(kernel, slot)| _ = slot.get_or_init(|| self.build(kernel)));
         // Waits for any that another thread is building.
         kernels.iter().zip(slots).map(|(kernel, slot)| slot.get_or_init(|| self.build(kernel)).clone()).collect()
     }
@@ -129,7 +129,7 @@ impl Pipelines {
 
     /// Builds kernels that nobody needs yet, with the time that other threads leave. That may be little, so
     /// [`Self::get`] never waits for these threads: it builds the same kernel again.
-    pub fn prebuild(&self, kernels: &[&Kernel], leash: &Leash) {
+    pub fn prebuild(&self, kernels: &[&Kernel], leash: &Leash) -> Option<()> {
         let build = |kernel: &Kernel| {
             let built = self.build(kernel);
             // Compilers make static objects as they first need them.
@@ -142,9 +142,8 @@ impl Pipelines {
                 unsafe { self.context.device.destroy_pipeline(spare, None) };
             }
         };
-        in_parallel(&PREBUILDERS, kernels, |kernel| {
-            _ = leash.idle_step(|| (!self.knows(kernel)).then(|| build(kernel)))
-        });
+        room::ensure("compilers", BUILD_BYTES * PREBUILDERS.min(kernels.len())).ok()?;
+        idle::each(kernels, PREBUILDERS, STACK_BYTES, leash, |kernel| _ = (!self.knows(kernel)).then(|| build(kernel)))
     }
 
     /// Names the kernel's code on this driver.

@@ -1,18 +1,17 @@
-//! Threads that last as long as the process. They work only while a caller waits for them or on a
-//! [leash](crate::leash), so none is busy at an orderly exit, and the library is never unloaded under them.
+//! Threads that last as long as the process. They work only while a caller waits for them, so none is busy at an
+//! orderly exit, and the library is never unloaded under them.
 
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{leash, room};
+use crate::room;
 
 pub(super) struct Workers {
     name: &'static str,
     most: usize,
     stack_bytes: usize,
-    on_start: fn(),
     pool: OnceLock<ThreadPool>,
     starting: Mutex<()>,
 }
@@ -20,14 +19,7 @@ pub(super) struct Workers {
 impl Workers {
     /// One thread for each core, up to `most`. They start at first use.
     pub const fn new(name: &'static str, most: usize, stack_bytes: usize) -> Self {
-        Self { name, most, stack_bytes, on_start: || {}, pool: OnceLock::new(), starting: Mutex::new(()) }
-    }
-
-    /// Threads that give way to all others.
-    pub const fn idle(name: &'static str, most: usize, stack_bytes: usize) -> Self {
-        let mut workers = Self::new(name, most, stack_bytes);
-        workers.on_start = leash::give_way;
-        workers
+        Self { name, most, stack_bytes, pool: OnceLock::new(), starting: Mutex::new(()) }
     }
 
     /// None if the threads cannot start now. The caller then does the work itself.
@@ -40,7 +32,7 @@ impl Workers {
         // A thread that gets its stack and nothing more aborts as it starts.
         room::ensure("threads", 2 * threads * self.stack_bytes).ok()?;
         let builder = ThreadPoolBuilder::new().num_threads(threads).stack_size(self.stack_bytes);
-        let pool = builder.thread_name(|_| self.name.into()).start_handler(|_| (self.on_start)()).build().ok()?;
+        let pool = builder.thread_name(|_| self.name.into()).build().ok()?;
         Some(self.pool.get_or_init(|| pool))
     }
 }

@@ -1,7 +1,7 @@
 //! Builds in the background the kernels that a model's later graphs will need, so that no request waits for a compiler.
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::{Options, Stream};
@@ -12,7 +12,7 @@ use crate::feature::Feature;
 use crate::graph::Node;
 use crate::leash::{self, Leash};
 use crate::plan::forecast::Forecast;
-use crate::room;
+use crate::{idle, room};
 
 /// llama.cpp's default for the largest batch.
 const MOST_TOKENS: u64 = 512;
@@ -56,7 +56,6 @@ impl Prebuilder {
         let (device, leash) = (Arc::clone(device), Arc::clone(&self.leash));
         let (sender, jobs) = mpsc::sync_channel(MAX_WAITING);
         let work = move || {
-            leash::give_way();
             for forecast in jobs {
                 prebuild(&forecast, &device, options, &leash);
             }
@@ -76,9 +75,13 @@ fn prebuild(forecast: &Forecast, device: &Device, options: Options, leash: &Leas
             Stream::room_for_plan(forecast.nodes()).ok()?;
             let (pipelines, caps) = (&device.opened().ok()?.pipelines, device.caps_under(options));
             let spilling = pipelines.spilling();
-            let kernels = leash.idle_step(|| forecast.kernels(sizes, &caps, &spilling))?;
+            let foreseen = OnceLock::new();
+            idle::each(&[sizes], 1, STACK_BYTES, leash, |sizes| {
+                _ = foreseen.set(forecast.kernels(sizes, &caps, &spilling))
+            })?;
+            let kernels = foreseen.into_inner()?;
             let missing: Vec<_> = kernels.iter().filter(|kernel| !pipelines.knows(kernel)).collect();
-            pipelines.prebuild(&missing, leash);
+            pipelines.prebuild(&missing, leash)?;
             count += missing.len();
             if pipelines.spilling().len() == spilling.len() {
                 break;
