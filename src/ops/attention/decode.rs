@@ -16,6 +16,7 @@ const LEAST_THREADS: u64 = 128;
 /// Each slot's maximum and sum, the lane group sums without subgroups, and the queries or a new token's rows.
 const SPARE_SHARED_BYTES: u64 = 8192;
 const SHORT_KEYS: u64 = 512;
+const SMALL_BATCH: u64 = 8;
 /// Lane groups on a short cache, where each workgroup has a core to itself.
 const SHORT_LANE_GROUPS: u64 = 16;
 /// No lane group takes more keys than this, so that no loop runs very long.
@@ -34,8 +35,7 @@ impl Attention<'_> {
 
     /// Whether this kernel beats those for prompts, however many heads share their keys.
     pub(super) fn is_small_batch(&self, caps: &Caps) -> bool {
-        let is_brief = self.key_count() <= SHORT_KEYS && self.dst.rows() <= tune("decode.batch_rows", 2) * caps.cores;
-        is_brief && self.q.ne[1] <= tune("decode.tokens", 8)
+        self.is_short(caps) && self.q.ne[1] <= SMALL_BATCH
     }
 }
 
