@@ -53,6 +53,7 @@ impl Bridge {
         let start = if self.next + len > RING_BYTES { 0 } else { self.next };
         let place = start..start + len;
         if let Some((_, read)) = self.unread.iter().rfind(|(earlier, _)| narrow::overlap(earlier, &place)) {
+            self.to.queue.flush()?;
             self.from.queue.follow(self.to.queue, *read)?;
         }
         self.from.queue.copy(&self.from.ring, start, from, offset, len)?;
@@ -60,13 +61,13 @@ impl Bridge {
         Ok(Parcel { place, sent: self.from.queue.flush()? })
     }
 
-    /// Queues the destination's half.
+    /// Queues the destination's half, which goes out with its next submission.
     pub fn receive(&mut self, Parcel { place, sent }: Parcel, to: &Arc<Allocation>, offset: u64) -> Result<()> {
         let End { queue, ring } = &self.to;
         queue.follow(self.from.queue, sent)?;
         queue.acquire_from_host()?;
         queue.copy(to, offset, ring, place.start, place.end - place.start)?;
-        self.unread.push_back((place, queue.flush()?));
+        self.unread.push_back((place, queue.coming_ticket()));
         Ok(())
     }
 }

@@ -48,14 +48,15 @@ impl Flight {
 
 #[derive(Default)]
 pub(super) struct State {
+    /// The latest submission, and the latest that the driver has. The gate's thread has `held_steps` to do between them.
     submitted: Ticket,
+    pub sent: Ticket,
+    pub held_steps: usize,
     flights: VecDeque<Flight>,
     /// Transfers that go out with the next submission.
     pub open: Option<Batch>,
     /// Whether the latest submission had kernels, and so ended with a barrier towards transfers.
     pub ended_with_barrier: bool,
-    /// The gate's semaphore and value, for which the next submission waits.
-    pub awaited: Option<(vk::Semaphore, u64)>,
     pub idle: Vec<Batch>,
     pub readbacks: Vec<Allocation>,
 }
@@ -64,6 +65,11 @@ impl State {
     /// The tickets of the batches in flight, oldest first.
     pub fn busy_batches(&self) -> impl Iterator<Item = Ticket> {
         self.flights.iter().filter(|flight| flight.batch.is_some()).map(|flight| flight.ticket)
+    }
+
+    /// Lets go of what a submission holds that the driver never got.
+    pub fn abandon(&mut self, ticket: Ticket) {
+        self.flights.retain(|flight| flight.ticket != ticket);
     }
 }
 
@@ -146,6 +152,12 @@ impl Queue {
         self.wait(last.unwrap_or_default())
     }
 
+    /// The ticket that covers everything queued so far. It may be waited for only after a [`Self::flush`].
+    pub(super) fn coming_ticket(&self) -> Ticket {
+        let state = self.state.lock();
+        Ticket(state.submitted.0 + u64::from(state.open.is_some()))
+    }
+
     /// Submits the open transfers. The ticket covers everything queued so far.
     pub fn flush(&self) -> Result<Ticket> {
         self.submit(&mut self.state.lock(), None)
@@ -177,25 +189,24 @@ impl Queue {
         let ticket = Ticket(state.submitted.0 + 1);
         let commands = (self.finish(batch.as_ref(), work.as_ref().map(|work| work.0), ticket))
             .map_err(|cause| self.context.latch.trip(cause))?;
-        let (values, semaphores) = ([ticket.0], [self.timeline]);
-        let (gates, gate_values): (Vec<_>, Vec<_>) = state.awaited.take().into_iter().unzip();
-        let mut counters = vk::TimelineSemaphoreSubmitInfo::default()
-            .wait_semaphore_values(&gate_values)
-            .signal_semaphore_values(&values);
-        let info = vk::SubmitInfo::default()
-            .wait_semaphores(&gates)
-            .wait_dst_stage_mask(&[vk::PipelineStageFlags::ALL_COMMANDS][..gates.len()])
-            .command_buffers(&commands)
-            .signal_semaphores(&semaphores)
-            .push_next(&mut counters);
-        // SAFETY: the lock makes this the queue's only user, and the flight keeps all that the commands use.
-        unsafe { self.context.device.queue_submit(self.raw, &[info], vk::Fence::null()) }
-            .map_err(|cause| self.context.lost("vkQueueSubmit", cause))?;
+        self.pass(state, commands, ticket)?;
         (state.submitted, state.ended_with_barrier) = (ticket, work.is_some());
         state.flights.push_back(Flight { ticket, batch, kernels: work.map(|work| (work.1, work.2)) });
         // Here the device is busy, so tidying up delays nothing.
         self.retire(state);
         Ok(ticket)
+    }
+
+    pub(super) fn send(&self, state: &mut State, commands: &[vk::CommandBuffer], ticket: Ticket) -> Result<()> {
+        let (values, semaphores) = ([ticket.0], [self.timeline]);
+        let mut counters = vk::TimelineSemaphoreSubmitInfo::default().signal_semaphore_values(&values);
+        let info =
+            vk::SubmitInfo::default().command_buffers(commands).signal_semaphores(&semaphores).push_next(&mut counters);
+        // SAFETY: the lock on the state makes this the queue's only user, and the flight keeps all that the commands use.
+        unsafe { self.context.device.queue_submit(self.raw, &[info], vk::Fence::null()) }
+            .map_err(|cause| self.context.lost("vkQueueSubmit", cause))?;
+        state.sent = ticket;
+        Ok(())
     }
 
     /// A submission's command buffers, of which the last writes its mark.
@@ -256,9 +267,9 @@ impl Queue {
     /// over what the host has been told is a failed read.
     fn settle(&self) {
         if self.context.latch.check().is_err() && !self.settled.load(Ordering::Acquire) {
-            let submitted = self.state.lock().submitted;
+            let sent = self.state.lock().sent;
             // The device has failed already, so another error adds nothing.
-            let _ = self.sleep_until(submitted.0, GRACE);
+            let _ = self.sleep_until(sent.0, GRACE);
             self.settled.store(true, Ordering::Release);
         }
     }
@@ -294,9 +305,11 @@ impl Queue {
     }
 
     fn await_counter(&self, target: u64, expected: Duration) -> Result<()> {
+        let start = Instant::now();
+        self.await_passing(Ticket(target));
         let software = self.context.adapter.identity.kind == DeviceKind::Cpu;
         if !software {
-            self.block(target, expected.saturating_sub(SPIN / 2))?;
+            self.block(target, expected.saturating_sub(start.elapsed() + SPIN / 2))?;
             let start = Instant::now();
             while self.poll() < target && start.elapsed() < SPIN {
                 self.context.latch.check()?;
@@ -306,11 +319,9 @@ impl Queue {
         let patience = if software { SOFTWARE_PATIENCE } else { PATIENCE };
         let mut seen = self.poll();
         while seen < target {
-            // While the queue is held back, it is the other device's progress that is judged.
-            let gate = self.gate.progress();
             self.block(target, patience)?;
             let before = std::mem::replace(&mut seen, self.poll());
-            if seen == before && gate.is_some() && gate == self.gate.progress() {
+            if seen == before {
                 return Err(self.context.lost("waiting", format_args!("no progress in {patience:?}")));
             }
         }

@@ -54,8 +54,7 @@ hooks! {
         vkCreateComputePipelines vkGetPipelineCacheData vkMapMemory vkBindBufferMemory vkBindBufferMemory2
         vkAllocateCommandBuffers vkBeginCommandBuffer vkEndCommandBuffer vkResetCommandPool
         vkGetMemoryHostPointerPropertiesEXT;
-    Losing: vkQueueSubmit vkQueueBindSparse vkWaitSemaphores vkGetSemaphoreCounterValue vkWaitForFences
-        vkSignalSemaphore;
+    Losing: vkQueueSubmit vkQueueBindSparse vkWaitSemaphores vkGetSemaphoreCounterValue vkWaitForFences;
     Creating: vkAllocateMemory vkCreateBuffer vkCreateCommandPool vkCreateShaderModule vkCreatePipelineCache
         vkCreateQueryPool vkCreateFence;
     Destroying: vkFreeMemory vkDestroyBuffer vkDestroyCommandPool vkDestroyShaderModule vkDestroyPipelineCache
@@ -159,9 +158,6 @@ unsafe fn intercept(name: &str, arguments: Arguments) -> vk::Result {
             "vkGetSemaphoreCounterValue" if delay.is_some() => {
                 *(arguments[2] as *mut u64) = 0;
                 vk::Result::SUCCESS
-            }
-            "vkSignalSemaphore" => {
-                fault(name, &arguments).unwrap_or_else(|| loss::signal(arguments[0], &*(arguments[1] as *const _)))
             }
             "vkEnumerateDeviceExtensionProperties" => memory::list_extensions(arguments),
             "vkAllocateMemory" => memory::allocate(arguments),

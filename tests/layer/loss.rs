@@ -1,7 +1,6 @@
 //! A lost device runs nothing more, so the real one must finish before the library hears of the loss.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use ash::vk;
 
@@ -11,9 +10,8 @@ use crate::calls::pass;
 pub struct Device {
     pub handle: usize,
     pub is_lost: bool,
-    /// The semaphores and values of the latest submission's signal, and of the latest wait in one.
+    /// The semaphore and the value that the latest submission signals.
     signal: Option<(vk::Semaphore, u64)>,
-    wait: Option<(vk::Semaphore, u64)>,
 }
 
 pub type Devices = BTreeMap<usize, Device>;
@@ -26,22 +24,16 @@ pub unsafe fn key(handle: usize) -> usize {
 
 impl Device {
     pub unsafe fn note(&mut self, info: *const vk::SubmitInfo) {
-        // SAFETY: the library submits with timeline values alone in the chain, one signal and at most one wait.
+        // SAFETY: the library submits with timeline values alone in the chain, and one signal.
         unsafe {
             let (info, values) = (&*info, &*(*info).p_next.cast::<vk::TimelineSemaphoreSubmitInfo>());
             self.signal = Some((*info.p_signal_semaphores, *values.p_signal_semaphore_values));
-            if info.wait_semaphore_count > 0 {
-                self.wait = Some((*info.p_wait_semaphores, *values.p_wait_semaphore_values));
-            }
         }
     }
 
     pub unsafe fn finish(&self) {
         // SAFETY: devices and these semaphores are never destroyed.
         unsafe {
-            if let Some((semaphore, value)) = self.wait {
-                _ = signal(self.handle, &vk::SemaphoreSignalInfo::default().semaphore(semaphore).value(value));
-            }
             if let Some((semaphore, value)) = self.signal {
                 let (semaphores, values) = ([semaphore], [value]);
                 let info = vk::SemaphoreWaitInfo::default().semaphores(&semaphores).values(&values);
@@ -49,17 +41,4 @@ impl Device {
             }
         }
     }
-}
-
-/// Unless [`Device::finish`] has already gone that far.
-pub unsafe fn signal(device: usize, info: &vk::SemaphoreSignalInfo) -> vk::Result {
-    static HIGHEST: Mutex<BTreeMap<vk::Semaphore, u64>> = Mutex::new(BTreeMap::new());
-    let mut all = HIGHEST.lock().unwrap();
-    let highest = all.entry(info.semaphore).or_default();
-    if *highest >= info.value {
-        return vk::Result::SUCCESS;
-    }
-    *highest = info.value;
-    // SAFETY: these are the arguments of vkSignalSemaphore.
-    unsafe { pass("vkSignalSemaphore", [device, std::ptr::from_ref(info) as usize]) }
 }
