@@ -149,6 +149,13 @@ impl Device {
 }
 
 impl Buffer {
+    /// For each device, a pinned buffer over the same `size` bytes of host memory.
+    pub(super) fn shared_by(devices: &[Arc<Device>], size: u64) -> Result<Vec<Self>> {
+        let contexts = devices.iter().map(|device| Ok(device.opened()?.context)).collect::<Result<Vec<_>>>()?;
+        let views = HostMemory::shared_by(&contexts, size)?.into_iter().zip(devices);
+        Ok(views.map(|(view, device)| device.list(view, Memory::Pinned)).collect())
+    }
+
     pub fn id(&self) -> BufferId {
         self.0.listing.id
     }

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::memory::SLACK_BYTES;
 use super::{Allocation, HostMemory, Queue, Ticket};
 use crate::error::Result;
 use crate::narrow;
@@ -38,12 +37,9 @@ impl Bridge {
     pub const MAX_PARCEL_BYTES: u64 = RING_BYTES / 4;
 
     pub fn new(from: &'static Queue, to: &'static Queue) -> Result<Self> {
-        let alignment = from.context.adapter.import_alignment.max(to.context.adapter.import_alignment).max(1);
-        let memory = Arc::new(HostMemory::new((RING_BYTES + SLACK_BYTES).next_multiple_of(alignment), alignment)?);
-        let end = |queue: &'static Queue| {
-            queue.context.import(Arc::clone(&memory)).map(|ring| End { queue, ring: Arc::new(ring) })
-        };
-        Ok(Self { from: end(from)?, to: end(to)?, next: 0, unread: VecDeque::new() })
+        let rings = HostMemory::shared_by(&[from.context, to.context], RING_BYTES)?;
+        let end = |queue, nth: usize| End { queue, ring: Arc::clone(&rings[nth]) };
+        Ok(Self { from: end(from, 0), to: end(to, 1), next: 0, unread: VecDeque::new() })
     }
 
     /// Queues the source's half of a copy. The parcel must be received before the next is sent.
@@ -61,11 +57,10 @@ impl Bridge {
         Ok(Parcel { place, sent: self.from.queue.flush()? })
     }
 
-    /// Queues the destination's half, which goes out with its next submission.
+    /// Queues the destination's half, which goes out with its next submission. That shows it all that is in host memory.
     pub fn receive(&mut self, Parcel { place, sent }: Parcel, to: &Arc<Allocation>, offset: u64) -> Result<()> {
         let End { queue, ring } = &self.to;
         queue.follow(self.from.queue, sent)?;
-        queue.acquire_from_host()?;
         queue.copy(to, offset, ring, place.start, place.end - place.start)?;
         self.unread.push_back((place, queue.coming_ticket()));
         Ok(())

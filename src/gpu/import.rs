@@ -26,8 +26,15 @@ unsafe impl Send for HostMemory {}
 unsafe impl Sync for HostMemory {}
 
 impl HostMemory {
-    /// Zeros. `len` is a multiple of `alignment`.
-    pub(super) fn new(len: u64, alignment: u64) -> Result<Self> {
+    /// `len` bytes of zeros, as each device sees them.
+    pub fn shared_by(contexts: &[&'static Context], len: u64) -> Result<Vec<Arc<Allocation>>> {
+        let alignment = contexts.iter().map(|context| context.adapter.import_alignment).fold(1, u64::max);
+        let memory = Arc::new(Self::new((len + SLACK_BYTES).next_multiple_of(alignment), alignment)?);
+        contexts.iter().map(|context| context.import(Arc::clone(&memory)).map(Arc::new)).collect()
+    }
+
+    /// `len` is a multiple of `alignment`.
+    fn new(len: u64, alignment: u64) -> Result<Self> {
         let layout = Layout::from_size_align(narrow::to_usize("a size", len)?, narrow::to_usize("a size", alignment)?);
         let layout = layout.ok().filter(|layout| layout.size() > 0);
         // SAFETY: the size is not zero.

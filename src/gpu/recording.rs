@@ -24,7 +24,6 @@ impl Stage {
     );
     pub const TRANSFER: Self = Self(vk::PipelineStageFlags::TRANSFER, Self::READ_WRITE);
     pub const HOST: Self = Self(vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_READ);
-    pub const HOST_WRITE: Self = Self(vk::PipelineStageFlags::HOST, vk::AccessFlags::HOST_WRITE);
     /// Whatever earlier submissions did.
     pub const ANY: Self =
         Self(vk::PipelineStageFlags::from_raw(Self::COMPUTE.0.as_raw() | Self::TRANSFER.0.as_raw()), Self::READ_WRITE);

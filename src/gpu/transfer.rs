@@ -287,14 +287,6 @@ impl Queue {
         })
     }
 
-    /// Shows the next transfers what was written to host memory since the last submission began.
-    pub(super) fn acquire_from_host(&self) -> Result<()> {
-        self.with_batch(0, |batch| {
-            self.context.barrier(batch.commands, Stage::HOST_WRITE, Stage::TRANSFER);
-            Ok(())
-        })
-    }
-
     /// Makes a submission that does nothing, unless transfers are waiting for one.
     pub fn nudge(&self) -> Result<Ticket> {
         self.with_batch(0, |_| Ok(()))?;

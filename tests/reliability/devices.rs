@@ -5,6 +5,8 @@ use crate::harness::Placement::Separate;
 use crate::harness::ggml::{self, Communicator, NULL, figure};
 use crate::harness::{Backend, Child, Graph, Session, Tensor, Type, floats};
 
+const SUMS_IN_A_ROW: usize = 40;
+
 /// A graph that doubles its one leaf.
 struct Doubler<'a> {
     session: Session<'a>,
@@ -88,6 +90,16 @@ fn every_rank_gets_the_sum_in_the_order_of_the_ranks() {
                 assert!(communicator.all_reduce(&Vec::from_iter(ranks.iter().map(|rank| rank.output))));
                 assert!(ranks.iter().all(|rank| rank.result() == wanted), "{count} ranks of {len}, {contributors:b}");
             }
+            // Far more sums in a row than there are places for them, with no wait between.
+            let ranks = &doublers(&backends, 64)[..count];
+            ranks.iter().for_each(|rank| rank.output.write(0, &Graph::encode(Type::F32, &[1.0; 64])));
+            ranks.iter().for_each(|rank| rank.output.set_computed(true));
+            let outputs = Vec::from_iter(ranks.iter().map(|rank| rank.output));
+            let wanted = (0..SUMS_IN_A_ROW).fold(1.0, |value, _| {
+                assert!(communicator.all_reduce(&outputs));
+                (0..count).map(|_| value).sum::<f32>()
+            });
+            assert!(ranks.iter().all(|rank| rank.result() == [wanted; 64]));
             let other = Graph::new(0);
             assert!(!communicator.all_reduce(&vec![other.blank(Type::F16, &[8]); count]));
         }
