@@ -2,11 +2,16 @@
 //!
 //! Its threads get next to no time on a busy core, where a step of theirs would hold up whoever stops it. So would the end
 //! of the process, whose last thread frees its memory. They therefore exist only while a core is spare.
+//!
+//! Nor do they work beside a running model. In each large batch its host wakes a thread on every core, and those wait for
+//! each other. With even one of ours compiling for NVIDIA's driver, such a batch took up to 20 ms longer.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::config::tune;
 use crate::leash::Leash;
@@ -15,6 +20,10 @@ use crate::{os, room};
 /// A busy machine has short lulls, and an idle one short bursts. So it takes this many looks to tell, a pause apart.
 const LOOKS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(25);
+/// A model counts as running for this long after it has queued a graph.
+const LULL: Duration = Duration::from_millis(250);
+
+static LAST_GRAPH: Mutex<Option<Instant>> = Mutex::new(None);
 
 thread_local! {
     static LAST_DONE: Cell<Option<Instant>> = const { Cell::new(None) };
@@ -23,6 +32,14 @@ thread_local! {
 /// Tests that wait for such work on a busy machine turn this off.
 fn gives_way() -> bool {
     tune("prebuild.idle", 1) == 1
+}
+
+pub fn note_graph() {
+    *LAST_GRAPH.lock() = Some(Instant::now());
+}
+
+fn may_start() -> bool {
+    !gives_way() || LAST_GRAPH.lock().is_none_or(|graph| graph.elapsed() >= LULL)
 }
 
 /// The `nth` look at whether this thread has its core to itself.
@@ -54,7 +71,8 @@ pub fn each<T: Sync>(
         if gives_way() {
             os::lower_thread_priority();
         }
-        while (0..LOOKS).any(is_spare)
+        while may_start()
+            && (0..LOOKS).any(is_spare)
             && let Some(job) = jobs.get(next.fetch_add(1, Ordering::Relaxed))
             && leash.step(|| work(job)).is_some()
         {}
@@ -63,7 +81,7 @@ pub fn each<T: Sync>(
     let mut looks = if LAST_DONE.get().is_some_and(|done| done.elapsed() < PAUSE) { 1 } else { LOOKS };
     while next.load(Ordering::Relaxed) < jobs.len() {
         leash.step(|| ())?;
-        if (0..looks).all(is_spare) {
+        if may_start() && (0..looks).all(is_spare) {
             room::ensure("threads", 2 * threads * stack_bytes).ok()?;
             let builder = || thread::Builder::new().name("geist-vk idle".into()).stack_size(stack_bytes);
             thread::scope(|scope| (0..threads).try_for_each(|_| builder().spawn_scoped(scope, worker).map(drop)))
@@ -85,6 +103,17 @@ mod tests {
         let leash = Leash::new();
         leash.stop();
         assert_eq!(each(&[()], 1, 1 << 20, &leash, |()| panic!("it ran")), None);
+    }
+
+    #[test]
+    fn no_work_starts_beside_a_running_model() {
+        let (leash, start) = (Leash::new(), Instant::now());
+        note_graph();
+        thread::scope(|scope| {
+            scope.spawn(|| each(&[()], 1, 1 << 20, &leash, |()| assert!(start.elapsed() >= LULL)));
+            thread::sleep(LULL);
+            leash.stop();
+        });
     }
 
     #[test]

@@ -25,7 +25,7 @@ use crate::graph::Node;
 use crate::plan::Plan;
 use crate::plan::segments::{self, MIN_SEGMENT_NODES};
 use crate::tuning::Tuning;
-use crate::{config, room};
+use crate::{config, idle, room};
 
 /// The most host memory that a node takes on its way to a recorded plan, the driver's share included.
 const PLANNING_BYTES: usize = 6 << 10;
@@ -248,6 +248,7 @@ impl Stream {
             self.stopwatch.add(&program.slicer);
         }
         self.last = program.run(&self.device, stretch)?;
+        idle::note_graph();
         if let Some(profile) = &mut self.profile {
             self.device.wait(self.last)?;
             profile.add(program.phases(), &program.timestamps()?);
