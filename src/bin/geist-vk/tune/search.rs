@@ -9,9 +9,13 @@ const LEAST_GAIN: f64 = 1.02;
 /// A gain in one workload may cost another no more than this.
 const MOST_LOSS: f64 = 0.95;
 
+/// How far above the best count of cores each even one is tried.
+const NEARBY_PERCENT: u64 = 110;
+
 pub enum Values {
     Listed(&'static [u64]),
-    /// Each a share of the best count of cores so far.
+    /// Each a share of the best count of cores so far. Then come the even counts just above it, one by one: speed is
+    /// uneven below the real count, so larger steps can stop short.
     CorePercents(&'static [u64]),
 }
 
@@ -19,7 +23,7 @@ use Values::{CorePercents, Listed};
 
 /// The profile comes first, as the tiles follow from it. Every value here is one that some device or shape has anyway.
 pub const CHOICES: &[(&str, Values)] = &[
-    ("cores", CorePercents(&[200, 200, 50, 140, 70, 118, 85, 109, 92, 104, 96])),
+    ("cores", CorePercents(&[200, 200, 50, 140, 70, 118, 85, 109, 92, 96])),
     ("registers", Listed(&[255, 168, 112])),
     ("registers.fragment", Listed(&[4, 8])),
     ("registers.uncrowded", Listed(&[255, 144, 96])),
@@ -70,17 +74,26 @@ pub fn search(
 ) -> Result<Tuning> {
     let mut best = start;
     for (name, values) in choices {
-        let (Listed(numbers) | CorePercents(numbers)) = values;
         let mut tried = Vec::new();
-        for &number in *numbers {
-            let value = match values {
-                Listed(_) => number,
-                CorePercents(_) => ((best.get(name).unwrap_or(cores) * number + 50) / 100).max(1),
-            };
-            if !tried.contains(&value) && challenge(best, name, value)? {
-                best = best.with(name, value);
+        let mut try_value = |best: &mut Tuning, value| -> Result<()> {
+            if !tried.contains(&value) && challenge(*best, name, value)? {
+                *best = best.with(name, value);
             }
             tried.push(value);
+            Ok(())
+        };
+        match values {
+            Listed(values) => values.iter().try_for_each(|&value| try_value(&mut best, value))?,
+            CorePercents(percents) => {
+                let share =
+                    |best: Tuning, percent: u64| ((best.get(name).unwrap_or(cores) * percent + 50) / 100).max(1);
+                for &percent in *percents {
+                    let count = share(best, percent);
+                    try_value(&mut best, count)?;
+                }
+                let nearby = (share(best, 100) + 1).next_multiple_of(2)..=share(best, NEARBY_PERCENT);
+                nearby.step_by(2).try_for_each(|count| try_value(&mut best, count))?;
+            }
         }
     }
     Ok(best)
@@ -94,6 +107,20 @@ mod tests {
     fn a_gain_must_be_clear_and_cost_little() {
         let verdicts = [&[1.03][..], &[1.01, 1.02], &[1.5, 0.9], &[1.2, 0.97], &[]].map(wins);
         assert_eq!(verdicts, [true, false, false, true, false]);
+    }
+
+    /// Just under the real count, small steps gain nothing: tiles do not divide evenly among the cores.
+    #[test]
+    fn the_real_count_of_cores_is_found_past_a_plateau() {
+        let speed = |tuning: Tuning| match tuning.get("cores").unwrap_or(96) {
+            132 => 1.1,
+            120..132 => 1.05,
+            110..120 => 1.025,
+            96..110 | 133..140 => 1.0,
+            _ => 0.8,
+        };
+        let challenge = |best: Tuning, name, value| Ok(wins(&[speed(best.with(name, value)) / speed(best)]));
+        assert_eq!(search(&[&CHOICES[0]], Tuning::default(), 96, challenge).unwrap().get("cores"), Some(132));
     }
 
     /// Work that is cut for `cores` cores takes whole waves on the real ones.
