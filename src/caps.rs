@@ -123,6 +123,19 @@ impl Caps {
         }
     }
 
+    /// Whether a kernel that takes all that a core offers would leave it too few subgroups.
+    pub fn can_be_crowded(&self) -> bool {
+        let registers = self.registers();
+        registers.uncrowded < registers.per_thread
+    }
+
+    /// The most shared memory with which a workgroup of this size leaves a core the subgroups that `uncrowded` registers do.
+    pub fn uncrowded_shared_bytes(&self, threads: u64) -> u64 {
+        let Registers { per_core, uncrowded, .. } = self.registers();
+        let share = if self.can_be_crowded() { (threads * uncrowded).min(per_core) } else { per_core };
+        self.max_shared_bytes * share / per_core
+    }
+
     /// Whether a subgroup has room for only a few cooperative matrices, and for nothing that is loaded ahead of them.
     pub fn has_few_registers(&self) -> bool {
         const FEW: u64 = 128;

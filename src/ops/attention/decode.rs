@@ -76,6 +76,10 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
     let slot_threads = if caps.has(Feature::Subgroups) { widest } else { lanes };
     let shared =
         |threads: u64| threads / slot_threads * heads * value_size * 4 + SPARE_SHARED_BYTES + attention.table_bytes();
+    // More threads share what is spare.
+    if tuned && shared(threads) > caps.uncrowded_shared_bytes(threads) && caps.can_be_crowded() {
+        threads = (2 * threads).min(caps.max_workgroup);
+    }
     while threads > slot_threads && shared(threads) > caps.max_shared_bytes {
         threads /= 2;
     }

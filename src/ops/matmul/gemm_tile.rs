@@ -48,6 +48,8 @@ mod cost {
     pub const SINGLE_BUFFER: f32 = 1.05;
     /// A factor for subgroups that all stage their weights at the same time, with no other workgroup to multiply meanwhile.
     pub const LOCKSTEP: f32 = 1.3;
+    /// A factor, not measured, for a tile whose shared memory leaves a core too few subgroups.
+    pub const CROWDED: f32 = 2.0;
     /// With this share of the cores at work, more of them gain nothing.
     pub const ENOUGH_CORES: f32 = 0.77;
 }
@@ -229,8 +231,8 @@ impl Tiling {
                     let columns = fitted_columns(matmul, tiles_n, caps);
                     let plain = Self::plain(subgroups, tiles_m.max(least_m), columns, ty.decoder().unit_len);
                     // Only a second workgroup on the core hides the wait for a single buffer.
-                    let buffers =
-                        choices(caps, "gemm.buffers", if subgroups < BUSY_SUBGROUPS { &[2, 1] } else { &[2] });
+                    let has_company = subgroups < BUSY_SUBGROUPS || caps.can_be_crowded();
+                    let buffers = choices(caps, "gemm.buffers", if has_company { &[2, 1] } else { &[2] });
                     candidates.extend(buffers.map(|buffers| Self { buffers, ..plain }.candidate(matmul, caps)));
                 }
             }
@@ -240,7 +242,8 @@ impl Tiling {
         tiling.fetch_width = caps.tune("gemm.fetch", if is_crowded { 8 } else { 16 });
         // Fewer barriers take more registers, which gated experts cannot spare.
         let batched = Self { batch: caps.tune("gemm.batch", 2).clamp(1, 2).min(tiling.unit_len / RUN), ..tiling };
-        if batched.shared_bytes(ty, caps) <= caps.max_shared_bytes && matmul.ids.and(matmul.gate).is_none() {
+        let room = caps.uncrowded_shared_bytes(tiling.subgroups * caps.subgroup);
+        if batched.shared_bytes(ty, caps) <= room && matmul.ids.and(matmul.gate).is_none() {
             tiling = batched;
         }
         tiling.split_last_wave(matmul, caps, is_narrow);
@@ -287,9 +290,13 @@ impl Tiling {
         let busy = (subgroups * (groups / cores).max(1.0) / BUSY_SUBGROUPS as f32).min(1.0);
         let waiting =
             (1.0 + cost::HALF_BUSY * (1.0 / busy - 1.0)) * if self.buffers == 1 { cost::SINGLE_BUFFER } else { 1.0 };
-        let lockstep = if staging > 0.0 && self.subgroups == BUSY_SUBGROUPS { cost::LOCKSTEP } else { 1.0 };
+        let is_alone = self.subgroups == BUSY_SUBGROUPS && !caps.can_be_crowded();
+        let lockstep = if staging > 0.0 && is_alone { cost::LOCKSTEP } else { 1.0 };
+        let room = caps.uncrowded_shared_bytes(self.subgroups * caps.subgroup);
+        let crowding = if self.shared_bytes(weights.ty, caps) > room { cost::CROWDED } else { 1.0 };
         groups.max(cores * cost::ENOUGH_CORES)
             * lockstep
+            * crowding
             * rows
             * columns
             * (weights.ne[0] as f32 / k_splits as f32 + start)

@@ -190,13 +190,12 @@ fn bind_input(launch: Launch, matmul: &Matmul, tiling: Tiling, out: &mut Lowerin
         return Ok(Input { x: detached(out, &input.x, &matmul.dst)?, ..*input }.bind(launch));
     };
     let [bytes, factors, norms] = quantise(input, out)?;
-    let registers = out.caps.registers();
     Ok(launch
         .tuned(Feature::IntDot)
         .define("SLICE_RUNS", slice.runs)
         .define("PIECE_RUNS", slice.piece)
         .define("EQUAL_FACTORS", true)
-        .define("SKIPS_COLUMNS", registers.uncrowded < registers.per_thread)
+        .define("SKIPS_COLUMNS", out.caps.can_be_crowded())
         .read_address("bytes", &bytes)
         .read_address("factors", &factors)
         .uint("input_planes", input.x.ne[2])
