@@ -116,8 +116,16 @@ bool multiply(uint first_step, uint end_step) {
     next_k_blocks = advance(input_f16, 2 * first_step * w_RUNS, k_block_bytes);
     fetch_input(first_step * BATCHES + 1 < end_step * BATCHES);
 #define THIS_STEPS_BATCH(batch) multiply_batch(step, batch, end_step)
+#if SPLIT_K
+    // No split is empty. With a way round the loop, NVIDIA's compiler spills a third of the sums.
+    uint step = first_step;
+    [[dont_unroll]] do {
+        SPELT_OUT(BATCHES, THIS_STEPS_BATCH)
+    } while (++step < end_step);
+#else
     [[dont_unroll]] for (uint step = first_step; step < end_step; step++) {
         SPELT_OUT(BATCHES, THIS_STEPS_BATCH)
     }
+#endif
     return true;
 }
