@@ -13,7 +13,7 @@
 #define LANE_GROUP SUBGROUP
 #include "base/half_range.glsl"
 #include "base/matrix.glsl"
-#include "base/last_arrival.glsl"
+#include "base/mailbox.glsl"
 #include "base/lane_group.glsl"
 #include "matmul/operands.glsl"
 
@@ -75,16 +75,22 @@ void fetch_input() {
     }
 }
 
-// Applies the norm's weights, and finds the columns' scales and squares. The sum of a column's sizes stands in for its amax.
+// Finds the columns' scales and squares. The sum of a column's sizes, with the norm's weights, stands in for its amax.
+// With KNOWN_LAYOUT the weights are applied here. That is faster on NVIDIA, but would cost RDNA3 a wave.
 void measure_input() {
     const uint FACTS = NORM != 0 ? 2 * COLUMNS : COLUMNS;
     float facts[2 * COLUMNS + 1];
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
         facts[c] = facts[COLUMNS + c] = 0.0;
         [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-            vec4 raw = raw_input[c][pass], scaled = raw * norm_input[pass];
+            vec4 raw = raw_input[c][pass];
+#if KNOWN_LAYOUT
+            vec4 scaled = raw * norm_input[pass];
             raw_input[c][pass] = scaled;
             facts[c] += (abs(scaled.x) + abs(scaled.y)) + (abs(scaled.z) + abs(scaled.w));
+#else
+            [[unroll]] for (uint i = 0; i < 4; i++) facts[c] = fma(abs(raw[i]), abs(norm_input[pass][i]), facts[c]);
+#endif
             facts[COLUMNS + c] += norm_part(raw);
         }
     }
@@ -122,7 +128,12 @@ void convert_input() {
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
         float inverse = inverse_of(column_scales[my_subgroup][c]);
         [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-            converted[c][pass] = quad_operands(raw_input[c][pass] * inverse);
+#if KNOWN_LAYOUT
+            vec4 scaled = raw_input[c][pass] * inverse;
+#else
+            precise vec4 scaled = raw_input[c][pass] * norm_input[pass] * inverse;
+#endif
+            converted[c][pass] = quad_operands(scaled);
         }
     }
     SPELT_OUT(PASSES, load_fragments)
@@ -241,31 +252,36 @@ void store_result(uint row, uint column, vec3 totals, Operands extras) {
 }
 
 #if SPLIT_K
-bool is_partial(uint total) { return total < MATRICES || total == 2 && NORM != 0; }
+// What a K-split posts of a result: the matrices' totals, and then the squares.
+const uint POSTED = MATRICES + NORM;
+uint posted_total(uint nth) { return nth < MATRICES ? nth : 2; }
 
-Partial1 partial(uint row, uint column, uint k_split, uint total) {
-    return Partial1(advance(advance(partials, (total * K_SPLITS + k_split) * COLUMNS + column, 4 * dst.ne.x), row, 4));
+Addr slot_of(uvec2 at, uint k_split, uint nth) {
+    return advance(advance(mailbox, (k_split * POSTED + nth) * COLUMNS + at.y, 4 * dst.ne.x), at.x, 4);
 }
 
 void reduce_k_splits(uint first_row) {
     // Results whose loads are in flight together.
-    const uint BATCH = 2;
+    const uint BATCH = 2, PARTS = K_SPLITS * POSTED;
     uint rows = end_row - first_row, count = rows * dst.ne.y;
     for (uint first = thread; first < count; first += BATCH * WORKGROUP) {
         uvec2 at[BATCH];
-        vec3 totals[BATCH];
+        uint mail[BATCH * PARTS];
         Operands extras[BATCH];
         [[unroll]] for (uint i = 0; i < BATCH; i++) {
             at[i].y = min(first + i * WORKGROUP, count - 1);
             at[i].x = first_row + divmod(at[i].y, rows);
             extras[i] = fetch_extras(rows_of(uvec3(at[i].y, 0, 0)), at[i].x);
-            totals[i] = vec3(0);
-            [[unroll]] for (uint n = 0; n < 3 * K_SPLITS; n++) {
-                if (is_partial(n % 3)) totals[i][n % 3] += partial(at[i].x, at[i].y, n / 3, n % 3).value;
-            }
         }
+        [[unroll]] for (uint n = 0; n < BATCH * PARTS; n++) {
+            mail[n] = first + n / PARTS * WORKGROUP < count ? EMPTY_SLOT : as_mail(0.0);
+        }
+#define PART_SLOT(n) slot_of(at[n / PARTS], n % PARTS / POSTED, n % POSTED)
+        COLLECT(mail, BATCH * PARTS, PART_SLOT)
         [[unroll]] for (uint i = 0; i < BATCH; i++) {
-            if (first + i * WORKGROUP < count) store_result(at[i].x, at[i].y, totals[i], extras[i]);
+            vec3 totals = vec3(0);
+            [[unroll]] for (uint n = 0; n < PARTS; n++) totals[posted_total(n % POSTED)] += from_mail(mail[i * PARTS + n]);
+            if (first + i * WORKGROUP < count) store_result(at[i].x, at[i].y, totals, extras[i]);
         }
     }
 }
@@ -274,9 +290,7 @@ void reduce_k_splits(uint first_row) {
 // Stores a result, or this workgroup's K-split of it.
 void deliver(uint row, uint column, uint k_split, vec3 totals, Operands extras) {
 #if SPLIT_K
-    [[unroll]] for (uint total = 0; total < 3; total++) {
-        if (is_partial(total)) partial(row, column, k_split, total).value = totals[total];
-    }
+    [[unroll]] for (uint nth = 0; nth < POSTED; nth++) post(slot_of(uvec2(row, column), k_split, nth), totals[posted_total(nth)]);
 #else
     store_result(row, column, totals, extras);
 #endif
@@ -357,6 +371,6 @@ void main() {
     }
 #endif
 #if SPLIT_K
-    if (arrives_last(advance(counters, row_block, 4), K_SPLITS)) reduce_k_splits(first_row);
+    if (posts_last(advance(counters, row_block, 4), K_SPLITS)) reduce_k_splits(first_row);
 #endif
 }

@@ -1,5 +1,5 @@
 // Chooses a token's experts and weighs them. A subgroup takes a token and keeps PER_THREAD neighbouring experts a
-// thread in registers, so there is one trip to memory and no barrier. The kernel defines `logits`, and `load_logit`.
+// thread in registers, so there is one trip to memory and no barrier. The kernel defines `logits`, and `load_logits`.
 //
 // The best RANKED experts get their ranks. Of equal scores the first is the better, as in the sort.
 #include "base/activation.glsl"
@@ -79,12 +79,11 @@ void route(uint token) {
     float others[PER_THREAD];
     [[unroll]] for (uint i = 0; i < PER_THREAD; i++) {
         counts[i] = first_expert + i < logits.ne.x;
-        uvec4 at = uvec4(min(first_expert + i, logits.ne.x - 1), token, 0, 0);
-        shares[i] = load_logit(element_of(logits, at));
 #if HAS_OTHER
-        others[i] = load(other, at);
+        others[i] = load(other, uvec4(min(first_expert + i, logits.ne.x - 1), token, 0, 0));
 #endif
     }
+    load_logits(first_expert, token, shares);
 
     if (GATING == OP_SOFT_MAX) soft_max(counts, gating_scale);
     uint keys[PER_THREAD];

@@ -246,6 +246,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     let groups = rows.div_ceil(block_rows) * sweeps;
     let launch = launch.optional("ROUTES", matmul.router.as_ref(), |launch, router| {
         let launch = launch.write_address("counter", &out.counters(1)).uint("all_groups", groups);
+        let launch = launch.write_address("mailbox", &out.counters(matmul.dst.elements()));
         if all_columns == 1 { launch.fixed(|launch| router.bind(launch, &caps)) } else { router.bind(launch, &caps) }
     });
     let traffic = matmul.weight_bytes() + matmul.input.x.bytes() + matmul.dst.bytes();

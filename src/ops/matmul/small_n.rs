@@ -8,7 +8,6 @@ use crate::error::Result;
 use crate::feature::Feature;
 use crate::ops::Lowering;
 use crate::ops::movement::detached;
-use crate::quant::Type;
 
 pub const COLUMNS: u64 = 8;
 /// The elements of a row that one subgroup takes: a step of the longest units.
@@ -80,8 +79,8 @@ pub fn lower(matmul: &Matmul, division: Division, out: &mut Lowering) -> Result<
         (caps.mma_dim / matmul.matrices(), matmul.share_of(caps.cores * per_core) / k_splits);
     let block_rows = tile_rows * rows.div_ceil(tile_rows).div_ceil(most_row_blocks.max(1)).min(MAX_TILES);
     let row_blocks = rows.div_ceil(block_rows);
-    let split_k =
-        (k_splits > 1).then(|| (out.scratch(Type::F32, [rows, COLUMNS, k_splits, 3]), out.counters(row_blocks)));
+    let slots = rows * COLUMNS * k_splits * (matmul.matrices() + u64::from(input.norm.is_some()));
+    let split_k = (k_splits > 1).then(|| (out.counters(slots), out.counters(row_blocks)));
 
     // Matmuls that run side by side must leave each other registers.
     let resident = if matmul.has_siblings() { subgroups * per_core } else { subgroups };
@@ -100,8 +99,8 @@ pub fn lower(matmul: &Matmul, division: Division, out: &mut Lowering) -> Result<
         .define("K_SPLITS", k_splits)
         .uint("block_rows", block_rows)
         .headroom("the number of rows", 4 * (rows + block_rows + caps.mma_dim))
-        .optional("SPLIT_K", split_k, |launch, (partials, counters)| {
-            launch.write_address("partials", &partials).write_address("counters", &counters)
+        .optional("SPLIT_K", split_k, |launch, (mailbox, counters)| {
+            launch.write_address("mailbox", &mailbox).write_address("counters", &counters)
         });
     out.push(launch.groups(row_blocks * k_splits).traffic(matmul.weight_bytes() + input.x.bytes() + matmul.dst.bytes()))
 }

@@ -18,6 +18,7 @@ const CONSTANT: u32 = 43;
 const VARIABLE: u32 = 59;
 const LOAD: u32 = 61;
 const STORE: u32 = 62;
+const ATOMIC_EXCHANGE: u32 = 229;
 const ATOMIC_ADD: u32 = 234;
 const WORKGROUP_STORAGE: u32 = 4;
 const VULKAN_MODEL: u32 = 3;
@@ -48,7 +49,7 @@ pub fn may_read_stale_sums(code: &[u32]) -> bool {
             .any(|(opcode, words)| opcode == wanted && words.get(operand).is_some_and(|word| word & bits == bits))
     };
     let is_coherent = has(STORE, 2, ALIGNED | MAKE_AVAILABLE) && has(LOAD, 3, ALIGNED | MAKE_VISIBLE);
-    has(MEMORY_MODEL, 1, VULKAN_MODEL) && has(ATOMIC_ADD, 0, 0) && !is_coherent
+    has(MEMORY_MODEL, 1, VULKAN_MODEL) && has(ATOMIC_ADD, 0, 0) && !is_coherent && !has(ATOMIC_EXCHANGE, 0, 0)
 }
 
 #[derive(Clone, Copy)]
