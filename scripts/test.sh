@@ -49,6 +49,8 @@ test_rust() {
   run_cargo_tests "${skipped[@]}"
   # With as few registers as an Intel GPU has, these kernels take other paths.
   GEIST_VK_TUNE=registers=112 run_cargo_tests fusion::attention ops::recurrences
+  # As on GCN.
+  GEIST_VK_TUNE=simt.sparing=1 GEIST_VK_DISABLE=int-dot run_cargo_tests the_simt_kernel range::
   # As on NVIDIA.
   GEIST_VK_TUNE=strided_lanes=1 run_cargo_tests ops::recurrences
 }

@@ -1,13 +1,26 @@
 // The tiled matmul in f32, on any device. A slice is one run; a thread keeps a row's unit until all its runs have
 // passed. There are no more ROWS than threads.
+//
+// SPARING saves registers with the same reuse of each value: operands come in pairs rather than quads.
 
 const uint RUN_QUADS = RUN / 4;
 // Quads of the input that each thread moves for a slice.
 const uint MOVED = (COLUMNS * RUN_QUADS + WORKGROUP - 1) / WORKGROUP;
 
-shared vec4 weight_quads[RUN_QUADS][ROWS];
-// The padding spreads a column's quads over the memory banks.
-shared vec4 input_quads[RUN_QUADS][COLUMNS + 2];
+#if SPARING
+#define Piece vec2
+#define PUT_QUAD(pieces, quad, nth, values) pieces[2 * (quad)][nth] = (values).xy, pieces[2 * (quad) + 1][nth] = (values).zw
+float add_products(vec2 a, vec2 b, float sum) { return fma(a.y, b.y, fma(a.x, b.x, sum)); }
+#else
+#define Piece vec4
+#define PUT_QUAD(pieces, quad, nth, values) pieces[quad][nth] = (values)
+float add_products(vec4 a, vec4 b, float sum) { return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum)))); }
+#endif
+const uint RUN_PIECES = RUN / Piece(0).length();
+
+shared Piece weight_pieces[RUN_PIECES][ROWS];
+// The padding spreads a column's pieces over the memory banks.
+shared Piece input_pieces[RUN_PIECES][COLUMNS + 2];
 
 Addr inputs[MOVED];
 vec4 next_input[MOVED], next_scales;
@@ -24,24 +37,21 @@ void fetch_input(uint unit, uint run) {
 
 void stage(Floats weights) {
     [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
-        if (thread < ROWS) weight_quads[quad][thread] = weights.quad[quad];
+        if (thread < ROWS) PUT_QUAD(weight_pieces, quad, thread, weights.quad[quad]);
     }
     [[unroll]] for (uint i = 0; i < MOVED; i++) {
         squares[i] += norm_part(next_input[i]);
-        if (moved_column(i) < COLUMNS) input_quads[thread % RUN_QUADS][moved_column(i)] = next_input[i] * next_scales;
+        if (moved_column(i) < COLUMNS) PUT_QUAD(input_pieces, thread % RUN_QUADS, moved_column(i), next_input[i] * next_scales);
     }
 }
 
 void multiply_slice() {
-    [[dont_unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) {
-        vec4 weights[THREAD_M];
-        [[unroll]] for (uint r = 0; r < THREAD_M; r++) weights[r] = weight_quads[quad][my_row(r)];
+    [[dont_unroll]] for (uint piece = 0; piece < RUN_PIECES; piece++) {
+        Piece weights[THREAD_M];
+        [[unroll]] for (uint r = 0; r < THREAD_M; r++) weights[r] = weight_pieces[piece][my_row(r)];
         [[unroll]] for (uint c = 0; c < THREAD_N; c++) {
-            vec4 values = input_quads[quad][my_column(c)];
-            [[unroll]] for (uint r = 0; r < THREAD_M; r++) {
-                vec4 row = weights[r];
-                sums[c][r] = fma(row.w, values.w, fma(row.z, values.z, fma(row.y, values.y, fma(row.x, values.x, sums[c][r]))));
-            }
+            Piece values = input_pieces[piece][my_column(c)];
+            [[unroll]] for (uint r = 0; r < THREAD_M; r++) sums[c][r] = add_products(weights[r], values, sums[c][r]);
         }
     }
 }
@@ -66,7 +76,7 @@ void multiply() {
     }
 #if NORM
     [[unroll]] for (uint i = 0; i < MOVED; i++) {
-        if (moved_column(i) < COLUMNS) input_quads[thread % RUN_QUADS][moved_column(i)].x = squares[i];
+        if (moved_column(i) < COLUMNS) input_pieces[thread % RUN_QUADS][moved_column(i)].x = squares[i];
     }
     barrier();
 #endif
@@ -74,7 +84,7 @@ void multiply() {
 
 float column_squares(uint column) {
     float total = 0.0;
-    [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) total += input_quads[quad][column].x;
+    [[unroll]] for (uint quad = 0; quad < RUN_QUADS; quad++) total += input_pieces[quad][column].x;
     return total;
 }
 

@@ -25,6 +25,10 @@ const MIN_SPLIT_LEN: u64 = 128;
 
 /// What a thread needs besides its tile.
 const BASE_REGISTERS: u64 = 40;
+/// The same for a sparing tile, besides the input that it moves.
+const SPARING_BASE_REGISTERS: u64 = 18;
+/// The most with which a SIMD holds three subgroups of 64.
+const SPARING_REGISTERS: u64 = 84;
 /// A thread takes no fewer sums than these to fill the device, without split-K and with it.
 const FEWEST_SUMS: u64 = 4;
 const FEWEST_SPLIT_SUMS: u64 = 16;
@@ -49,6 +53,8 @@ pub struct Tiling {
     thread_n: u64,
     /// None where the matmul is done in f32.
     bytes: Option<Slice>,
+    /// Whether operands of f32 are loaded in pairs, for a core that wide subgroups crowd.
+    is_sparing: bool,
     /// Workgroups that share a tile.
     k_splits: u64,
 }
@@ -70,8 +76,10 @@ impl Tiling {
 
     /// The sums, their operands, and the next slice on its way.
     fn registers(&self, ty: Type) -> u64 {
-        let operand = self.bytes.map_or(4, |slice| 4 * slice.piece + 2);
-        BASE_REGISTERS + self.thread_m * self.thread_n + operand * (self.thread_m + 1) + ty.decoder().registers
+        let (base, floats) =
+            if self.is_sparing { (SPARING_BASE_REGISTERS + 2 * self.thread_n, 2) } else { (BASE_REGISTERS, 4) };
+        let operand = self.bytes.map_or(floats, |slice| 4 * slice.piece + 2);
+        base + self.thread_m * self.thread_n + operand * (self.thread_m + 1) + ty.decoder().registers
     }
 
     /// For experts, the most that any choice can need.
@@ -120,6 +128,8 @@ impl Tiling {
             thread_n: power("simt.thread_n", 8),
             bytes: in_bytes
                 .then(|| Slice { runs: power("simt.slice", 64).max(MAX_UNIT) / RUN, piece: ty.decoder().factor_runs }),
+            is_sparing: !in_bytes
+                && caps.tune("simt.sparing", (caps.can_be_crowded() && caps.subgroup > 32).into()) == 1,
             k_splits: 1,
         };
         while tiling.thread_n > 1 && tiling.columns() / 2 >= columns {
@@ -138,7 +148,8 @@ impl Tiling {
             let fewest_sums =
                 if may_split && tiles * most_k_splits >= wanted { FEWEST_SPLIT_SUMS } else { FEWEST_SUMS };
             let loads = (tile.thread_m + tile.thread_n) as f32 / sums as f32;
-            let crowding = if tile.registers(ty) > caps.registers().uncrowded { CROWDED_COST } else { 0.0 };
+            let uncrowded = if tile.is_sparing { SPARING_REGISTERS } else { caps.registers().uncrowded };
+            let crowding = if tile.registers(ty) > uncrowded { CROWDED_COST } else { 0.0 };
             Candidate {
                 tile,
                 threads: tile.threads,
@@ -186,6 +197,7 @@ fn bind_input(launch: Launch, matmul: &Matmul, tiling: Tiling, out: &mut Lowerin
     let input = &matmul.input;
     let launch = launch.define("INT_DOT", tiling.bytes.is_some());
     let Some(slice) = tiling.bytes else {
+        let launch = launch.define("SPARING", tiling.is_sparing);
         // Some workgroups would store before others have read.
         return Ok(Input { x: detached(out, &input.x, &matmul.dst)?, ..*input }.bind(launch));
     };

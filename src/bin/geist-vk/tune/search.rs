@@ -51,6 +51,7 @@ pub const CHOICES: &[(&str, Values)] = &[
     ("small_n.columns", Listed(&[9])),
     ("matvec.columns", Listed(&[8])),
     ("simt.columns", Listed(&[8, 48])),
+    ("simt.sparing", Listed(&[0])),
     ("simt.threads", Listed(&[256, 128])),
     ("simt.thread_m", Listed(&[8, 4])),
     ("simt.thread_n", Listed(&[8, 4])),
