@@ -14,6 +14,7 @@ import math
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -44,12 +45,24 @@ def cells_of(rigs: dict[str, Rig]) -> list[Cell]:
     return sorted(cells, key=lambda cell: cell.row)
 
 
-def measure(cells: list[Cell], rigs: dict[str, Rig], store: Path, deadline: float) -> dict[str, float]:
+def prepare(cells: list[Cell], rig: Rig) -> None:
+    """Writes the files that the cells need side by side, so that nothing runs beside a measurement."""
+    steps = {(cell.table.prepare, cell.row[0]) for cell in cells}
+    # The references share the cores: their threads must sleep, not spin.
+    rig = replace(rig, env={**rig.env, "OMP_WAIT_POLICY": "passive"})
+    with ThreadPoolExecutor(len(steps)) as pool:
+        list(pool.map(lambda step: step[0](rig, step[1]), steps))
+
+
+def measure(cells: list[Cell], rigs: dict[str, Rig], store: Path, deadline: float, at_once: int) -> dict[str, float]:
     """Adds figures to the store until the deadline, and at least one."""
     known: dict[str, float] = json.loads(store.read_text()) if store.exists() else {}
-    for _, group in groupby((cell for cell in cells if cell.key not in known), lambda cell: cell.row[0]):
-        # All the models together would take over 100 GB.
+    cells = [cell for cell in cells if cell.key not in known]
+    turns = {label: nth // at_once for nth, label in enumerate(dict.fromkeys(cell.row[0] for cell in cells))}
+    for _, turn in groupby(cells, lambda cell: turns[cell.row[0]]):
         with tempfile.TemporaryDirectory(dir=rigs["ours"].folder) as folder:
+            group = list(turn)
+            prepare(group, replace(rigs["ours"], folder=Path(folder)))
             for cell in group:
                 figure = cell.table.measure(replace(rigs[cell.backend], folder=Path(folder)), cell.row)
                 print(cell.table.name, *cell.row, cell.backend, f"{figure:g}", flush=True)
@@ -79,6 +92,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("backends", nargs="+", type=backend, metavar="NAME=LIBRARY")
     parser.add_argument("--minutes", type=float, default=6, help="after which no measurement starts")
+    parser.add_argument("--models-at-once", type=int, default=1, help="written side by side; each takes up to 25 GB")
     parser.add_argument("--docs", type=Path, default=HERE / "docs", help="folder with performance.md")
     parser.add_argument("--store", type=Path, default=HERE / "figures.json", help="keeps the figures between pieces")
     add_rig_options(parser)
@@ -88,12 +102,14 @@ def main() -> int:
     rigs = {name: replace(rig, library=library) for name, library in args.backends}
     if "ours" not in rigs or rigs.keys() - COLUMNS.keys():
         parser.error("the backends are ours and, if you like, upstream and cuda")
+    if args.models_at_once < 1:
+        parser.error("--models-at-once is at least 1")
     if not (args.docs / "performance.md").is_file():
         parser.error(f"{args.docs} has no performance.md")
     gpus = {name: rig.gpu() for name, rig in rigs.items()}
 
     cells = cells_of(rigs)
-    known = measure(cells, rigs, args.store, deadline)
+    known = measure(cells, rigs, args.store, deadline, args.models_at_once)
     if left := sum(cell.key not in known for cell in cells):
         print(f"{left} of {len(cells)} figures are left: run the command again")
         return UNFINISHED

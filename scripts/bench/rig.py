@@ -119,14 +119,19 @@ class Rig:
         found = re.search(rf"^{re.escape(label)} +([\d.]+) ms", output, re.MULTILINE)
         return float(found[1]) if found else np.nan
 
+    def logits(self, name: str, on_cpu: bool = False) -> bytes:
+        cache_type = [] if self.kv == "f16" else [self.kv]
+        return self.run("./logits", self.model_file(name, CHECKED_LAYERS), *cache_type, on_cpu=on_cpu)
+
+    def reference_logits(self, name: str) -> Path:
+        path = self.model_file(name, CHECKED_LAYERS).with_suffix(f".{self.kv}.cpu")
+        if not path.exists():
+            path.write_bytes(self.logits(name, on_cpu=True) or sys.exit("the CPU reference failed"))
+        return path
+
     def logit_error(self, name: str) -> float:
         """The normalised mean squared error against the CPU backend."""
-        model = self.model_file(name, CHECKED_LAYERS)
-        reference = model.with_suffix(f".{self.kv}.cpu")
-        command = ["./logits", str(model), *([] if self.kv == "f16" else [self.kv])]
-        if not reference.exists():
-            reference.write_bytes(self.run(*command, on_cpu=True) or sys.exit("the CPU reference failed"))
-        output = self.run(*command)
+        reference, output = self.reference_logits(name), self.logits(name)
         if not output:
             return np.nan
         want, got = np.fromfile(reference, np.float32), np.frombuffer(output, np.float32)

@@ -21,6 +21,7 @@ class Table:
     labels: Row
     rows: list[Row]
     measure: Callable[[Rig, Row], float]
+    prepare: Callable[[Rig, str], object] = lambda rig, model: rig.model_file(model)  # for a row's first label
     show: Callable[[float], str] = "{:,.0f}".format
     backends: tuple[str, ...] = tuple(COLUMNS)
     speed_up: Callable[[float, float], float] | None = lambda ours, peer: ours / peer
@@ -139,6 +140,7 @@ TABLES = (
         ("Graph",),
         [(label,) for label in GRAPHS],
         lambda rig, row: rig.graph_milliseconds(row[0]),
+        prepare=lambda rig, graph: None,
         show=lambda value: f"{value:.{(value < 100) + (value < 10)}f}",
         backends=VULKAN,
         speed_up=lambda ours, peer: peer / ours,
@@ -148,6 +150,7 @@ TABLES = (
         ("Model",),
         [(model,) for model in DEFAULT_MODELS + FAMILIES + FORMATS],
         lambda rig, row: rig.logit_error(row[0]),
+        prepare=Rig.reference_logits,
         show=lambda value: f"{value:.1e}".replace("e-0", "e-"),
         speed_up=None,
     ),

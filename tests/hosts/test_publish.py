@@ -64,7 +64,7 @@ def test_pieces_go_on_from_each_other_and_the_last_writes_the_page(command, tmp_
     assert len(json.loads((tmp_path / "figures.json").read_text())) == 2
     assert (tmp_path / "performance.md").read_text() == before
 
-    assert command() == 0
+    assert command("--models-at-once=5") == 0
     page = (tmp_path / "performance.md").read_text()
     row = SPEED.rows[0]
     assert SPEED.read(page)[row] == {"ours": 3000, "upstream": 1200, "cuda": SPEED.read(before)[row]["cuda"]}
