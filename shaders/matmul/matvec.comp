@@ -15,11 +15,17 @@
 // Rows in work at a time. With COMBINE, CHOICES neighbouring lane groups take a row, each in another expert.
 const uint LANE_GROUPS = WORKGROUP / LANES / CHOICES;
 const uint STRIDE = LANES * UNROLL;
+const bool HAS_BARRIERS = COMBINE != 0 || LANES > SUBGROUP;
+// Whether the next row's weights are on their way while a row's sums are joined. Many sums leave no room for them.
+const bool FETCHES_AHEAD = COLUMNS * MATRICES <= 4;
 
 uint lane = thread % LANES, my_choice = thread / LANES % CHOICES;
 uint units = div_ceil(w.ne.x, w_UNIT);
 Addr matrices[MATRICES];
+// Past the last column that one is computed again, and not stored. So is the last row.
+uint my_columns[COLUMNS];
 Addr inputs[COLUMNS];
+Operands extras[COLUMNS];
 w_Unit weights[MATRICES][UNROLL];
 float sums[MATRICES][COLUMNS];
 float squares[COLUMNS];
@@ -32,6 +38,10 @@ void fetch(uint row, uint first_unit) {
             weights[m][i] = w_fetch(start, min(first_unit + i * LANES + lane, units - 1), w.ne.x);
         }
     }
+}
+
+void fetch_row_extras(uint row, uvec2 batch) {
+    [[unroll]] for (uint c = 0; c < COLUMNS; c++) extras[c] = fetch_extras(rows_of(uvec3(my_columns[c], batch)), row);
 }
 
 #ifdef PROLOGUE_LENGTH
@@ -87,11 +97,9 @@ void main() {
 #endif
 #endif
     find_matrices(plane, matrices);
-    // Past the last column that one is computed again, and not stored.
-    uint columns[COLUMNS];
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-        columns[c] = min(first_column + c, dst.ne.y - 1);
-        inputs[c] = row_of(x, uvec3(columns[c], batch));
+        my_columns[c] = min(first_column + c, dst.ne.y - 1);
+        inputs[c] = row_of(x, uvec3(my_columns[c], batch));
     }
     uint first_row = row_block * block_rows, end = min(first_row + block_rows, dst.ne.x);
 
@@ -101,7 +109,12 @@ void main() {
     start_input();
 #endif
     uint lane_group = thread / LANES / CHOICES, row = lane_group < LANE_GROUPS ? first_row + lane_group : end;
-    if (row < end) fetch(row, 0);
+    // The first row of the threads that must keep in step.
+    uint top = first_row + (HAS_BARRIERS ? 0 : thread / max(SUBGROUP, 1) * SUBGROUP / LANES);
+    if (top < end) {
+        fetch(min(row, end - 1), 0);
+        fetch_row_extras(min(row, end - 1), batch);
+    }
     w_prepare();
 #ifdef PROLOGUE_LENGTH
     finish_prologue(uvec3(0, batch), row_block == 0);
@@ -109,27 +122,25 @@ void main() {
 #endif
     finish_input();
 
-    for (uint top = first_row; top < end; top += LANE_GROUPS, row += LANE_GROUPS) {
-        Operands extras[COLUMNS];
+    // Each loop is left before its loads, as a way round those would cost copies of their registers, and a wait.
+    if (top < end) [[dont_unroll]] while (true) {
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-            if (row < end) extras[c] = fetch_extras(rows_of(uvec3(columns[c], batch)), row);
             if (STAGED == 0) squares[c] = 0.0;
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = 0.0;
         }
 #if COMBINE && BIASED
         float bias = load_bias(biases, min(row, end - 1));
 #endif
-        if (row < end) {
-            [[dont_unroll]] for (uint first_unit = 0; first_unit < units; first_unit += STRIDE) {
-                [[unroll]] for (uint i = 0; i < UNROLL; i++) {
-                    uint unit = first_unit + i * LANES + lane;
-                    if (unit < units) accumulate(i, unit);
-                }
-                bool row_ends = first_unit + STRIDE >= units;
-                uint next_row = row_ends ? row + LANE_GROUPS : row;
-                if (next_row < end) fetch(next_row, row_ends ? 0 : first_unit + STRIDE);
+        [[dont_unroll]] for (uint first_unit = 0;;) {
+            [[unroll]] for (uint i = 0; i < UNROLL; i++) {
+                uint unit = first_unit + i * LANES + lane;
+                if (unit < units && (!HAS_BARRIERS || row < end)) accumulate(i, unit);
             }
+            first_unit += STRIDE;
+            if (first_unit >= units) break;
+            fetch(min(row, end - 1), first_unit);
         }
+        if (FETCHES_AHEAD && top + LANE_GROUPS < end) fetch(min(row + LANE_GROUPS, end - 1), 0);
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
             float factor = norm_factor(NORM != 0 && STAGED == 0 ? lane_group_sum(squares[c]) : squares[c]);
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = lane_group_sum(sums[m][c]) * factor;
@@ -144,9 +155,14 @@ void main() {
 #endif
 #endif
             if (lane == 0 && my_choice == 0 && row < end && first_column + c < dst.ne.y) {
-                store_result(uvec4(row, columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], extras[c]));
+                store_result(uvec4(row, my_columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], extras[c]));
             }
         }
+        top += LANE_GROUPS;
+        row += LANE_GROUPS;
+        if (top >= end) break;
+        if (!FETCHES_AHEAD) fetch(min(row, end - 1), 0);
+        fetch_row_extras(min(row, end - 1), batch);
     }
     finish_results();
 }

@@ -53,21 +53,26 @@ void start_input() {
             }
         }
     }
-#if NORM
-    [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
-        float part = subgroupAdd(squares[c]);
-        if (gl_SubgroupInvocationID == 0) subgroup_squares[c][thread / SUBGROUP] = part;
-    }
-#endif
+}
+
+float subgroup_sum(float mine) {
+    FOR_EACH_GAP(1, SUBGROUP) mine += subgroupShuffleXor(mine, gap);
+    return mine;
 }
 
 void finish_input() {
+#if NORM
+    [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
+        float part = subgroup_sum(squares[c]);
+        if (gl_SubgroupInvocationID == 0) subgroup_squares[c][thread / SUBGROUP] = part;
+    }
+#endif
     barrier();
 #if NORM
     [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
         float part = 0.0;
         for (uint i = gl_SubgroupInvocationID; i < SUBGROUPS; i += SUBGROUP) part += subgroup_squares[c][i];
-        squares[c] = subgroupAdd(part);
+        squares[c] = subgroup_sum(part);
     }
 #endif
 }
