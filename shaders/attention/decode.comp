@@ -24,8 +24,14 @@ const uint SLOTS = WORKGROUP / SLOT_THREADS, SPAN = DV;
 const uint K_OCTETS = (DK / 8 + LANES - 1) / LANES, V_OCTETS = (DV / 8 + LANES - 1) / LANES;
 
 uint lane = thread % LANES;
-mat2x4 outputs[HEADS][V_OCTETS];
-float max_scores[HEADS], sums[HEADS];
+
+// Neighbouring lanes hold the heads in different places, and each does the softmax only for the head in its first. The
+// lane that does it for a thread's place p is `lane ^ p`, so all exchanges are the same in every lane.
+const uint PLACES = HEADS == 3 ? 4 : HEADS;
+// A spare place holds the last head again.
+uint head_in(uint place) { return min(place ^ lane % PLACES, HEADS - 1); }
+mat2x4 outputs[PLACES][V_OCTETS];
+float max_score = NO_MAX, sum = 0.0;
 Addr my_mask;
 // The keys in flight.
 float masks[KEYS];
@@ -38,31 +44,38 @@ bool holds(uint nth, uint len) { return len % (8 * LANES) == 0 || 8 * (nth * LAN
 uint my_octet(uint nth, uint len) { return holds(nth, len) ? nth * LANES + lane : len / 8 - 1; }
 
 #if !SHARED_QUERIES
-mat2x4 queries[HEADS][K_OCTETS];
+mat2x4 queries[PLACES][K_OCTETS];
 
-mat2x4 query_octet(uint h, uint o) { return queries[h][o]; }
+mat2x4 query_octet(uint place, uint o) { return queries[place][o]; }
 
-void fetch_query(uint h, Addr query) {
-    [[unroll]] for (uint n = 0; n < 2 * K_OCTETS; n++) {
-        uint first = 8 * my_octet(n / 2, DK) + 4 * (n % 2);
+void fetch_queries(uvec3 row) {
+    [[unroll]] for (uint n = 0; n < 2 * K_OCTETS * PLACES; n++) {
+        uint place = n / 2 / K_OCTETS, o = n / 2 % K_OCTETS, first = 8 * my_octet(o, DK) + 4 * (n % 2);
 #if ROPE_APPEND
-        queries[h][n / 2][n % 2] = new_quad(h, first);
+        queries[place][o][n % 2] = new_quad(head_in(place), first);
 #else
-        queries[h][n / 2][n % 2] = load_query(query, first);
+        queries[place][o][n % 2] = load_query(row_of(q, uvec3(row.y, row.x + head_in(place), row.z)), first);
 #endif
     }
 }
 #elif ROPE_APPEND
-mat2x4 query_octet(uint h, uint o) { return mat2x4(new_quad(h, 8 * my_octet(o, DK)), new_quad(h, 8 * my_octet(o, DK) + 4)); }
+mat2x4 query_octet(uint place, uint o) {
+    return mat2x4(new_quad(head_in(place), 8 * my_octet(o, DK)), new_quad(head_in(place), 8 * my_octet(o, DK) + 4));
+}
 
-void fetch_query(uint h, Addr query) {}
+void fetch_queries(uvec3 row) {}
 #else
 shared vec4 queries[HEADS][DK / 4];
 
-mat2x4 query_octet(uint h, uint o) { return mat2x4(queries[h][2 * my_octet(o, DK)], queries[h][2 * my_octet(o, DK) + 1]); }
+mat2x4 query_octet(uint place, uint o) {
+    return mat2x4(queries[head_in(place)][2 * my_octet(o, DK)], queries[head_in(place)][2 * my_octet(o, DK) + 1]);
+}
 
-void fetch_query(uint h, Addr query) {
-    for (uint quad = thread; quad < DK / 4; quad += WORKGROUP) queries[h][quad] = load_query(query, 4 * quad);
+void fetch_queries(uvec3 row) {
+    for (uint n = thread; n < HEADS * DK / 4; n += WORKGROUP) {
+        uint h = n / (DK / 4), quad = n % (DK / 4);
+        queries[h][quad] = load_query(row_of(q, uvec3(row.y, row.x + h, row.z)), 4 * quad);
+    }
     barrier();
 }
 #endif
@@ -102,32 +115,46 @@ float mask_of(Key key) {
 const uint SUBGROUP_KEYS = SUBGROUP / LANES;
 Key scanned[SCANS];
 
-uint scanned_key(uint i) {
-    uint nth = i * SUBGROUP + thread % SUBGROUP;
+uint scanned_key(uint i, uint member) {
+    uint nth = i * SUBGROUP + member;
     return nth / SUBGROUP_KEYS * LANE_GROUPS + thread / SUBGROUP * SUBGROUP_KEYS + nth % SUBGROUP_KEYS;
 }
 
 void start_scan(uint end, uint batch) {
-    [[unroll]] for (uint i = 0; i < SCANS; i++) scanned[i] = look_up(scanned_key(i), end, batch);
+    [[unroll]] for (uint i = 0; i < SCANS; i++) scanned[i] = look_up(scanned_key(i, thread % SUBGROUP), end, batch);
 }
 
 uint end_of_seen(uint end) {
-    float last = -1.0;
+    uint stop = 0;
     [[unroll]] for (uint i = 0; i < SCANS; i++) {
-        if (scanned_key(i) < end && !is_masked(mask_of(scanned[i]))) last = float(scanned_key(i));
+        uvec4 seen = subgroupBallot(scanned_key(i, thread % SUBGROUP) < end && !is_masked(mask_of(scanned[i])));
+        stop = seen != uvec4(0) ? scanned_key(i, subgroupBallotFindMSB(seen)) + 1 : stop;
     }
-    return uint(subgroupMax(last) + 1.0);
+    return stop;
 }
 #else
 #define start_scan(end, batch)
 #define end_of_seen(end) (end)
 #endif
 
-void rescale(uint h, float max_score) {
-    float shrink = exp2(max_scores[h] - max_score);
-    max_scores[h] = max_score;
-    sums[h] *= shrink;
-    [[unroll]] for (uint o = 0; o < V_OCTETS; o++) outputs[h][o] *= shrink;
+// For each place, what the lane that does its softmax gives.
+void for_places(float mine, out float theirs[PLACES]) {
+    theirs[0] = mine;
+#if HEADS > 1
+    theirs[1] = shuffle_xor(mine, 1);
+#endif
+#if HEADS > 2
+    theirs[2] = shuffle_xor(mine, 2);
+    theirs[3] = shuffle_xor(mine, 3);
+#endif
+}
+
+void rescale(float new_max) {
+    float shrinks[PLACES];
+    for_places(exp2(max_score - new_max), shrinks);
+    max_score = new_max;
+    sum *= shrinks[0];
+    [[unroll]] for (uint n = 0; n < PLACES * V_OCTETS; n++) outputs[n / V_OCTETS][n % V_OCTETS] *= shrinks[n / V_OCTETS];
 }
 
 // The rows to load for the i-th key and its value.
@@ -164,108 +191,151 @@ void take_new_rows(uint first, bool of_keys, bool of_values) {
 #endif
 }
 
-float scores[KEYS][HEADS];
+// This thread's part of each key's products with the queries.
+float products[KEYS][PLACES];
+
+void multiply_keys() {
+    [[unroll]] for (uint n = 0; n < KEYS * PLACES; n++) products[n / PLACES][n % PLACES] = 0.0;
+    [[unroll]] for (uint nth = 0; nth < KEYS * K_OCTETS; nth++) {
+        uint i = nth / K_OCTETS, o = nth % K_OCTETS;
+        mat2x4 key = k_octet_floats(key_bytes[i][o], my_octet(o, DK));
+        [[unroll]] for (uint place = 0; place < PLACES; place++) {
+            float product = products[i][place];
+            mat2x4 query = query_octet(place, o);
+            [[unroll]] for (uint n = 0; n < 8; n++) product = fma(key[n / 4][n % 4], query[n / 4][n % 4], product);
+            if (holds(o, DK)) products[i][place] = product;
+        }
+    }
+}
+
+// Leaves the whole product with its own head in each thread's first place. It has no loop, as NVIDIA's compiler would
+// leave that rolled.
+void sum_products(uint i) {
+#define JOIN(place, gap) if (place < PLACES) products[i][(place - gap) % PLACES] += shuffle_xor(products[i][place % PLACES], gap);
+#define ROUND(gap) if (gap >= PLACES && gap < LANES) products[i][0] += shuffle_xor(products[i][0], gap);
+#if SUBGROUP
+    JOIN(3, 2) JOIN(2, 2) JOIN(1, 1)
+    ROUND(1) ROUND(2) ROUND(4) ROUND(8) ROUND(16) ROUND(32) ROUND(64)
+#else
+    products[i][0] = lane_group_sum(products[i][0]);
+#endif
+}
+
+float weights[KEYS];
 
 // Turns the keys in flight into their weights.
 void weigh_keys(uint first_head) {
+    multiply_keys();
+#define SUM_PRODUCTS(i) sum_products(min(uint(i), KEYS - 1))
+    SPELT_OUT(KEYS, SUM_PRODUCTS)
+    float scores[KEYS], new_max = max_score;
     [[unroll]] for (uint i = 0; i < KEYS; i++) {
-        [[unroll]] for (uint h = 0; h < HEADS; h++) scores[i][h] = 0.0;
-        [[unroll]] for (uint o = 0; o < K_OCTETS; o++) {
-            mat2x4 key = k_octet_floats(key_bytes[i][o], my_octet(o, DK));
-            [[unroll]] for (uint h = 0; h < HEADS; h++) {
-                float sum = scores[i][h];
-                mat2x4 query = query_octet(h, o);
-                [[unroll]] for (uint n = 0; n < 8; n++) sum = fma(key[n / 4][n % 4], query[n / 4][n % 4], sum);
-                if (holds(o, DK)) scores[i][h] = sum;
-            }
-        }
-        [[unroll]] for (uint h = 0; h < HEADS; h++) {
-            float score = capped(lane_group_sum(scores[i][h]) * score_factor(1.0)) + mask_factor(first_head + h) * masks[i];
-            scores[i][h] = !is_masked(masks[i]) ? score : -INFINITY;
-        }
+        float score = capped(products[i][0] * score_factor(1.0)) + mask_factor(first_head + head_in(0)) * masks[i];
+        scores[i] = !is_masked(masks[i]) ? score : -INFINITY;
+        new_max = max(new_max, scores[i]);
     }
-    [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        float max_score = max_scores[h];
-        [[unroll]] for (uint i = 0; i < KEYS; i++) max_score = max(max_score, scores[i][h]);
-        rescale(h, max_score);
-        [[unroll]] for (uint i = 0; i < KEYS; i++) {
-            scores[i][h] = exp2(scores[i][h] - max_score);
-            sums[h] += scores[i][h];
-        }
+    rescale(new_max);
+    [[unroll]] for (uint i = 0; i < KEYS; i++) {
+        weights[i] = exp2(scores[i] - new_max);
+        sum += weights[i];
     }
 }
 
 void add_values() {
-    [[unroll]] for (uint n = 0; n < KEYS * V_OCTETS; n++) {
-        uint i = n / V_OCTETS, o = n % V_OCTETS;
-        mat2x4 value = v_octet_floats(value_bytes[i][o], my_octet(o, DV));
-        // A weight of zero would not cancel a NaN.
-        [[unroll]] for (uint side = 0; side < 2; side++) value[side] = !is_masked(masks[i]) ? value[side] : vec4(0);
-        [[unroll]] for (uint h = 0; h < HEADS; h++) outputs[h][o] += value * scores[i][h];
+    [[unroll]] for (uint i = 0; i < KEYS; i++) {
+        float factors[PLACES];
+        for_places(weights[i], factors);
+        [[unroll]] for (uint o = 0; o < V_OCTETS; o++) {
+            mat2x4 value = v_octet_floats(value_bytes[i][o], my_octet(o, DV));
+            // A weight of zero would not cancel a NaN.
+            if (is_masked(masks[i])) value = mat2x4(vec4(0), vec4(0));
+            [[unroll]] for (uint place = 0; place < PLACES; place++) outputs[place][o] += value * factors[place];
+        }
     }
 }
 
 void fill_slot() {
-    [[unroll]] for (uint h = 0; h < HEADS; h++) {
 #if SUBGROUP
-        FOR_EACH_GAP(LANES, SUBGROUP) {
-            rescale(h, max(max_scores[h], subgroupShuffleXor(max_scores[h], gap)));
-            sums[h] += subgroupShuffleXor(sums[h], gap);
-            [[unroll]] for (uint n = 0; n < 2 * V_OCTETS; n++) {
-                outputs[h][n / 2][n % 2] += subgroupShuffleXor(outputs[h][n / 2][n % 2], gap);
-            }
+    FOR_EACH_GAP(LANES, SUBGROUP) {
+        rescale(max(max_score, subgroupShuffleXor(max_score, gap)));
+        sum += subgroupShuffleXor(sum, gap);
+        [[unroll]] for (uint n = 0; n < 2 * V_OCTETS * PLACES; n++) {
+            uint place = n / 2 / V_OCTETS, o = n / 2 % V_OCTETS;
+            outputs[place][o][n % 2] += subgroupShuffleXor(outputs[place][o][n % 2], gap);
         }
+    }
 #endif
-        uint slot = thread / SLOT_THREADS;
-        if (thread % SLOT_THREADS >= LANES) continue;
-        if (lane == 0) slot_totals[slot][h] = vec2(max_scores[h], sums[h]);
-        [[unroll]] for (uint n = 0; n < 2 * V_OCTETS; n++) {
-            if (holds(n / 2, DV)) slot_values[slot][h][2 * (n / 2 * LANES + lane) + n % 2] = outputs[h][n / 2][n % 2];
+    uint slot = thread / SLOT_THREADS;
+    if (thread % SLOT_THREADS >= LANES) return;
+    if (lane < HEADS) slot_totals[slot][lane] = vec2(max_score, sum);
+    [[unroll]] for (uint n = 0; n < 2 * V_OCTETS * PLACES; n++) {
+        uint place = n / 2 / V_OCTETS, o = n / 2 % V_OCTETS;
+        if (holds(o, DV) && (PLACES == HEADS || (place ^ lane % PLACES) < HEADS)) {
+            slot_values[slot][head_in(place)][2 * (o * LANES + lane) + n % 2] = outputs[place][o][n % 2];
         }
     }
 }
 
+// Looked up a round early.
+Key next[KEYS];
+
+// Makes those the keys in flight, which are the ones from `first`. Says whether this thread sees any.
+bool take_next(uint first, uint end, uint batch) {
+    bool sees_any = false;
+    [[unroll]] for (uint i = 0; i < KEYS; i++) {
+        uint key = first + i * LANE_GROUPS + thread / LANES;
+        masks[i] = key < end ? mask_of(next[i]) : -INFINITY;
+        // In place of a masked key comes the first one, which is in the cache.
+        rows[i] = !is_masked(masks[i]) && (ROW_LIST == 0 || next[i].row < k.ne.y) ? next[i].row : 0;
+        sees_any = sees_any || !is_masked(masks[i]);
+        next[i] = look_up(key + KEYS * LANE_GROUPS, end, batch);
+    }
+    return sees_any;
+}
+
 void main() {
     // Workgroups that read the same keys are neighbours, so that all but the first find them in the cache.
+#if ROPE_APPEND
+    // There is one token, and its shape is a constant.
+    uint kv_split = group / (dst.ne.y / HEADS);
+    uvec3 row = uvec3(group % (dst.ne.y / HEADS) * HEADS, 0, 0);
+#else
     uint kv_split = group;
     uvec3 row;
     row.x = divmod(kv_split, dst.ne.y / HEADS) * HEADS;
     row.y = divmod(kv_split, dst.ne.z);
     row.z = SPLIT_KV != 0 ? divmod(kv_split, dst.ne.w) : kv_split;
+#endif
     if (SPLIT_KV == 0) kv_split = 0;
     uint start = kv_split * split_keys, end = min(start + split_keys, key_count), lane_group = thread / LANES;
 #if MASK
-    my_mask = row_of(mask, uvec3(row.y, mask_plane(row.x, row.z)));
+    my_mask = ROPE_APPEND != 0 ? mask.data : row_of(mask, uvec3(row.y, mask_plane(row.x, row.z)));
 #endif
 
-    Key next[KEYS];
     [[unroll]] for (uint i = 0; i < KEYS; i++) next[i] = look_up(start + i * LANE_GROUPS + lane_group, end, row.z);
     start_scan(end, row.z);
 #if ROPE_APPEND
     make_new_rows(row.x);
 #endif
-    [[unroll]] for (uint h = 0; h < HEADS; h++) {
-        fetch_query(h, row_of(q, uvec3(row.y, row.x + h, row.z)));
-        [[unroll]] for (uint o = 0; o < V_OCTETS; o++) outputs[h][o] = mat2x4(vec4(0), vec4(0));
-        max_scores[h] = NO_MAX;
-        sums[h] = 0.0;
-    }
+    fetch_queries(row);
+    [[unroll]] for (uint n = 0; n < PLACES * V_OCTETS; n++) outputs[n / V_OCTETS][n % V_OCTETS] = mat2x4(vec4(0), vec4(0));
     k_prepare();
     v_prepare();
 
+#if ROPE_APPEND
+    Addr all_keys = advance(k.data, row.x / gqa_group * 2 * DK), all_values = advance(v.data, row.x / gqa_group * 2 * DK);
+#else
     Addr all_keys = head_of(k, row.x, row.z), all_values = head_of(v, row.x, row.z);
+#endif
     uint stop = end_of_seen(end);
     [[dont_unroll]] for (uint first = start; first < stop; first += LANE_GROUPS * KEYS) {
-        bool any_visible = false;
-        [[unroll]] for (uint i = 0; i < KEYS; i++) {
-            masks[i] = first + i * LANE_GROUPS + lane_group < end ? mask_of(next[i]) : -INFINITY;
-            // In place of a masked key comes the first one, which is in the cache.
-            rows[i] = !is_masked(masks[i]) && (ROW_LIST == 0 || next[i].row < k.ne.y) ? next[i].row : 0;
-            any_visible = any_visible || !is_masked(masks[i]);
-            next[i] = look_up(first + (KEYS + i) * LANE_GROUPS + lane_group, end, row.z);
-        }
 #if SUBGROUP
-        if (!subgroupAny(any_visible)) continue;
+        // Masked rounds pass in a loop of their own: a way round the arithmetic would cost a copy of all the outputs.
+        [[dont_unroll]] while (!subgroupAny(take_next(first, end, row.z)) && first + LANE_GROUPS * KEYS < stop) {
+            first += LANE_GROUPS * KEYS;
+        }
+#else
+        take_next(first, end, row.z);
 #endif
         [[unroll]] for (uint i = 0; i < KEYS; i++) {
             fetch_key(i, all_keys);
@@ -279,9 +349,9 @@ void main() {
 #endif
         add_values();
     }
+    fill_slot();
+    join_slots(row, 0, kv_split);
 #if ROPE_APPEND
     if (kv_split == 0) store_new_rows(row.x, all_keys, all_values);
 #endif
-    fill_slot();
-    join_slots(row, 0, kv_split);
 }

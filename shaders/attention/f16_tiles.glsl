@@ -31,7 +31,7 @@ void screen(inout uvec4 halves, bool is_seen) {
 }
 
 // What is f16 in the cache and seen by every row needs no look, as those rows should all get it.
-bool needs_screening(uint type, Tile tile) { return type != TYPE_F16 || tile.biased; }
+bool needs_screening(uint type, Tile tile) { return type != TYPE_F16 || is_biased(tile); }
 
 void stage_keys(Tile tile) {
     // A masked key's score is replaced anyway, so keys that are f16 need zeros only in their padding.

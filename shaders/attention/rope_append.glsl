@@ -87,13 +87,14 @@ void make_new_rows(uint first_head) {
 }
 
 void store_new_rows(uint first_head, Addr all_keys, Addr all_values) {
-    if (first_head % gqa_group != 0) return;
-    for (uint octet = thread; octet < DK / 8; octet += WORKGROUP) {
-        if (new_places.x < cache_rows) {
-            store_u32x4(advance(advance(all_keys, new_places.x, k.nb.y), 16 * octet), new_octet(NEW_KEY, octet));
-        }
-        if (new_places.y < cache_rows) {
-            store_u32x4(advance(advance(all_values, new_places.y, v.nb.y), 16 * octet), new_octet(NEW_VALUE, octet));
+    // It starts with the last threads, which have no part in joining the slots.
+    [[unroll]] for (uint first = 0; first < DK / 4; first += WORKGROUP) {
+        uint nth = first + WORKGROUP - 1 - thread, octet = nth / 2;
+        bool is_key = nth % 2 == 0;
+        uint place = is_key ? new_places.x : new_places.y;
+        if (first_head % gqa_group == 0 && octet < DK / 8 && place < cache_rows) {
+            Addr row = advance(is_key ? all_keys : all_values, place, is_key ? k.nb.y : v.nb.y);
+            store_u32x4(advance(row, 16 * octet), new_octet(is_key ? NEW_KEY : NEW_VALUE, octet));
         }
     }
 }

@@ -120,10 +120,10 @@ void attend(Tile tile) {
     [[unroll]] for (uint n = 0; n < ROUNDS * ROWS; n++) {
         weights[n / ROWS][n % ROWS] = capped(weights[n / ROWS][n % ROWS] * score_factor(1.0));
     }
-    uint hidden = tile.biased ? add_biases(tile) : 0;
+    uint hidden = is_biased(tile) ? add_biases(tile) : 0;
 #define WEIGH_ROW(r) weigh_row(r, hidden)
     SPELT_OUT(ROWS, WEIGH_ROW)
-    if (tile.biased) {
+    if (is_biased(tile)) {
         SPELT_OUT(ROUNDS, add_masked_values)
     } else {
         EACH_KEY(add_open_value);

@@ -22,23 +22,25 @@ v_Octet value_bytes[V_PASSES];
 struct Tile {
     uint index;
     uvec2 seen;
-    bool biased;
+    uvec2 biases;
 };
+
+bool is_biased(Tile tile) { return tile.biases != uvec2(0); }
 
 uint end_tile;
 // Looked up a round early, so that nothing waits for it.
 Tile ahead;
 
 Tile look_up(uint index) {
-    if (index >= end_tile) return Tile(index, uvec2(0), false);
+    if (index >= end_tile) return Tile(index, uvec2(0), uvec2(0));
 #if MASK
     Addr view = advance(my_block_mask, index, TILE == 64 ? 16 : 8);
     uvec4 found = TILE == 64 ? load_u32x4(view) : uvec4(load_u32x2(view), 0, 0);
-    return Tile(index, found.xz, (found.y | found.w) != 0);
+    return Tile(index, found.xz, found.yw);
 #else
     uint left = key_count - index * TILE;
     uvec2 counts = min(uvec2(left, left - min(left, 32u)), 32u);
-    return Tile(index, uvec2(bitfieldInsert(0u, ~0u, 0, int(counts.x)), bitfieldInsert(0u, ~0u, 0, int(counts.y))), left < TILE);
+    return Tile(index, uvec2(bitfieldInsert(0u, ~0u, 0, int(counts.x)), bitfieldInsert(0u, ~0u, 0, int(counts.y))), uvec2(left < TILE));
 #endif
 }
 

@@ -17,6 +17,8 @@ const LEAST_THREADS: u64 = 128;
 const SPARE_SHARED_BYTES: u64 = 8192;
 const SHORT_KEYS: u64 = 512;
 const SMALL_BATCH: u64 = 8;
+/// That a workgroup takes.
+const MAX_HEADS: u64 = 4;
 /// Lane groups on a short cache, where each workgroup has a core to itself.
 const SHORT_LANE_GROUPS: u64 = 16;
 /// No lane group takes more keys than this, so that no loop runs very long.
@@ -26,6 +28,8 @@ const FEWEST_KEYS: u64 = 2;
 /// What a thread needs for an octet of a query or a result, or for one of a key with its value; and besides those.
 const OCTET_REGISTERS: u64 = 8;
 const BASE_REGISTERS: u64 = 64;
+/// The same with no margin against spills.
+const USUAL_BASE_REGISTERS: u64 = 48;
 
 impl Attention<'_> {
     /// Whether the time is all latency, with a workgroup for each row.
@@ -51,19 +55,26 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
     // A short cache is all latency: every head gets a large workgroup, and nothing is left to merge.
     // A long one is all bandwidth: heads share their loads, and the keys are split to fill the device.
     let is_short = attention.is_short(&caps);
-    let most_heads = if is_short || !tuned { 1 } else { caps.tune("decode.heads", 4) / held_octets };
-    let most_keys = if tuned { caps.tune(if is_short { "decode.short_keys" } else { "decode.keys" }, 4) } else { 1 };
+    let may_share = tuned && !is_short && caps.has(Feature::Subgroups);
+    let most_heads = if may_share { caps.tune("decode.heads", MAX_HEADS).min(MAX_HEADS) / held_octets } else { 1 };
     // In rows. What does not fit is given up in this order: keys in flight, queries in registers, heads, early values.
     let rows_in = |registers: u64| registers.saturating_sub(BASE_REGISTERS) / (held_octets * OCTET_REGISTERS);
     let room = rows_in(caps.registers().per_thread);
-    let suits = |&heads: &u64| attention.gqa_group().is_multiple_of(heads) && heads < room;
-    let heads = (1..=most_heads).rfind(suits).unwrap_or(1);
-    let shares_queries = 2 * heads >= room;
-    let keys_with_room = room.saturating_sub(if shares_queries { heads } else { 2 * heads });
-    let uncrowded_keys = rows_in(caps.registers().uncrowded).saturating_sub(2 * heads).max(FEWEST_KEYS);
-    let in_flight = (most_keys / held_octets).min(keys_with_room).min(uncrowded_keys).max(1);
+    let suits = |&heads: &u64| attention.gqa_group().is_multiple_of(heads) && heads.next_power_of_two() < room;
+    let heads = (1..=most_heads.min(lanes)).rfind(suits).unwrap_or(1);
+    let places = heads.next_power_of_two();
+    let shares_queries = 2 * places >= room;
+    let keys_with_room = room.saturating_sub(if shares_queries { places } else { 2 * places });
+    let uncrowded_keys = rows_in(caps.registers().uncrowded).saturating_sub(2 * places).max(FEWEST_KEYS);
     // With few keys and a workgroup for most cores, a merge would cost more than it saves.
     let is_whole = is_short || keys <= SHORT_KEYS && 2 * rows / heads > caps.cores;
+    // With the most heads, one more workgroup on each core hides more of the wait than two more keys.
+    let most_keys = match (tuned, is_short) {
+        (true, true) => caps.tune("decode.short_keys", 4),
+        (true, false) => caps.tune("decode.keys", if places == MAX_HEADS && !is_whole { FEWEST_KEYS } else { 4 }),
+        (false, _) => 1,
+    };
+    let in_flight = (most_keys / held_octets).min(keys_with_room).min(uncrowded_keys).max(1);
     let mut threads = match (tuned, is_whole) {
         (true, true) if rows <= caps.cores => tune("decode.short_threads", (8 * widest).max(SHORT_LANE_GROUPS * lanes)),
         (true, true) if is_short || rows / heads <= caps.cores => {
@@ -86,7 +97,7 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
 
     let (lane_groups, groups) = (threads / lanes, rows / heads);
     // All of them at once: a second wave would take as long as the first.
-    let registers = BASE_REGISTERS + held_octets * OCTET_REGISTERS * (2 * heads + in_flight);
+    let registers = USUAL_BASE_REGISTERS + held_octets * OCTET_REGISTERS * (2 * places + in_flight);
     let per_core = (caps.registers().per_core / (threads * registers)).clamp(1, 4);
     let kv_splits = if is_whole { 1 } else { (caps.cores * caps.tune("decode.groups", per_core) / groups).max(1) };
     let split_keys = keys

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::feature::Feature;
 use crate::ops::Lowering;
 use crate::ops::candidate::{Candidate, cheapest};
+use crate::quant::Type;
 use crate::tensor::Tensor;
 
 /// Larger heads do not fit in one subgroup's registers.
@@ -21,6 +22,11 @@ const MAX_EMULATED_WHOLE_HEAD: u64 = 64;
 const MAX_EMULATED_HEAD: u64 = 80;
 /// A software driver ends long loops early, and a row that is done again takes a turn for each key.
 const MAX_EMULATED_SPLIT_KEYS: u64 = 1 << 11;
+/// Starting a workgroup and merging its results take as long as this many keys.
+const SPLIT_COST_KEYS: u64 = 512;
+/// Each split takes working memory of the result's size, so only a few waves are evened out, by a few splits.
+const MAX_UNEVEN_WAVES: u64 = 4;
+const MAX_EVENING_SPLITS: u64 = 4;
 /// The shader's one flag, with its padding.
 const FLAG_BYTES: u64 = 16;
 /// What a thread needs besides its matrices.
@@ -153,20 +159,48 @@ impl Tiling {
             (tune("prefill.groups", 1), tune("prefill.kv_split", 256))
         };
         let merge_costs_more = !attention.is_long() && groups * tune("prefill.idle", 3) > caps.cores;
-        let kv_splits = if merge_costs_more { 1 } else { (caps.cores * per_core / groups).max(1) };
+        let at_once = caps.cores * per_core;
+        let kv_splits = match at_once / groups {
+            _ if merge_costs_more || groups > MAX_UNEVEN_WAVES * at_once => 1,
+            0 | 1 => even_waves(groups, at_once, attention.key_count()),
+            splits => splits,
+        };
         let most = if caps.emulates_matrices { MAX_EMULATED_SPLIT_KEYS } else { MAX_SPLIT_KEYS };
         attention.key_count().div_ceil(kv_splits).max(least).min(most).next_multiple_of(self.keys)
     }
 }
 
+/// Into how many splits to cut the keys, so that the last wave of workgroups leaves few cores idle.
+fn even_waves(groups: u64, at_once: u64, keys: u64) -> u64 {
+    let time = |&splits: &u64| (groups * splits).div_ceil(at_once) * (keys / splits + SPLIT_COST_KEYS);
+    (1..=MAX_EVENING_SPLITS).min_by_key(time).unwrap_or(1)
+}
+
 pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
+    let in_pairs = |mask: &Tensor| mask.ty == Type::F16 && mask.has_packed_rows() && mask.row_alignment() >= 4;
+    let has_mask_pairs = attention.mask.is_some_and(in_pairs)
+        && attention.row_list.is_none()
+        && attention.key_count().is_multiple_of(tiling.keys);
     let launch = out.launch("attention/prefill").tuned(Feature::Attention).workgroup(tiling.subgroups * caps.subgroup);
     let launch = attention
         .walk_tiles(launch, [tiling.rows(&caps), tiling.keys], out)?
         .matrices()
+        .define("MASK_PAIRS", has_mask_pairs)
         .define("SLICES", tiling.slices)
         .define("SHARED_TILE", tiling.shares_tiles(attention))
         .define("STAGGERED", tiling.is_staggered(attention, &caps));
     attention.push(launch, tiling.groups(attention, &caps), tiling.split_keys(attention, &caps), out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_split_only_where_that_fills_the_last_wave() {
+        let splits =
+            [(320, 16896), (320, 1024), (128, 16896), (264, 16896)].map(|(groups, keys)| even_waves(groups, 132, keys));
+        assert_eq!(splits, [2, 1, 1, 1]);
+    }
 }

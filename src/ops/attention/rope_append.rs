@@ -97,6 +97,7 @@ impl RopeAppend {
         caps.has(Feature::Attention)
             && prefill::Tiling::choose(&attention, caps).is_none()
             && attention.row_list.is_none()
+            && attention.mask.is_none_or(|mask| mask.ne[2] == 1)
             && attention.gqa_group() * heads == attention.q.ne[2]
             && size <= MAX_HEAD_SIZE
             && size.is_multiple_of(OCTET)
