@@ -55,11 +55,17 @@ void put(uint nth, uint position, vec4 quad) {
 }
 #else
 uint padded_len = x.ne.x;
-uint element_at(uint position, uint len) { return position; }
+uint element_at(uint position) { return position; }
 #endif
 
 const uint STEP = 4 * LANE_GROUP;
 uint first = 4 * (thread % LANE_GROUP);
+
+// The first element of this thread's i-th quad. The order of a row repeats with the longest block.
+uint own_start(uint i) {
+    const uint PERIOD = 256;
+    return STEP % PERIOD == 0 ? element_at(first) + i * STEP : element_at(first + i * STEP);
+}
 
 vec4 measured(vec4 quad) {
     [[unroll]] for (uint i = 0; i < 4; i++) amax = max(amax, exponent_bits(quad[i]) - WRAP);
@@ -67,19 +73,18 @@ vec4 measured(vec4 quad) {
     return quad;
 }
 
-vec4 take(Addr row, uint position) {
-    uint k = element_at(position, x.ne.x);
-    vec4 raw = load_quad(x, row, k, WIDE != 0);
-    vec4 scaled = raw * norm_quad(k);
-    squares += norm_part(raw);
-    return measured(scaled);
+// A quad of the row, and of the norm's weights.
+mat2x4 fetch(Addr row, uint k) { return mat2x4(load_quad(x, row, k, WIDE != 0), norm_quad(k)); }
+
+vec4 take(mat2x4 fetched) {
+    squares += norm_part(fetched[0]);
+    return measured(fetched[0] * fetched[1]);
 }
 
 #ifdef PROLOGUE_LENGTH
 #include "base/lane_group.glsl"
 
 const uint OWN_QUADS = KEPT;
-uint own_start(uint i) { return element_at(first + i * STEP, x.ne.x); }
 #define row_sum lane_group_sum
 #define row_max lane_group_max
 #include "expr/row.glsl"
@@ -96,8 +101,10 @@ void main() {
     evaluate_row(place, nth < rows);
     FOR_OWN_QUADS kept[i] = measured(own[i]);
 #else
-    [[unroll]] for (uint i = 0; i < KEPT; i++) kept[i] = take(row, first + i * STEP);
-    for (uint k = first + KEPT * STEP; k < padded_len; k += STEP) take(row, k);
+    mat2x4 fetched[KEPT];
+    [[unroll]] for (uint i = 0; i < KEPT; i++) fetched[i] = fetch(row, own_start(i));
+    [[unroll]] for (uint i = 0; i < KEPT; i++) kept[i] = take(fetched[i]);
+    for (uint at = first + KEPT * STEP; at < padded_len; at += STEP) take(fetch(row, element_at(at)));
 #endif
     reduce();
     if (nth >= rows) return;
@@ -113,6 +120,6 @@ void main() {
 #if CONVERT
     float inverse = inverse_of(power);
     [[unroll]] for (uint i = 0; i < KEPT; i++) put(nth, first + i * STEP, kept[i] * inverse);
-    for (uint k = first + KEPT * STEP; k < padded_len; k += STEP) put(nth, k, take(row, k) * inverse);
+    for (uint at = first + KEPT * STEP; at < padded_len; at += STEP) put(nth, at, take(fetch(row, element_at(at))) * inverse);
 #endif
 }

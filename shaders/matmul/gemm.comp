@@ -14,6 +14,10 @@ const uint TILES_N = (TILE_COLUMNS + MMA_DIM - 1) / MMA_DIM;
 const uint SUBGROUP_ROWS = TILES_M * MMA_DIM / MATRICES, MY_RESULTS = TILES_M * FRAGMENT_LEN / MATRICES;
 const uint TILE_ROWS = SUBGROUPS / K_SUBGROUPS * SUBGROUP_ROWS;
 
+// The row that the n-th of a subgroup's matrix rows stands for. With KNOWN_LAYOUT a thread has every eighth, and where
+// it stores STORED_ROWS results at once, those are neighbours.
+uint row_in_subgroup(uint nth) { return STORED_ROWS > 1 ? nth % ROWS_AT_ONCE * STORED_ROWS + nth / ROWS_AT_ONCE : nth; }
+
 // For each column of the tile: its row in `input_f16`, that row's scale, and where its results go.
 shared uint column_numbers[TILE_COLUMNS];
 shared float column_scales[TILE_COLUMNS];
@@ -124,34 +128,64 @@ void store_tile(uint first_row, uvec2 plane, uint lost_rows) {
     }
 }
 #else
+// A thread stores its results for a matrix of columns in this many pieces. Result i of piece n is its sum n + i * PIECES.
+const uint PIECES = MY_RESULTS / STORED_ROWS;
+
+#if STORED_ROWS == 1
+#define fetch_piece(rows, row, extras) extras[0] = fetch_extras(rows, row)
+#define store_piece(place, values) store_as(dst.type, place, values.x)
+#else
+// The result and the operands are aligned rows of f32.
+vec4 load_piece(Addr p) { return STORED_ROWS == 4 ? load_f32x4(p) : uintBitsToFloat(load_u32x2(p)).xyxy; }
+
+void store_piece(Addr p, vec4 values) {
+    if (STORED_ROWS == 4) store_f32x4(p, values);
+    else store_u32x2(p, floatBitsToUint(values.xy));
+}
+
+void fetch_piece(Rows rows, uint row, out Operands extras[STORED_ROWS]) {
+    mat2x4 pieces = mat2x4(0);
+    [[unroll]] for (uint n = 0; n < EPILOGUE_OPERANDS; n++) pieces[n] = load_piece(advance(rows.start[1 + n], 4 * row));
+    [[unroll]] for (uint i = 0; i < STORED_ROWS; i++) extras[i] = with_biases(Operands(pieces[0][i], pieces[1][i], 0, 0), row + i);
+}
+#endif
+
+float true_sum(uint n, uint a, uint column, float undone) {
+    return TRUE_SUM(ELEMENT(sums[n / FRAGMENT_LEN][a], n % FRAGMENT_LEN), column_scales[column], undone);
+}
+
 void store_tile(uint first_row, uvec2 plane, uint lost_rows) {
-    // For each of this thread's results in a matrix: its row and column, the scales of its row and the gate's, and
-    // the number of columns, or zero if the row is not to be stored.
-    uint rows[MY_RESULTS], columns[MY_RESULTS], ends[MY_RESULTS];
-    vec2 undone[MY_RESULTS];
-    [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
-        uvec2 at = fragment_at(n % FRAGMENT_LEN) + uvec2(n / FRAGMENT_LEN * MMA_DIM, 0);
-        rows[n] = min(first_row + at.x, dst.ne.x - 1);
+    // For each piece: its first row, its column, and the number of columns, or zero if it is not to be stored.
+    uint rows[PIECES], columns[PIECES], ends[PIECES];
+    [[unroll]] for (uint n = 0; n < PIECES; n++) {
+        uvec2 at = fragment_at(n % FRAGMENT_LEN);
+        at.x = row_in_subgroup(at.x + n / FRAGMENT_LEN * MMA_DIM);
+        rows[n] = min(first_row + at.x, dst.ne.x - STORED_ROWS);
         // A tile may be half of a matrix.
         columns[n] = at.y % TILE_COLUMNS;
         ends[n] = first_row + at.x == rows[n] && (lost_rows >> at.x & 1) == 0 && at.y < TILE_COLUMNS ? tile_columns : 0;
-        undone[n] = vec2(row_scale(0, rows[n], plane), row_scale(MATRICES - 1, rows[n], plane));
+    }
+    // For each result: the scales of its row and the gate's.
+    vec2 undone[MY_RESULTS];
+    [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
+        uint row = rows[n % PIECES] + n / PIECES;
+        undone[n] = vec2(row_scale(0, row, plane), row_scale(MATRICES - 1, row, plane));
     }
     [[unroll]] for (uint a = 0; a < TILES_N; a++) {
         // All of a batch's loads come before its stores, which might alias them.
-        Operands extras[MY_RESULTS];
-        [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
-            extras[n] = fetch_extras(column_rows[columns[n] + a * MMA_DIM], rows[n]);
-        }
-        [[unroll]] for (uint n = 0; n < MY_RESULTS; n++) {
-            uint gate_n = n + (MATRICES - 1) * MY_RESULTS, column = columns[n] + a * MMA_DIM;
-            float up = TRUE_SUM(ELEMENT(sums[n / FRAGMENT_LEN][a], n % FRAGMENT_LEN), column_scales[column], undone[n].x);
-            float gate_sum =
-                TRUE_SUM(ELEMENT(sums[gate_n / FRAGMENT_LEN][a], gate_n % FRAGMENT_LEN), column_scales[column], undone[n].y);
-            float value = finished(up, gate_sum, extras[n]);
+        Operands extras[PIECES][STORED_ROWS];
+        [[unroll]] for (uint n = 0; n < PIECES; n++) fetch_piece(column_rows[columns[n] + a * MMA_DIM], rows[n], extras[n]);
+        [[unroll]] for (uint n = 0; n < PIECES; n++) {
+            uint column = columns[n] + a * MMA_DIM;
+            vec4 values = vec4(0);
+            [[unroll]] for (uint i = 0; i < STORED_ROWS; i++) {
+                uint nth = n + i * PIECES, gate_nth = nth + (MATRICES - 1) * MY_RESULTS;
+                float up = true_sum(nth, a, column, undone[nth].x), gate_sum = true_sum(gate_nth, a, column, undone[nth].y);
+                values[i] = finished(up, gate_sum, extras[n][i]);
+            }
             Addr place = advance(column_rows[column].start[0], rows[n], dst.nb.x);
             // A branch here would make each result wait for the one before.
-            store_as(dst.type, column < ends[n] ? place : discarded, value);
+            store_piece(column < ends[n] ? place : discarded, values);
         }
     }
 }
@@ -196,7 +230,7 @@ void main() {
     // Rows and columns past the end repeat the last one, and are not stored.
     [[unroll]] for (uint r = 0; r < ALL_ROWS; r++) {
         uint matrix = r * ROWS_AT_ONCE / SUBGROUP_ROWS;
-        uint row = min(first_row + r * ROWS_AT_ONCE % SUBGROUP_ROWS + lane / THREADS_PER_ROW, dst.ne.x - 1);
+        uint row = min(first_row + row_in_subgroup(r * ROWS_AT_ONCE % SUBGROUP_ROWS + lane / THREADS_PER_ROW), dst.ne.x - 1);
         aim_at_row(r, matrices[matrix], min(first_row, dst.ne.x - 1), row);
         scale_row(r, 1.0 / row_scale(matrix, row, plane));
     }

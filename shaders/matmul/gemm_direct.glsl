@@ -57,7 +57,8 @@ bool multiply(uint first_step, uint end_step) {
                 }
             }
         }
-        if (round + STEPS * K_SUBGROUPS + member < end_step) start_weights(round + STEPS * K_SUBGROUPS);
+        // After the last round too: a condition would cost a copy of every register that is loaded.
+        start_weights(round + STEPS * K_SUBGROUPS);
     }
     return reduce_subgroups();
 }

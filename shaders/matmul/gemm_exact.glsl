@@ -18,10 +18,8 @@ bool is_lost(uint d, uint i, uint first_row, uvec2 plane) {
 #if ROW_SCALES
     // Scaling loses under 2^-10 of each term. Beside a sum of this size, that is no more than rounding.
     const float FAINT = 256.0;
-    uint nth = fragment_at(i).x + d * MMA_DIM;
-    if (signed_row_scale(nth / SUBGROUP_ROWS, min(first_row + nth % SUBGROUP_ROWS, dst.ne.x - 1), plane) > 0.0) {
-        return false;
-    }
+    uint nth = fragment_at(i).x + d * MMA_DIM, row = min(first_row + row_in_subgroup(nth % SUBGROUP_ROWS), dst.ne.x - 1);
+    if (signed_row_scale(nth / SUBGROUP_ROWS, row, plane) > 0.0) return false;
     float least = FAINT;
     [[unroll]] for (uint a = 0; a < TILES_N; a++) least = min(least, abs(ELEMENT(sums[d][a], i)));
     return least < FAINT;
@@ -31,12 +29,14 @@ bool is_lost(uint d, uint i, uint first_row, uvec2 plane) {
 #endif
 }
 
-// A bit for each row.
+// A bit for each row. Rows that are stored at once are lost together.
 uint find_lost_rows(uint first_row, uvec2 plane) {
     uint rows = 0;
     [[unroll]] for (uint n = 0; n < TILES_M * FRAGMENT_LEN; n++) {
-        uint row = (fragment_at(n % FRAGMENT_LEN).x + n / FRAGMENT_LEN * MMA_DIM) % SUBGROUP_ROWS;
-        if (is_lost(n / FRAGMENT_LEN, n % FRAGMENT_LEN, first_row, plane)) rows |= 1u << row;
+        uint row = row_in_subgroup((fragment_at(n % FRAGMENT_LEN).x + n / FRAGMENT_LEN * MMA_DIM) % SUBGROUP_ROWS);
+        if (is_lost(n / FRAGMENT_LEN, n % FRAGMENT_LEN, first_row, plane)) {
+            rows |= (1u << STORED_ROWS) - 1 << row / STORED_ROWS * STORED_ROWS;
+        }
     }
     return subgroupAny(rows != 0) ? subgroup_or(rows) : 0;
 }

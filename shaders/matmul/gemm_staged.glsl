@@ -88,6 +88,8 @@ void start_weights(uint first_step) { fetch_step(first_step * THREADS_PER_ROW + 
 // A compiler may start the input's loads before it has stored the last batch, and then holds both. Where registers are
 // short, the barrier keeps them apart.
 const bool FETCHES_LATE = TILE_COLUMNS > 4 * MMA_DIM || w_RUNS > 2;
+// A step of weights that need no decoding is one slice, half of which would not hide their wait.
+const bool FETCHES_WEIGHTS_EARLY = READY_WEIGHTS != 0 && KNOWN_LAYOUT != 0;
 
 // The order of these steps decides whether the widest tiles spill registers: race any change.
 void multiply_batch(uint step, uint batch, uint end_step) {
@@ -97,6 +99,7 @@ void multiply_batch(uint step, uint batch, uint end_step) {
     bool has_more = step * BATCHES + batch + 2 < end_step * BATCHES;
     if (!FETCHES_LATE) fetch_input(has_more);
     decode_run(0, unit, BATCH * batch);
+    if (FETCHES_WEIGHTS_EARLY) fetch_step(unit + THREADS_PER_ROW);
     barrier();
     if (FETCHES_LATE) fetch_input(has_more);
 #if BATCH == 2
@@ -105,7 +108,7 @@ void multiply_batch(uint step, uint batch, uint end_step) {
     decode_run(0, unit, BATCH * batch + 1);
 #endif
     multiply_k_block(turn, K_BLOCKS - 2);
-    if (batch == BATCHES - 1) fetch_step(unit + THREADS_PER_ROW);
+    if (!FETCHES_WEIGHTS_EARLY && batch == BATCHES - 1) fetch_step(unit + THREADS_PER_ROW);
     multiply_k_block(turn, K_BLOCKS - 1);
 }
 

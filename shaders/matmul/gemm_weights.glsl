@@ -29,11 +29,18 @@ void fetch_weights(uint step, uint unit) {
 // A run of each of this thread's rows, on its way to f16.
 #if FLOAT_WEIGHTS
 uvec4 run_pairs[MY_ROWS][2];
+// Where the next weights are fetched while these are in use, NVIDIA's compiler must copy them once and for all. Left
+// to itself it copies them twice, and may wait for the next ones to do so.
+#if defined(DIRECT) && !DIRECT && KNOWN_LAYOUT
+#define COPIED hidden_zero
+#else
+#define COPIED 0
+#endif
 
 void decode_run(uint step, uint unit, uint run) {
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
 #if READY_WEIGHTS
-        [[unroll]] for (uint i = 0; i < 2; i++) run_pairs[r][i] = words(weights[step][r].piece[i]);
+        [[unroll]] for (uint i = 0; i < 2; i++) run_pairs[r][i] = words(weights[step][r].piece[i]) ^ COPIED;
 #else
         Floats values = w_floats(weights[step][r], unit, run);
         [[unroll]] for (uint q = 0; q < RUN / 4; q++) {

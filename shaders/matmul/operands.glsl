@@ -72,8 +72,7 @@ float load_bias(Addr table, uint row) {
 }
 
 // The epilogue's operands, which are at most two, and then the biases.
-Operands fetch_extras(Rows rows, uint row) {
-    Operands extras = fetch_operands(rows, row);
+Operands with_biases(Operands extras, uint row) {
 #if BIASED && !COMBINE
     extras.z = load_bias(biases, row);
 #endif
@@ -82,6 +81,8 @@ Operands fetch_extras(Rows rows, uint row) {
 #endif
     return extras;
 }
+
+Operands fetch_extras(Rows rows, uint row) { return with_biases(fetch_operands(rows, row), row); }
 
 float finished(float up, float gate_sum, Operands extras) {
 #if !COMBINE

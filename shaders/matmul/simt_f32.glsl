@@ -61,7 +61,8 @@ void multiply() {
         inputs[i] = row_of(x, place_of(moved_column(i)));
         squares[i] = 0.0;
     }
-    Addr row = weight_row(thread % ROWS);
+    // Each row that a subgroup reads costs the cache a turn, so the threads that stage none all read the first.
+    Addr row = weight_row(thread < ROWS ? thread : 0);
     w_Unit bytes = w_fetch(row, min(start_unit, units - 1), w.ne.x);
     fetch_input(start_unit, 0);
     for (uint unit = start_unit; unit < end_unit; unit++) {

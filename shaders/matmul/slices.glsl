@@ -4,10 +4,10 @@
 // K-block is half of each of those runs. For quantised weights, each quad is in the order 0, 2, 1, 3.
 const uint THREADS_PER_ROW = 4, OCTET = 8, K_BLOCK = THREADS_PER_ROW * OCTET;
 
-// The element that belongs at this position of a row of `len`, or `len` for padding.
-uint element_at(uint position, uint len) {
+// The element that belongs at this position. Those of a row's padding are past its end.
+uint element_at(uint position) {
     uint k_block = position / K_BLOCK, slice = k_block / 2, unit = slice / w_RUNS * THREADS_PER_ROW + position % K_BLOCK / OCTET;
-    return unit * w_UNIT < len ? w_run_index(unit, slice % w_RUNS) * RUN + k_block % 2 * OCTET + position % OCTET : len;
+    return w_run_index(unit, slice % w_RUNS) * RUN + k_block % 2 * OCTET + position % OCTET;
 }
 
 // It is its own inverse.

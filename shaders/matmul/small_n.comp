@@ -67,7 +67,7 @@ uvec3 column_at(uint column) { return uvec3(min(column, dst.ne.y - 1), 0, 0); }
 
 void fetch_input() {
     [[unroll]] for (uint pass = 0; pass < PASSES; pass++) {
-        uint k = element_at(my_span * SPAN + 4 * (pass * SUBGROUP + lane), x.ne.x);
+        uint k = element_at(my_span * SPAN + 4 * (pass * SUBGROUP + lane));
         norm_input[pass] = norm_quad(k);
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
             raw_input[c][pass] = load_quad(x, row_of(x, column_at(c)), k, WIDE != 0);

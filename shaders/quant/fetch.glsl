@@ -27,6 +27,16 @@ uvec4 funnels(uvec4 low, uint high, uint skew) {
     return uvec4(funnel(low.x, low.y, skew), funnel(low.y, low.z, skew), funnel(low.z, low.w, skew), funnel(low.w, high, skew));
 }
 
+// Two bytes, as the word around them. After a narrower load NVIDIA's compiler waits at once, to pack its result.
+struct Piece2 {
+    uint word, skew;
+};
+
+Piece2 fetch2(Addr p) { return Piece2(load_u32(align_down(p, 4)), low_bits(p) & 2); }
+
+// Whatever follows those bytes lies above them.
+uint word(Piece2 piece) { return piece.word >> (8 * piece.skew); }
+
 struct Piece4 {
     uint low, high, skew;
 };

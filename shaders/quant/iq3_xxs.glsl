@@ -15,7 +15,7 @@ const uint Q(BLOCK_UNITS) = 8;
 #include "quant/codebook_table.glsl"
 
 struct Q(Unit) {
-    uint factor;
+    Piece2 factor;
     Piece8 entries;
     Piece4 signs;
 };
@@ -24,7 +24,7 @@ Q(Unit) Q(fetch)(Addr row, uint unit) {
     const uint SIGNS = 66;
     Addr block = advance(row, unit / Q(BLOCK_UNITS), Q(BLOCK_BYTES));
     uint part = unit % Q(BLOCK_UNITS);
-    return Q(Unit)(load_u16(block), fetch8(advance(block, 2 + 8 * part), 2),
+    return Q(Unit)(fetch2(block), fetch8(advance(block, 2 + 8 * part), 2),
                    fetch4(advance(block, SIGNS + 4 * part), 2));
 }
 
@@ -35,5 +35,5 @@ Run Q(decode)(Q(Unit) bytes, uint unit, uint run) {
     uvec4 sizes;
     [[unroll]] for (uint i = 0; i < 4; i++) sizes[i] = Q(table)[byte_of(entries, i)];
     uvec4 q = with_signs(sizes, even_signs(signs >> (14 * run)), even_signs(signs >> (14 * run + 7)));
-    return Run(q, from_f16(bytes.factor) * 0.25 * odd_scale(signs >> 28), 0.0);
+    return Run(q, from_f16(word(bytes.factor)) * 0.25 * odd_scale(signs >> 28), 0.0);
 }

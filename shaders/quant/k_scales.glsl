@@ -15,7 +15,8 @@ vec2 k_scale_and_bias(uvec4 head, uint pair, uint second) {
         uint low = late ? bitfieldInsert(head.w >> shift, head.w >> (shift + 4), 16, 16) : early;
         uint both = (low & 0x0f0f0f0fu) | ((early >> (late ? 2 : 0)) & ~0x0f0f0f0fu);
         f16vec2 raised = unpackFloat2x16(mask_and_flip(both >> (8 * second), 0x003f003f, F16_1024));
-        precise f16vec2 affine = fma(raised, f16vec2(1, -1), f16vec2(-1024, 1024)) * unpackFloat2x16(head.x);
+        f16vec2 factors = unpackFloat2x16(head.x);
+        precise f16vec2 affine = (raised - f16vec2(1024)) * f16vec2(factors.x, -factors.y);
         return vec2(affine);
     }
 #endif

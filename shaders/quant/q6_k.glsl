@@ -22,7 +22,7 @@ Q(Unit) Q(fetch)(Addr row, uint unit) {
     return Q(Unit)(Piece16[](fetch16(nibbles, 2), fetch16(advance(nibbles, 32), 2)),
                    fetch16(advance(block, PAIRS + 32 * side + column), 2),
                    uvec3(load_u32(scales), load_u32(advance(scales, 4)), load_u32(advance(scales, 8))),
-                   (low_bits(block) & 2) + unit % 2, load_u16(advance(block, FACTOR)));
+                   (low_bits(block) & 2) + unit % 2, fetch2(advance(block, FACTOR)).word);
 }
 
 uint Q(run_index)(uint unit, uint run) { return 8 * (unit / 2) + 2 * run + unit % 2; }
@@ -32,6 +32,7 @@ Run Q(decode)(Q(Unit) bytes, uint unit, uint run) {
     uvec4 pairs = words(bytes.pairs);
     uvec4 high = (run < 2 ? pairs << (4 - 2 * run) : pairs >> (2 * run - 4)) & 0x30303030u;
     uint scales = funnel(bytes.scales[run / 2], bytes.scales[run / 2 + 1], bytes.skew);
-    float scale = from_f16(bytes.factor) * float(bitfieldExtract(int(scales), 16 * int(run % 2), 8));
+    float factor = from_f16(word(Piece2(bytes.factor, bytes.skew & 2)));
+    float scale = factor * float(bitfieldExtract(int(scales), 16 * int(run % 2), 8));
     return Run(low | high, scale, -32.0 * scale);
 }

@@ -1,10 +1,12 @@
 //! Launches `matmul/gemm.comp`, the kernel on cooperative matrices.
 
 use super::gemm_tile::{THREADS_PER_ROW, Tiling};
-use super::{Matmul, convert_f16};
+use super::{Matmul, convert_f16, is_whole_quads};
+use crate::caps::Caps;
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::ops::Lowering;
+use crate::ops::basic::layout::QUAD;
 use crate::quant::Type;
 use crate::tensor::Tensor;
 
@@ -38,6 +40,14 @@ pub fn group_tokens(
         )?;
         Ok(lists)
     })
+}
+
+/// The neighbouring results that a thread stores at once: all of its rows, where the layout is known.
+fn stored_rows(matmul: &Matmul, tiling: &Tiling, caps: &Caps) -> u64 {
+    let is_whole = |tensor: &Tensor| is_whole_quads(tensor) && tensor.ne[0] == matmul.dst.ne[0];
+    let rows = tiling.tiles_m * caps.mma_dim * THREADS_PER_ROW / caps.subgroup / matmul.matrices();
+    let fits = caps.has(Feature::KnownLayout) && matmul.epilogue.operands.iter().chain([&matmul.dst]).all(is_whole);
+    if fits && rows <= QUAD { rows } else { 1 }
 }
 
 pub fn lower(matmul: &Matmul, tiling: Tiling, out: &mut Lowering) -> Result<()> {
@@ -76,9 +86,10 @@ pub fn lower(matmul: &Matmul, tiling: Tiling, out: &mut Lowering) -> Result<()> 
         .define("TILE_COLUMNS", tiling.columns)
         .define("BATCH", tiling.batch)
         .define("BUFFERS", tiling.buffers)
+        .define("STORED_ROWS", stored_rows(matmul, &tiling, &caps))
         .read_address("input_f16", &input.values)
         .read_address("scales", &input.scales)
-        .write_address("discarded", &out.scratch(Type::F32, [1; 4]))
+        .write_address("discarded", &out.scratch(Type::F32, [QUAD, 1, 1, 1]))
         .uint("k_block_bytes", input.values.nb[2])
         .uint("input_planes", matmul.input.x.ne[2])
         .headroom("the number of rows", weights.ne[1] + tiling.rows(matmul, &caps))

@@ -1,6 +1,8 @@
 //! Chooses the tiles of the kernel on cooperative matrices.
 
-use super::{Matmul, RUN, gemm};
+use std::ops::RangeInclusive;
+
+use super::{Matmul, RUN, Share, gemm};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::feature::Feature;
@@ -16,8 +18,11 @@ pub const K_BLOCK_ROW_BYTES: u64 = 80;
 const COLUMN_BYTES: u64 = 32;
 /// An address and a factor.
 const LEAN_ROW_BYTES: u64 = 12;
-/// The most workgroups that share a tile that is not narrow.
+/// The most workgroups that share a tile.
+const MAX_NARROW_K_SPLITS: u64 = 16;
 const MAX_WIDE_K_SPLITS: u64 = 4;
+/// A matmul is minor beside others that have this many times its work.
+const MINOR_SHARE: u64 = 8;
 /// The layout probe, the arrival count and the matrices' addresses.
 pub const SPARE_SHARED_BYTES: u64 = 1056;
 
@@ -29,8 +34,9 @@ const BUSY_SUBGROUPS: u64 = 8;
 const BASE_REGISTERS: u64 = 31;
 const STORING_REGISTERS: u64 = 4;
 const LEAN_BASE_REGISTERS: u64 = 12;
-/// Loads of 16 bytes are fewer, but a decoder that needs more registers than this has no room for them in a wide tile.
-const WIDE_FETCH_REGISTERS: u64 = 24;
+/// Where the layout is known, a block decoder with so many registers counts as the fewest of these. NVIDIA's compiler
+/// moves the rest to shared memory, which costs less than a smaller tile would.
+const SQUEEZED_DECODERS: RangeInclusive<u64> = 12..=20;
 
 /// The costs of [`Tiling::cost`], where a multiplication on the matrix units takes 1. They are fitted to the tiles that
 /// win on an H100.
@@ -40,12 +46,16 @@ mod cost {
     pub const LOAD_INPUT: f32 = 0.19;
     /// Of passing a weight through shared memory, where the fragments' layout is not known.
     pub const STAGE_WEIGHT: f32 = 30.0;
+    /// Of decoding a weight, where matmuls of several types choose as one.
+    pub const MIXED_DECODING: u64 = 18;
     /// Of starting and ending a tile, and of joining its K-splits: as more elements of the row length.
     pub const START: f32 = 150.0;
     pub const JOIN: f32 = 71.0;
     /// Factors: for a core with half of its subgroups, and for a second barrier in each step.
     pub const HALF_BUSY: f32 = 0.21;
     pub const SINGLE_BUFFER: f32 = 1.05;
+    /// A factor for tiles so small that a core holds three.
+    pub const THIRD_WORKGROUP: f32 = 0.94;
     /// A factor for subgroups that all stage their weights at the same time, with no other workgroup to multiply meanwhile.
     pub const LOCKSTEP: f32 = 1.3;
     /// A factor, not measured, for a tile whose shared memory leaves a core too few subgroups.
@@ -100,8 +110,13 @@ fn direct_columns(matmul: &Matmul, caps: &Caps) -> u64 {
 /// to build.
 fn fitted_columns(matmul: &Matmul, tiles_n: u64, caps: &Caps) -> u64 {
     let (mma_dim, wanted) = (caps.mma_dim, matmul.columns_per_matrix());
-    // Half of the experts have more columns than the average, and a second tile would decode their weights again.
-    let wanted = if matmul.ids.is_some() && wanted > mma_dim / 2 { wanted.max(mma_dim + 1) } else { wanted };
+    // Chance gives an expert up to two deviations more than the average, and a second tile would decode it again.
+    // Where fragments take more registers, that many would leave a core too few subgroups.
+    let wanted = match matmul.ids.filter(|_| wanted > mma_dim / 2) {
+        Some(_) if caps.has(Feature::KnownLayout) => wanted + 2 * wanted.isqrt() + 2,
+        Some(_) => wanted.max(mma_dim + 1),
+        None => wanted,
+    };
     match wanted.div_ceil(wanted.div_ceil(tiles_n * mma_dim)).div_ceil(mma_dim) {
         needed @ 1..=4 => mma_dim * needed,
         needed => mma_dim * needed.next_multiple_of(2),
@@ -113,8 +128,14 @@ fn is_narrow(matmul: &Matmul, caps: &Caps) -> bool {
     matmul.columns_per_matrix() <= 2 * caps.mma_dim || matmul.ids.is_some()
 }
 
+/// These start last among the matmuls beside them, and so want small tiles, split.
+fn is_minor(matmul: &Matmul) -> bool {
+    matmul.device_share.own.saturating_mul(MINOR_SHARE) <= matmul.device_share.whole
+}
+
 fn subgroup_choices(matmul: &Matmul, caps: &Caps) -> impl Iterator<Item = u64> + use<> {
-    choices(caps, "gemm.subgroups", if is_narrow(matmul, caps) { &[4] } else { &[8, 4] })
+    let wants_small = is_narrow(matmul, caps) || (is_minor(matmul) && !caps.can_be_crowded());
+    choices(caps, "gemm.subgroups", if wants_small { &[4] } else { &[8, 4] })
 }
 
 impl Tiling {
@@ -238,22 +259,31 @@ impl Tiling {
             }
         }
         let mut tiling = cheapest(caps, candidates)?;
-        let is_crowded = ty.decoder().registers > WIDE_FETCH_REGISTERS && tiling.columns > 4 * caps.mma_dim;
+        // Loads of 16 bytes are fewer, but a larger decoder has no room for them in a wide tile.
+        let is_crowded = ty.decoder().registers > *SQUEEZED_DECODERS.end() && tiling.columns > 4 * caps.mma_dim;
         tiling.fetch_width = caps.tune("gemm.fetch", if is_crowded { 8 } else { 16 });
-        // Fewer barriers take more registers, which gated experts cannot spare.
+        // Fewer barriers take more registers, which experts cannot spare if that costs a core its third workgroup.
         let batched = Self { batch: caps.tune("gemm.batch", 2).clamp(1, 2).min(tiling.unit_len / RUN), ..tiling };
         let room = caps.uncrowded_shared_bytes(tiling.subgroups * caps.subgroup);
-        if batched.shared_bytes(ty, caps) <= room && matmul.ids.and(matmul.gate).is_none() {
+        let is_light = matmul.gate.is_some() || ty.decoder().registers <= *SQUEEZED_DECODERS.start();
+        if batched.shared_bytes(ty, caps) <= room && !(matmul.ids.is_some() && is_light) {
             tiling = batched;
         }
-        tiling.split_last_wave(matmul, caps, is_narrow);
+        if is_narrow {
+            tiling.split_few_tiles(matmul, caps);
+        } else {
+            tiling.split_last_wave(matmul, caps);
+        }
         Some(tiling)
     }
 
     fn candidate(self, matmul: &Matmul, caps: &Caps) -> Candidate<Self> {
         let (ty, weight_rows) = (matmul.weights.ty, self.tiles_m * caps.mma_dim);
         let sums = weight_rows * self.columns / caps.subgroup;
-        let (decoder, fragment) = (ty.decoder().registers, caps.registers().per_fragment);
+        let (mut decoder, fragment) = (ty.decoder().registers, caps.registers().per_fragment);
+        if caps.has(Feature::KnownLayout) && ty.is_quantised() && SQUEEZED_DECODERS.contains(&decoder) {
+            decoder = *SQUEEZED_DECODERS.start();
+        }
         let others = if self.is_lean {
             LEAN_BASE_REGISTERS + decoder + 2 * fragment
         } else {
@@ -274,7 +304,14 @@ impl Tiling {
     fn cost(&self, matmul: &Matmul, caps: &Caps) -> f32 {
         let Matmul { weights, dst, .. } = matmul;
         let jobs = matmul.columns_per_matrix().div_ceil(self.columns) * weights.ne[2] * weights.ne[3];
-        let (tiles, cores) = (dst.ne[0].div_ceil(self.rows(matmul, caps)) * jobs, matmul.share_of(caps.cores));
+        // Matmuls side by side choose as one, as a large tile cannot start on a core that has a small one.
+        let (rows, cores, decoding) = if matmul.has_siblings() && !is_minor(matmul) && !is_narrow(matmul, caps) {
+            let Share { own, whole, .. } = matmul.device_share;
+            (dst.ne[0].saturating_mul(whole) / own, caps.cores, cost::MIXED_DECODING)
+        } else {
+            (dst.ne[0], matmul.share_of(caps.cores), weights.ty.decoder().cost)
+        };
+        let tiles = rows.div_ceil(self.rows(matmul, caps)) * jobs;
         let k_splits = if weights.ne[0] < LONG_ROW { 1 } else { (cores / tiles).clamp(1, MAX_WIDE_K_SPLITS) };
         let [groups, cores, rows, columns, subgroups] =
             [tiles * k_splits, cores, self.subgroups * self.tiles_m * caps.mma_dim, self.columns, self.subgroups]
@@ -282,7 +319,7 @@ impl Tiling {
 
         let staging = if caps.has(Feature::KnownLayout) { 0.0 } else { cost::STAGE_WEIGHT };
         let each = 1.0
-            + (weights.ty.decoder().cost as f32 + staging) / columns
+            + (decoding as f32 + staging) / columns
             + cost::STAGE_INPUT / rows
             + cost::LOAD_INPUT / self.tiles_m as f32;
         // Two small workgroups on a core hide each other's start.
@@ -292,10 +329,13 @@ impl Tiling {
             (1.0 + cost::HALF_BUSY * (1.0 / busy - 1.0)) * if self.buffers == 1 { cost::SINGLE_BUFFER } else { 1.0 };
         let is_alone = self.subgroups == BUSY_SUBGROUPS && !caps.can_be_crowded();
         let lockstep = if staging > 0.0 && is_alone { cost::LOCKSTEP } else { 1.0 };
+        let is_small = self.subgroups < BUSY_SUBGROUPS && self.columns <= 4 * caps.mma_dim && staging == 0.0;
+        let company = if is_small { cost::THIRD_WORKGROUP } else { 1.0 };
         let room = caps.uncrowded_shared_bytes(self.subgroups * caps.subgroup);
         let crowding = if self.shared_bytes(weights.ty, caps) > room { cost::CROWDED } else { 1.0 };
         groups.max(cores * cost::ENOUGH_CORES)
             * lockstep
+            * company
             * crowding
             * rows
             * columns
@@ -314,19 +354,25 @@ impl Tiling {
             + ty.decoder().table_bytes
     }
 
-    /// Shares the tiles that would leave cores idle at the end among several workgroups each.
-    fn split_last_wave(&mut self, matmul: &Matmul, caps: &Caps, is_narrow: bool) {
-        let (per_core, shortest_split, waves, most_k_splits) = if is_narrow {
-            (tune("gemm.narrow_groups", 4), tune("gemm.narrow_split", 256), 1, 16)
-        } else {
-            let per_core = (BUSY_SUBGROUPS / self.subgroups).max(1);
-            (per_core, tune("gemm.k_split", 1024), tune("gemm.split_waves", 6), MAX_WIDE_K_SPLITS)
-        };
-        let (at_once, tiles) = (matmul.share_of(caps.cores * per_core), self.tiles(matmul, caps));
-        if tiles < at_once * waves {
-            self.split_tiles = tiles % at_once;
-            self.k_splits =
-                (at_once / self.split_tiles.max(1)).min(matmul.weights.ne[0] / shortest_split).clamp(1, most_k_splits);
+    /// Shares each narrow tile among several workgroups, where they are too few to fill the device.
+    fn split_few_tiles(&mut self, matmul: &Matmul, caps: &Caps) {
+        let (at_once, tiles) = (matmul.share_of(caps.cores * tune("gemm.narrow_groups", 4)), self.tiles(matmul, caps));
+        let most = matmul.weights.ne[0] / tune("gemm.narrow_split", 256);
+        (self.split_tiles, self.k_splits) = (tiles, (at_once / tiles).min(most).clamp(1, MAX_NARROW_K_SPLITS));
+    }
+
+    /// Shares the tiles that would leave cores idle at the end among several workgroups each. Matmuls that run side by
+    /// side have one last wave.
+    fn split_last_wave(&mut self, matmul: &Matmul, caps: &Caps) {
+        let (at_once, tiles) = (caps.cores * (BUSY_SUBGROUPS / self.subgroups).max(1), self.tiles(matmul, caps));
+        let Share { before, own, whole } = matmul.device_share;
+        // Tiles are counted as if all were like these.
+        let [later, all] = [whole - before - own, whole].map(|effort| tiles.saturating_mul(effort) / own);
+        let (last_wave, later) = if is_minor(matmul) { (tiles, 0) } else { (all % at_once, later) };
+        self.split_tiles = last_wave.saturating_sub(later).min(tiles);
+        if self.split_tiles > 0 && tiles < at_once * tune("gemm.split_waves", 6) {
+            let len = matmul.weights.ne[0];
+            self.k_splits = (at_once / last_wave).min(len / tune("gemm.k_split", 1024)).clamp(1, MAX_WIDE_K_SPLITS);
         }
     }
 }

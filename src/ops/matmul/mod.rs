@@ -70,8 +70,16 @@ pub struct Matmul {
     /// The choice of experts from the result, where [`Self::can_route`] allows.
     pub router: Option<Box<Router>>,
     pub precision: Precision,
-    /// The effort of this matmul, and of all that will run beside it: they share the device in that proportion.
-    pub device_share: (u64, u64),
+    pub device_share: Share,
+}
+
+/// Matmuls that run side by side share the device in proportion to their efforts.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    /// Of those that are dispatched before this one.
+    pub before: u64,
+    pub own: u64,
+    pub whole: u64,
 }
 
 fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
@@ -131,7 +139,7 @@ impl Matmul {
             dst: node.dst,
             router: None,
             precision: Precision::of(node, weights),
-            device_share: (1, 1),
+            device_share: Share { before: 0, own: 1, whole: 1 },
         })
     }
 
@@ -237,7 +245,7 @@ impl Matmul {
 
     /// This matmul's share of `whole`, rounded down so that the shares never add up to more.
     fn share_of(&self, whole: u64) -> u64 {
-        (whole * self.device_share.0 / self.device_share.1).max(1)
+        (whole * self.device_share.own / self.device_share.whole).max(1)
     }
 
     /// Columns that each matrix meets; for experts, on average.
@@ -246,7 +254,7 @@ impl Matmul {
     }
 
     fn has_siblings(&self) -> bool {
-        self.device_share.0 < self.device_share.1
+        self.device_share.own < self.device_share.whole
     }
 
     /// Whether the kernel for many columns takes the weights as they are, and rounds the input to their type as the CPU

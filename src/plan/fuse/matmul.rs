@@ -10,7 +10,7 @@ use crate::caps::Caps;
 use crate::expr::Value;
 use crate::op::{Form, Op};
 use crate::ops::basic::{add_id, elementwise};
-use crate::ops::matmul::{EPILOGUE_OPERANDS, Gate, Matmul, hadamard};
+use crate::ops::matmul::{EPILOGUE_OPERANDS, Gate, Matmul, Share, hadamard};
 use crate::ops::moe::Combine;
 use crate::quant::Type;
 
@@ -166,7 +166,11 @@ pub fn find_siblings(flow: &mut Flow) {
         let count = (1..rest.len()).find(|&next| !joins(next)).unwrap_or(rest.len());
         let (siblings, later) = rest.split_at_mut(count);
         let whole = siblings.iter().map(|(_, matmul)| matmul.effort()).sum();
-        siblings.iter_mut().for_each(|(_, matmul)| matmul.device_share = (matmul.effort(), whole));
+        let mut before = 0;
+        for (_, matmul) in siblings {
+            matmul.device_share = Share { before, own: matmul.effort(), whole };
+            before += matmul.effort();
+        }
         rest = later;
     }
 }

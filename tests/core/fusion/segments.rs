@@ -55,7 +55,7 @@ fn deep_graph() -> Graph {
 
 /// Queues three small graphs that the stream has not seen.
 fn unsettle(stream: &mut Stream, nodes: &[Node]) {
-    (1..=3).for_each(|count| stream.compute_eagerly(nodes[..count].to_vec(), None).unwrap());
+    (1..=3).for_each(|count| stream.compute_eagerly(nodes[..count].to_vec(), &[], None).unwrap());
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn a_passing_graph_runs_in_segments_and_is_planned_whole_when_it_returns() {
     for (times, plans) in [(1, 3), (2, 4), (3, 4)] {
         let found = run_with(&graph, Features::default(), |stream, nodes| {
             unsettle(stream, &nodes);
-            (0..times).for_each(|_| stream.compute_eagerly(nodes.clone(), None).unwrap());
+            (0..times).for_each(|_| stream.compute_eagerly(nodes.clone(), &[], None).unwrap());
             assert_eq!(stream.cached_plans(), plans);
         });
         assert_eq!(found, whole);
