@@ -8,9 +8,12 @@ use crate::Result;
 const LEAST_GAIN: f64 = 1.02;
 /// A gain in one workload may cost another no more than this.
 const MOST_LOSS: f64 = 0.95;
+/// A gain in one workload alone, where it costs the others nothing.
+const LONE_GAIN: f64 = 1.03;
+const NO_LOSS: f64 = 0.99;
 
 /// How far above the best count of cores each even one is tried.
-const NEARBY_PERCENT: u64 = 110;
+const NEARBY_PERCENT: u64 = 125;
 
 pub enum Values {
     Listed(&'static [u64]),
@@ -23,10 +26,10 @@ use Values::{CorePercents, Listed};
 
 /// The profile comes first, as the tiles follow from it. Every value here is one that some device or shape has anyway.
 pub const CHOICES: &[(&str, Values)] = &[
-    ("cores", CorePercents(&[200, 200, 50, 140, 70, 118, 85, 109, 92, 96])),
+    ("cores", CorePercents(&[200, 200, 50, 140, 70, 118, 85, 92, 96])),
     ("registers", Listed(&[255, 168, 112])),
     ("registers.fragment", Listed(&[4, 8])),
-    ("registers.uncrowded", Listed(&[255, 144, 96])),
+    ("registers.uncrowded", Listed(&[256, 144, 96])),
     ("matvec.subgroups", Listed(&[64, 32, 16, 8])),
     ("matvec.min_lanes", Listed(&[8, 16, 32])),
     ("small_n.subgroups", Listed(&[16, 8])),
@@ -63,7 +66,9 @@ pub fn mean(speedups: &[f64]) -> f64 {
 }
 
 pub fn wins(speedups: &[f64]) -> bool {
-    mean(speedups) >= LEAST_GAIN && speedups.iter().all(|&speedup| speedup >= MOST_LOSS)
+    let (least, most) = speedups.iter().fold((f64::MAX, 0.0), |(least, most), &one| (one.min(least), one.max(most)));
+    // Workloads that stay as they were do not count against a gain in another.
+    mean(speedups) >= LEAST_GAIN && least >= MOST_LOSS || most >= LONE_GAIN && least >= NO_LOSS
 }
 
 /// `challenge` gets the winners so far, and a name with its next value. It says whether that wins.
@@ -108,6 +113,7 @@ mod tests {
     fn a_gain_must_be_clear_and_cost_little() {
         let verdicts = [&[1.03][..], &[1.01, 1.02], &[1.5, 0.9], &[1.2, 0.97], &[]].map(wins);
         assert_eq!(verdicts, [true, false, false, true, false]);
+        assert_eq!([&[1.04, 1.0, 1.0], &[1.04, 1.0, 0.98]].map(|speedups| wins(speedups)), [true, false]);
     }
 
     /// Just under the real count, small steps gain nothing: tiles do not divide evenly among the cores.
@@ -115,9 +121,10 @@ mod tests {
     fn the_real_count_of_cores_is_found_past_a_plateau() {
         let speed = |tuning: Tuning| match tuning.get("cores").unwrap_or(96) {
             132 => 1.1,
-            120..132 => 1.05,
-            110..120 => 1.025,
-            96..110 | 133..140 => 1.0,
+            116..132 => 1.049,
+            110..116 => 1.03,
+            133..140 => 1.015,
+            96..110 => 1.0,
             _ => 0.8,
         };
         let challenge = |best: Tuning, name, value| Ok(wins(&[speed(best.with(name, value)) / speed(best)]));
