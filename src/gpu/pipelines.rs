@@ -18,7 +18,7 @@ use crate::{idle, kernel_cache, narrow, room};
 /// Drivers' compilers recurse deeply.
 const STACK_BYTES: usize = 16 << 20;
 static BUILDERS: Workers = Workers::new("geist-vk build", 32, STACK_BYTES);
-const PREBUILDERS: usize = 8;
+const PREBUILDERS: usize = 16;
 /// What the compilers may take for one kernel. Neither survives an allocation that fails.
 const BUILD_BYTES: usize = 64 << 20;
 

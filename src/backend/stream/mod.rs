@@ -98,13 +98,13 @@ impl Stream {
     /// Queues a graph. An error other than a failed device means that none of it runs.
     /// A `uid` promises that [`Self::replay`] with it means the same nodes.
     pub fn compute(&mut self, nodes: Vec<Node>, uid: Option<NonZeroU64>) -> Result<()> {
-        self.queue(nodes, uid, false)
+        self.queue(nodes, &[], uid, false)
     }
 
     /// As [`Self::compute`], but where graphs keep changing, the device starts on one while the rest is planned.
-    /// So some of a graph may have run when an error comes.
-    pub fn compute_eagerly(&mut self, nodes: Vec<Node>, uid: Option<NonZeroU64>) -> Result<()> {
-        self.queue(nodes, uid, self.profile.is_none())
+    /// So some of a graph may have run when an error comes. The nodes of `empty_tail` do nothing, but may in a later graph.
+    pub fn compute_eagerly(&mut self, nodes: Vec<Node>, empty_tail: &[Node], uid: Option<NonZeroU64>) -> Result<()> {
+        self.queue(nodes, empty_tail, uid, self.profile.is_none())
     }
 
     /// Builds and keeps all that [`Self::compute`] would, and runs nothing.
@@ -209,7 +209,13 @@ impl Stream {
         Some(cached)
     }
 
-    fn queue(&mut self, mut nodes: Vec<Node>, uid: Option<NonZeroU64>, is_eager: bool) -> Result<()> {
+    fn queue(
+        &mut self,
+        mut nodes: Vec<Node>,
+        empty_tail: &[Node],
+        uid: Option<NonZeroU64>,
+        is_eager: bool,
+    ) -> Result<()> {
         uid.into_iter().for_each(|uid| self.plans.lock().disown(uid));
         self.device.check()?;
         if let Some(cached) = self.take_plan(|cached| cached.nodes == nodes) {
@@ -223,7 +229,7 @@ impl Stream {
             let program = self
                 .prepare(&mut nodes.clone(), if is_eager && uid.is_some() { Runs::Attested } else { Runs::Repeated })?;
             let had_new_kernels = self.device.opened()?.pipelines.misses() > misses;
-            self.prebuilder.learn(&nodes, had_new_kernels, &self.device, self.options);
+            self.prebuilder.learn(&nodes, empty_tail, had_new_kernels, &self.device, self.options);
             self.run_and_keep(Cached { nodes, uid, witness: None, program })
         };
         self.trim();

@@ -1,10 +1,13 @@
 //! Builds in the background the kernels that a model's later graphs will need, so that no request waits for a compiler.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::{Options, Stream};
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
+use super::{Options, PLANNING_BYTES};
 use crate::backend::Device;
 use crate::caps::DeviceKind;
 use crate::config::tune;
@@ -20,8 +23,8 @@ const MOST_TOKENS: u64 = 512;
 const MIN_NODES: usize = 100;
 /// Graphs that may wait for their turn. A model that is split between devices has several kinds.
 const MAX_WAITING: usize = 4;
-/// So that every thread has a kernel to build.
-const SIZES_AT_ONCE: usize = 4;
+/// Threads that plan the graphs of other batch sizes.
+const PLANNERS: usize = 4;
 const STACK_BYTES: usize = 2 << 20;
 
 /// Its thread starts with the first graph of a model, and is out of the driver once this is dropped.
@@ -38,12 +41,19 @@ fn most_tokens(device: &Device) -> u64 {
 
 impl Prebuilder {
     /// Takes note of a graph that was just planned. A later one matters only if it was not foreseen.
-    pub fn learn(&mut self, nodes: &[Node], had_new_kernels: bool, device: &Arc<Device>, options: Options) {
+    pub fn learn(
+        &mut self,
+        nodes: &[Node],
+        empty_tail: &[Node],
+        had_new_kernels: bool,
+        device: &Arc<Device>,
+        options: Options,
+    ) {
         let is_wanted = device.caps_under(options).has(Feature::Prebuild) && most_tokens(device) > 0;
         if is_wanted
             && nodes.len() >= MIN_NODES
             && (had_new_kernels || self.jobs.is_none())
-            && let Some(forecast) = Forecast::of(nodes)
+            && let Some(forecast) = Forecast::of(nodes, empty_tail)
         {
             self.jobs = self.jobs.take().or_else(|| self.start(device, options));
             // If too many are waiting, the next graph that needs a kernel comes here again.
@@ -70,16 +80,18 @@ impl Prebuilder {
 fn prebuild(forecast: &Forecast, device: &Device, options: Options, leash: &Leash) -> Option<()> {
     let (start, mut count) = (Instant::now(), 0);
     let sizes = Forecast::sizes(most_tokens(device));
-    for sizes in sizes.chunks(SIZES_AT_ONCE) {
+    // Two rounds only, as each ends with all threads but one waiting for the slowest kernel.
+    for sizes in sizes.chunk_by(|a, b| a.is_power_of_two() == b.is_power_of_two()) {
         loop {
-            Stream::room_for_plan(forecast.nodes()).ok()?;
+            room::ensure("forecasts", PLANNERS * forecast.nodes().len() * PLANNING_BYTES).ok()?;
             let (pipelines, caps) = (&device.opened().ok()?.pipelines, device.caps_under(options));
             let spilling = pipelines.spilling();
-            let foreseen = OnceLock::new();
-            idle::each(&[sizes], 1, STACK_BYTES, leash, |sizes| {
-                _ = foreseen.set(forecast.kernels(sizes, &caps, &spilling))
+            let foreseen = Mutex::new(FxHashSet::default());
+            idle::each(sizes, PLANNERS, STACK_BYTES, leash, |&size| {
+                let kernels = forecast.kernels(size, &caps, &spilling);
+                foreseen.lock().extend(kernels);
             })?;
-            let kernels = foreseen.into_inner()?;
+            let kernels = foreseen.into_inner();
             let missing: Vec<_> = kernels.iter().filter(|kernel| !pipelines.knows(kernel)).collect();
             pipelines.prebuild(&missing, leash)?;
             count += missing.len();

@@ -132,7 +132,7 @@ impl Context {
         let started = replayed.unwrap_or_else(|| {
             ensure_room(graph)?;
             let nodes = decode::graph(host, self.gpu, graph)?;
-            stream.compute_eagerly(nodes, uid)?;
+            stream.compute_eagerly(nodes, &decode::empty_tail(host, self.gpu, graph), uid)?;
             if let Some(uid) = uid.filter(|_| ensure_room(graph).is_ok()) {
                 stream.attest(uid, |head_nodes| Snapshot::of_head_and_rest(host, graph, head_nodes));
             }

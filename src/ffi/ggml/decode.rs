@@ -99,10 +99,18 @@ pub fn graph(host: &Host, gpu: &Gpu, graph: &RawGraph) -> Result<Vec<Node>> {
     Ok(nodes)
 }
 
+/// The nodes at the graph's end that have no elements, as when the host wants no token's logits. They only help to
+/// foresee its later graphs, so any that do not decode are left out.
+pub fn empty_tail(host: &Host, gpu: &Gpu, graph: &RawGraph) -> Vec<Node> {
+    let start = graph.nodes().iter().rposition(|raw| is_computed(host, raw)).map_or(0, |last| last + 1);
+    let empty = graph.nodes()[start..].iter().filter(|raw| raw.is_empty());
+    empty.filter_map(|raw| node(host, raw, |tensor| place(gpu, tensor)).ok()).collect()
+}
+
 fn place(gpu: &Gpu, tensor: &RawTensor) -> Result<Place> {
     if tensor.is_empty() {
-        // It may be in a buffer of no size, or in none. Nothing reads it.
-        return Ok((Region::Nowhere, 0));
+        // It may be in a buffer of no size, or in none. Nothing reads it, but its offset tells where it will grow.
+        return Ok((Region::Nowhere, buffer::locate_on(gpu, tensor).map_or(0, |(_, offset)| offset)));
     }
     let (buffer, offset) = buffer::locate_on(gpu, tensor)?;
     Ok((Region::Buffer(buffer.id()), offset))

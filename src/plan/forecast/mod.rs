@@ -7,6 +7,7 @@ mod resize;
 
 use rustc_hash::FxHashSet;
 
+use self::resize::{Layout, resized};
 use super::Plan;
 use crate::caps::Caps;
 use crate::graph::Node;
@@ -29,10 +30,10 @@ fn first_append(nodes: &[Node]) -> Option<&Node> {
 
 impl Forecast {
     /// None unless the graph adds several tokens to a cache. With one, its shapes do not tell where the tokens lie.
-    pub fn of(nodes: &[Node]) -> Option<Self> {
+    pub fn of(nodes: &[Node], empty_tail: &[Node]) -> Option<Self> {
         let tokens = first_append(nodes)?.optional_src(1)?.elements();
         let is_model = tokens > 1 && nodes.iter().any(|node| node.op == Op::MulMat);
-        is_model.then(|| Self { nodes: nodes.to_vec(), tokens })
+        is_model.then(|| Self { nodes: [nodes, empty_tail].concat(), tokens })
     }
 
     /// Batch sizes up to `most`, the powers of two first.
@@ -46,19 +47,23 @@ impl Forecast {
         &self.nodes
     }
 
-    /// The kernels for batches of these sizes, at any depth and however their tokens are spread over sequences.
-    pub fn kernels(&self, sizes: &[u64], caps: &Caps, spilling: &FxHashSet<Kernel>) -> Vec<Kernel> {
+    /// The kernels for batches of this size, at any depth and however their tokens are spread over sequences.
+    pub fn kernels(&self, tokens: u64, caps: &Caps, spilling: &FxHashSet<Kernel>) -> FxHashSet<Kernel> {
         let plan = |mut nodes: Vec<Node>| {
             let phases = Plan::in_place(&mut nodes, caps, spilling).into_iter().flat_map(|plan| plan.phases);
             phases.flatten().map(|dispatch| dispatch.kernel)
         };
         let is_attention = |kernel: &Kernel| kernel.shader.starts_with("attention/");
-        let (mut kernels, mut known) = (Vec::new(), FxHashSet::default());
-        for &tokens in sizes {
-            let resized = resize::resized(&self.nodes, self.tokens, tokens, caps);
-            let at_depths = depth::variants(&resized, tokens).flat_map(plan).filter(is_attention);
-            kernels.extend(plan(resized.clone()).chain(at_depths).filter(|kernel| known.insert(kernel.clone())));
-        }
+        let resize = |nodes, layout| resized(nodes, [self.tokens, tokens], layout, caps);
+        let spread = resize(&self.nodes, Layout::Spread);
+        // A prompt wants so few logits that the nodes which make them overwrite next to nothing.
+        let prompt = &self.nodes[..resize::tail_start(&self.nodes, self.tokens)];
+        let mut kernels: FxHashSet<_> = depth::variants(&spread, tokens).flat_map(plan).filter(is_attention).collect();
+        kernels.extend(
+            [spread, resize(&self.nodes, Layout::Reserved), resize(prompt, Layout::Reserved)]
+                .into_iter()
+                .flat_map(plan),
+        );
         kernels
     }
 }

@@ -6,7 +6,18 @@ use crate::graph::{Node, Source};
 use crate::op::Op;
 use crate::ops::matmul::hadamard;
 use crate::ops::{self, Lowering};
+use crate::plan::dataflow;
 use crate::tensor::{DIMS, Region, Tensor};
+
+/// Where the results of the new graph lie.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    /// Further apart, so that they overlap just as before.
+    Spread,
+    /// Where they were, as with a host that has reserved memory for its largest batch. Which of them later ones
+    /// overwrite then changes with their sizes, and the last layers fuse by that.
+    Reserved,
+}
 
 /// For each node, the tokens that it works on: all, or those that the host picked for their logits.
 fn token_counts(nodes: &[Node], tokens: u64) -> Vec<u64> {
@@ -14,6 +25,7 @@ fn token_counts(nodes: &[Node], tokens: u64) -> Vec<u64> {
     for node in nodes {
         let inherited = node.sources.iter().flatten().filter_map(|source| Some(counts[source.producer?])).min();
         counts.push(match (node.op, &node.sources[..]) {
+            _ if node.dst.is_empty() => 0,
             (Op::GetRows, [Some(Source { producer: Some(_), .. }), Some(Source { producer: None, tensor })]) => {
                 tensor.elements()
             }
@@ -21,6 +33,12 @@ fn token_counts(nodes: &[Node], tokens: u64) -> Vec<u64> {
         });
     }
     counts
+}
+
+/// The node from which none works on all the `tokens`.
+pub fn tail_start(nodes: &[Node], tokens: u64) -> usize {
+    let counts = token_counts(nodes, tokens);
+    counts.iter().rposition(|&count| count == tokens).map_or(0, |last| last + 1)
 }
 
 /// Of the dimensions that are as long, tokens are nearly always the outermost.
@@ -36,6 +54,13 @@ fn resize_result(tensor: &mut Tensor, from: u64, to: u64) {
     let stride = tensor.nb[dim];
     tensor.nb.iter_mut().filter(|outer| **outer > stride).for_each(|outer| *outer = *outer / from * to);
     tensor.ne[dim] = to;
+}
+
+/// Gives a tensor of no tokens some, and the region that it lacked.
+fn fill_out(tensor: &mut Tensor, to: u64, region: Region) {
+    let Some(dim) = tensor.ne.iter().position(|&len| len == 0) else { return };
+    (tensor.ne[dim], tensor.region) = (to, region);
+    (dim + 1..DIMS).for_each(|outer| tensor.nb[outer] = tensor.nb[outer - 1].saturating_mul(tensor.ne[outer - 1]));
 }
 
 /// A list of integers has an entry for each token. One row of floats is a weight.
@@ -56,10 +81,13 @@ fn is_table(op: Op, slot: usize) -> bool {
 }
 
 /// Nodes whose new shapes do not fit together are left empty, so that the others keep their numbers.
-pub fn resized(nodes: &[Node], from: u64, to: u64, caps: &Caps) -> Vec<Node> {
+/// There are none if the layout has no room for them.
+pub fn resized(nodes: &[Node], [from, to]: [u64; 2], layout: Layout, caps: &Caps) -> Vec<Node> {
     let counts = token_counts(nodes, from);
     // Spreading all tensors out keeps apart those that were. An odd factor keeps their alignment too.
     let spread = counts.iter().filter(|&&count| count > 0).map(|&count| to.div_ceil(count)).max().unwrap_or(1) | 1;
+    let spread = if layout == Layout::Spread { spread } else { 1 };
+    let results = nodes.iter().rfind(|node| !node.dst.is_empty()).map_or(Region::Nowhere, |node| node.dst.region);
     let mut all: Vec<Node> = Vec::with_capacity(nodes.len());
     for (old, &count) in nodes.iter().zip(&counts) {
         let mut node = old.clone();
@@ -83,6 +111,15 @@ pub fn resized(nodes: &[Node], from: u64, to: u64, caps: &Caps) -> Vec<Node> {
             }
         } else if count > 0 {
             depth::reshape_attention(&mut node, [to, 1], None);
+        } else if layout == Layout::Reserved {
+            for (slot, source) in node.sources.iter_mut().flatten().enumerate() {
+                if (old.op, slot) == (Op::GetRows, 0) && !source.tensor.is_empty() {
+                    // All the tokens, of which none was picked.
+                    resize_result(&mut source.tensor, from, to);
+                }
+                fill_out(&mut source.tensor, to, results);
+            }
+            fill_out(&mut node.dst, to, results);
         }
         node.dst.offset = node.dst.offset.saturating_mul(spread);
         node.sources.iter_mut().flatten().for_each(|source| relocate(source, nodes, &all, spread));
@@ -91,7 +128,20 @@ pub fn resized(nodes: &[Node], from: u64, to: u64, caps: &Caps) -> Vec<Node> {
         }
         all.push(node);
     }
+    if layout == Layout::Reserved {
+        dataflow::link(&mut all);
+        if nodes.iter().zip(&all).any(|(old, new)| has_lost_a_source(old, new, &all)) {
+            return Vec::new();
+        }
+    }
     all
+}
+
+/// Whether a result has grown over one that this node still reads: the host had not reserved that much.
+fn has_lost_a_source(old: &Node, new: &Node, all: &[Node]) -> bool {
+    old.sources.iter().flatten().zip(new.sources.iter().flatten()).any(|(old, new)| {
+        old.producer.is_some_and(|producer| all[producer].dst == new.tensor && new.producer != old.producer)
+    })
 }
 
 /// Keeps a view where it was in its producer's result. One that no longer lies there counts as an input.

@@ -1,19 +1,27 @@
 //! The kernels that are built ahead from one graph are those that the model's other graphs need.
 
+use geist_vk::caps::Caps;
+use geist_vk::graph::Node;
 use geist_vk::kernel::Kernel;
-use geist_vk::plan::Plan;
+use geist_vk::op::Op;
 use geist_vk::plan::forecast::Forecast;
-use geist_vk::tensor::BufferId;
+use geist_vk::plan::{Plan, dataflow};
+use geist_vk::quant::Type::{F32, Q4_K, Q6_K};
+use geist_vk::tensor::{BufferId, Region, Tensor};
 use rustc_hash::FxHashSet;
 
 use super::families::language_models;
-use crate::harness::profiles;
+use crate::harness::{built, profiles};
 
 const CAPACITY: u64 = 16384;
 const MOST_KERNELS: usize = 150;
 /// Tokens and keys, most of which no forecast plans for itself.
 const BATCHES: [(u64, u64); 10] =
     [(1, 256), (1, 5120), (3, 256), (4, 1280), (16, 512), (29, 256), (64, 3072), (107, 256), (301, 768), (512, 9216)];
+
+fn foreseen(forecast: &Forecast, caps: &Caps) -> FxHashSet<Kernel> {
+    Forecast::sizes(512).into_iter().flat_map(|size| forecast.kernels(size, caps, &FxHashSet::default())).collect()
+}
 
 #[test]
 fn one_batch_foretells_the_kernels_of_all_others() {
@@ -26,11 +34,11 @@ fn one_batch_foretells_the_kernels_of_all_others() {
     for (profile, caps) in profiles::all().into_iter().filter(|(name, _)| ["hopper", "rdna2", "rdna3"].contains(name)) {
         for first in [2, 16] {
             for (model, (name, nodes)) in laid_out(first, CAPACITY).into_iter().enumerate() {
-                let Some(forecast) = Forecast::of(&nodes) else {
+                let Some(forecast) = Forecast::of(&nodes, &[]) else {
                     assert_eq!(name, "qwen3.5-9b", "only a recurrent layer has no cache");
                     continue;
                 };
-                let foreseen = forecast.kernels(&Forecast::sizes(512), &caps, &FxHashSet::default());
+                let foreseen = foreseen(&forecast, &caps);
                 assert!(foreseen.len() <= MOST_KERNELS, "{} kernels for {name} on {profile}", foreseen.len());
                 for (batch, graphs) in BATCHES.iter().zip(&later) {
                     let plan = Plan::new(&graphs[model].1, &caps).unwrap();
@@ -43,4 +51,57 @@ fn one_batch_foretells_the_kernels_of_all_others() {
         }
     }
     assert!(missed.is_empty(), "{}", missed.join("\n"));
+}
+
+/// Two layers, of which the second's feed-forward block works only on the tokens whose logits are wanted.
+fn picking(tokens: u64, picked: u64) -> Vec<Node> {
+    let graph = built(|graph| {
+        let x = graph.input(&[4096, tokens]);
+        let x = graph.attention(Q4_K, x, false);
+        let x = graph.feed_forward(Q4_K, 14336, x);
+        let sources = [graph.attention(Q4_K, x, false), graph.indexes(&[picked], |nth| nth)];
+        let x = graph.node(Op::GetRows, &[], &sources, F32, &[4096, picked]);
+        let x = graph.feed_forward(Q4_K, 14336, x);
+        let normal = graph.norm(x);
+        graph.linear(Q6_K, 32000, normal, None)
+    });
+    graph.lay_out(BufferId(1)).nodes
+}
+
+fn tensors(node: &mut Node) -> impl Iterator<Item = &mut Tensor> {
+    node.sources.iter_mut().flatten().map(|source| &mut source.tensor).chain([&mut node.dst])
+}
+
+#[test]
+fn a_warm_up_without_logits_foretells_the_kernels_that_make_them() {
+    const PLACEHOLDER: u64 = 7;
+    // As llama.cpp, which keeps each result where it lies in the largest batch.
+    let reserved = |tokens, picked| {
+        let (mut nodes, mut largest) = (picking(tokens, picked), picking(512, 512));
+        for (tensor, place) in nodes.iter_mut().flat_map(tensors).zip(largest.iter_mut().flat_map(tensors)) {
+            tensor.offset = place.offset;
+        }
+        dataflow::link(&mut nodes);
+        nodes
+    };
+    let mut warm_up = reserved(16, PLACEHOLDER);
+    let mut tail = warm_up.split_off(warm_up.iter().position(|node| node.op == Op::GetRows).unwrap());
+    for tensor in tail.iter_mut().flat_map(tensors).filter(|tensor| tensor.ne.contains(&PLACEHOLDER)) {
+        let empty =
+            Tensor::packed(tensor.ty, tensor.ne.map(|len| if len == PLACEHOLDER { 0 } else { len }), Region::Nowhere);
+        *tensor = Tensor { offset: tensor.offset, ..empty };
+    }
+    dataflow::link(&mut warm_up);
+    tail.iter_mut().flat_map(|node| node.sources.iter_mut().flatten()).for_each(|source| source.producer = None);
+
+    let caps = profiles::hopper();
+    let late = |tail: &[Node]| {
+        let foreseen = foreseen(&Forecast::of(&warm_up, tail).unwrap(), &caps);
+        let plans = [(512, 1), (512, 4), (4, 4), (64, 64)]
+            .map(|(all, picked)| Plan::new(&reserved(all, picked), &caps).unwrap());
+        let needed = plans.iter().flat_map(Plan::dispatches).map(|dispatch| &dispatch.kernel);
+        Vec::from_iter(needed.filter(|kernel| !foreseen.contains(kernel)).map(Kernel::label))
+    };
+    assert_eq!(late(&tail), [""; 0]);
+    assert!(late(&[]).contains(&"gemm.q6_K".to_owned()));
 }
