@@ -3,10 +3,12 @@
 //! It plans guesses at those graphs. They never run, so a wrong guess costs only a kernel that is built late or in vain.
 
 mod depth;
+mod recurrent;
 mod resize;
 
 use rustc_hash::FxHashSet;
 
+use self::recurrent::Batch;
 use self::resize::{Layout, resized};
 use super::Plan;
 use crate::caps::Caps;
@@ -17,6 +19,8 @@ use crate::op::Op;
 /// Up to here nearly every batch size has its own tiles. Beyond, they change only at multiples of `SIZE_STEP`.
 const EVERY_SIZE_UP_TO: u64 = 32;
 const SIZE_STEP: u64 = 8;
+/// How many prompts may share a batch, where that changes a recurrent layer's kernels.
+const PROMPTS: [u64; 4] = [1, 2, 4, 8];
 
 pub struct Forecast {
     nodes: Vec<Node>,
@@ -29,9 +33,9 @@ fn first_append(nodes: &[Node]) -> Option<&Node> {
 }
 
 impl Forecast {
-    /// None unless the graph adds several tokens to a cache. With one, its shapes do not tell where the tokens lie.
+    /// None unless the graph adds several tokens to a cache or a state. With one, its shapes do not tell where the tokens lie.
     pub fn of(nodes: &[Node], empty_tail: &[Node]) -> Option<Self> {
-        let tokens = first_append(nodes)?.optional_src(1)?.elements();
+        let tokens = recurrent::tokens(nodes).or_else(|| Some(first_append(nodes)?.optional_src(1)?.elements()))?;
         let is_model = tokens > 1 && nodes.iter().any(|node| node.op == Op::MulMat);
         is_model.then(|| Self { nodes: [nodes, empty_tail].concat(), tokens })
     }
@@ -47,6 +51,15 @@ impl Forecast {
         &self.nodes
     }
 
+    /// The ways to spread this many tokens that recurrent layers tell apart.
+    fn batches(&self, tokens: u64) -> impl Iterator<Item = Batch> {
+        let most = recurrent::most_sequences(&self.nodes, &recurrent::parts(&self.nodes));
+        let counts = PROMPTS.into_iter().filter(move |&count| count < tokens).chain([tokens]);
+        counts
+            .filter(move |&count| count <= most.max(1) && tokens.is_multiple_of(count))
+            .map(move |sequences| Batch { each: tokens / sequences, sequences })
+    }
+
     /// The kernels for batches of this size, at any depth and however their tokens are spread over sequences.
     pub fn kernels(&self, tokens: u64, caps: &Caps, spilling: &FxHashSet<Kernel>) -> FxHashSet<Kernel> {
         let plan = |mut nodes: Vec<Node>| {
@@ -54,16 +67,16 @@ impl Forecast {
             phases.flatten().map(|dispatch| dispatch.kernel)
         };
         let is_attention = |kernel: &Kernel| kernel.shader.starts_with("attention/");
-        let resize = |nodes, layout| resized(nodes, [self.tokens, tokens], layout, caps);
-        let spread = resize(&self.nodes, Layout::Spread);
+        let resize = |nodes, batch, layout| resized(nodes, self.tokens, batch, layout, caps);
+        let spread = resize(&self.nodes, Batch { each: tokens, sequences: 1 }, Layout::Spread);
+        let mut kernels: FxHashSet<_> = depth::variants(&spread, tokens).flat_map(plan).filter(is_attention).collect();
         // A prompt wants so few logits that the nodes which make them overwrite next to nothing.
         let prompt = &self.nodes[..resize::tail_start(&self.nodes, self.tokens)];
-        let mut kernels: FxHashSet<_> = depth::variants(&spread, tokens).flat_map(plan).filter(is_attention).collect();
-        kernels.extend(
-            [spread, resize(&self.nodes, Layout::Reserved), resize(prompt, Layout::Reserved)]
-                .into_iter()
-                .flat_map(plan),
-        );
+        for batch in self.batches(tokens) {
+            let guesses =
+                [(&self.nodes[..], Layout::Spread), (&self.nodes, Layout::Reserved), (prompt, Layout::Reserved)];
+            kernels.extend(guesses.into_iter().flat_map(|(nodes, layout)| plan(resize(nodes, batch, layout))));
+        }
         kernels
     }
 }

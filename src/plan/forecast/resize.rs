@@ -1,6 +1,7 @@
 //! A guess at the same graph for another number of tokens.
 
 use super::depth;
+use super::recurrent::{self, Batch, Holds};
 use crate::caps::Caps;
 use crate::graph::{Node, Source};
 use crate::op::Op;
@@ -20,12 +21,13 @@ pub enum Layout {
 }
 
 /// For each node, the tokens that it works on: all, or those that the host picked for their logits.
-fn token_counts(nodes: &[Node], tokens: u64) -> Vec<u64> {
+fn token_counts(nodes: &[Node], parts: &[Option<Holds>], tokens: u64) -> Vec<u64> {
     let mut counts: Vec<u64> = Vec::with_capacity(nodes.len());
-    for node in nodes {
+    for (node, part) in nodes.iter().zip(parts) {
         let inherited = node.sources.iter().flatten().filter_map(|source| Some(counts[source.producer?])).min();
         counts.push(match (node.op, &node.sources[..]) {
             _ if node.dst.is_empty() => 0,
+            _ if part.is_some() => tokens,
             (Op::GetRows, [Some(Source { producer: Some(_), .. }), Some(Source { producer: None, tensor })]) => {
                 tensor.elements()
             }
@@ -37,12 +39,12 @@ fn token_counts(nodes: &[Node], tokens: u64) -> Vec<u64> {
 
 /// The node from which none works on all the `tokens`.
 pub fn tail_start(nodes: &[Node], tokens: u64) -> usize {
-    let counts = token_counts(nodes, tokens);
+    let counts = token_counts(nodes, &recurrent::parts(nodes), tokens);
     counts.iter().rposition(|&count| count == tokens).map_or(0, |last| last + 1)
 }
 
 /// Of the dimensions that are as long, tokens are nearly always the outermost.
-fn token_dim(tensor: &Tensor, tokens: u64) -> Option<usize> {
+pub fn token_dim(tensor: &Tensor, tokens: u64) -> Option<usize> {
     if tokens == 1 {
         return Some(tensor.ne.iter().rposition(|&len| len > 1).unwrap_or(0) + 1).filter(|&dim| dim < DIMS);
     }
@@ -82,16 +84,19 @@ fn is_table(op: Op, slot: usize) -> bool {
 
 /// Nodes whose new shapes do not fit together are left empty, so that the others keep their numbers.
 /// There are none if the layout has no room for them.
-pub fn resized(nodes: &[Node], [from, to]: [u64; 2], layout: Layout, caps: &Caps) -> Vec<Node> {
-    let counts = token_counts(nodes, from);
+pub fn resized(nodes: &[Node], from: u64, batch: Batch, layout: Layout, caps: &Caps) -> Vec<Node> {
+    let (parts, to) = (recurrent::parts(nodes), batch.tokens());
+    let counts = token_counts(nodes, &parts, from);
     // Spreading all tensors out keeps apart those that were. An odd factor keeps their alignment too.
-    let spread = counts.iter().filter(|&&count| count > 0).map(|&count| to.div_ceil(count)).max().unwrap_or(1) | 1;
-    let spread = if layout == Layout::Spread { spread } else { 1 };
+    let spread = counts.iter().filter(|&&count| count > 0).map(|&count| to.div_ceil(count)).max().unwrap_or(1);
+    let spread = if layout == Layout::Spread { spread.max(batch.sequences) | 1 } else { 1 };
     let results = nodes.iter().rfind(|node| !node.dst.is_empty()).map_or(Region::Nowhere, |node| node.dst.region);
     let mut all: Vec<Node> = Vec::with_capacity(nodes.len());
-    for (old, &count) in nodes.iter().zip(&counts) {
+    for (index, (old, &count)) in nodes.iter().zip(&counts).enumerate() {
         let mut node = old.clone();
-        if count > 0 && hadamard::is_transform(old) {
+        if parts[index].is_some() {
+            node = recurrent::resized(nodes, &parts, index, from, batch);
+        } else if count > 0 && hadamard::is_transform(old) {
             // Its rows are those of all heads and tokens.
             for tensor in
                 node.sources.iter_mut().skip(1).flatten().map(|source| &mut source.tensor).chain([&mut node.dst])

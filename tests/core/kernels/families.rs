@@ -141,31 +141,40 @@ fn gemma_moe(graph: &mut Graph, tokens: u64, keys: u64) -> Value {
 
 const QWEN3_5: Transformer = Transformer { width: 4096, hidden: 12288, head: 256, heads: 16, ..QWEN3_30B };
 
-/// Qwen3.5's gated delta net.
-fn recurrent(graph: &mut Graph, tokens: u64, _: u64) -> Value {
+/// Qwen3.5's gated delta net, on `each` tokens of some sequences.
+pub fn recurrent(graph: &mut Graph, each: u64, sequences: u64) -> Value {
     const HEAD: u64 = 128;
-    let model = QWEN3_5;
+    const MOST_SEQUENCES: u64 = 64;
+    let (model, tokens) = (QWEN3_5, each * sequences);
     let x = graph.input(&[model.width, tokens]);
+    let [(windows, window), (states, state)] = [3 * 64 * HEAD, 32 * HEAD * HEAD].map(|len| {
+        let sources = [graph.input(&[len, MOST_SEQUENCES]), graph.indexes(&[sequences], |nth| nth)];
+        (sources[0].tensor.sliced(1, 0..sequences), graph.node(GetRows, &[], &sources, F32, &[len, sequences]))
+    });
     let x = residual(graph, x, |graph, x| {
         let [mixed, gate, beta, alpha] = [(Q5_K, 64 * HEAD), (Q4_K, 32 * HEAD), (Q8_0, 32), (Q8_0, 32)]
             .map(|(ty, rows)| graph.linear(ty, rows, x, None));
         let (bias, rate) = (graph.input(&[32]), graph.input(&[32]));
-        let beta = graph.map(Sigmoid, &[], &[reshaped(beta, &[1, 32, tokens])]);
-        let alpha = graph.map(Add, &[], &[alpha, bias]);
+        let beta = graph.map(Sigmoid, &[], &[reshaped(beta, &[1, 32, each, sequences])]);
+        let alpha = graph.map(Add, &[], &[reshaped(alpha, &[32, each, sequences]), bias]);
         let alpha = graph.map(Softplus, &[], &[alpha]);
-        let decay = reshaped(graph.map(Mul, &[], &[alpha, rate]), &[1, 32, tokens]);
-        let window = [graph.input(&[3, 64 * HEAD]), view(mixed, |tensor| tensor.permuted([1, 0, 2, 3]))];
-        let sources = [graph.node(Concat, &[0], &window, F32, &[3 + tokens, 64 * HEAD]), graph.input(&[4, 64 * HEAD])];
-        let filtered = graph.node(SsmConv, &[], &sources, F32, &[64 * HEAD, tokens]);
-        let filtered = reshaped(graph.map(Silu, &[], &[filtered]), &[HEAD, 64, tokens]);
+        let decay = reshaped(graph.map(Mul, &[], &[alpha, rate]), &[1, 32, each, sequences]);
+        let newest = view(reshaped(mixed, &[64 * HEAD, each, sequences]), |tensor| tensor.permuted([1, 0, 2, 3]));
+        let sources = [reshaped(window, &[3, 64 * HEAD, sequences]), newest];
+        let window = graph.node(Concat, &[0], &sources, F32, &[3 + each, 64 * HEAD, sequences]);
+        graph.onto(Cpy, &[], &[view(window, |tensor| tensor.sliced(0, each..each + 3))], windows);
+        let sources = [window, graph.input(&[4, 64 * HEAD])];
+        let filtered = graph.node(SsmConv, &[], &sources, F32, &[64 * HEAD, each, sequences]);
+        let filtered = reshaped(graph.map(Silu, &[], &[filtered]), &[HEAD, 64, each, sequences]);
         let [q, k, v] = [0..16, 16..32, 32..64].map(|heads| view(filtered, |tensor| tensor.sliced(1, heads)));
         let [q, k] = [q, k].map(|heads| graph.map(L2Norm, &[EPSILON], &[heads]));
-        let sources = [q, k, v, decay, beta, graph.input(&[HEAD, HEAD, 32])];
-        let both = graph.node(GatedDeltaNet, &[1], &sources, F32, &[32 * HEAD, tokens + HEAD]);
-        let state = graph.input(&[32 * HEAD, HEAD]);
-        graph.onto(Cpy, &[], &[view(both, |tensor| tensor.sliced(1, tokens..tokens + HEAD))], state.tensor);
-        let normal = graph.norm(reshaped(both, &[HEAD, 32, tokens]));
-        let gate = graph.map(Silu, &[], &[reshaped(gate, &[HEAD, 32, tokens])]);
+        let sources = [q, k, v, decay, beta, reshaped(state, &[HEAD, HEAD, 32, sequences])];
+        let rows = tokens + HEAD * sequences;
+        let both = graph.node(GatedDeltaNet, &[1], &sources, F32, &[32 * HEAD, rows]);
+        let state = reshaped(view(both, |tensor| tensor.sliced(1, tokens..rows)), &[HEAD, HEAD, 32, sequences]);
+        graph.onto(Cpy, &[], &[state], states);
+        let normal = graph.norm(reshaped(both, &[HEAD, 32, each, sequences]));
+        let gate = graph.map(Silu, &[], &[reshaped(gate, &[HEAD, 32, each, sequences])]);
         let gated = graph.map(Mul, &[], &[normal, gate]);
         graph.linear(Q5_K, model.width, reshaped(gated, &[32 * HEAD, tokens]), None)
     });
@@ -270,7 +279,7 @@ pub fn language_models(tokens: u64, keys: u64) -> Vec<(&'static str, Graph)> {
         ("qwen3-30b-a3b", qwen3_moe),
         ("gemma4-12b", gemma),
         ("gemma4-26b-a4b", gemma_moe),
-        ("qwen3.5-9b", recurrent),
+        ("qwen3.5-9b", |graph, tokens, _| recurrent(graph, tokens, 1)),
         ("qwen3.5-9b-attention", gated_attention),
         ("glm4.7-flash", latent),
     ];

@@ -10,7 +10,7 @@ use geist_vk::quant::Type::{F32, Q4_K, Q6_K};
 use geist_vk::tensor::{BufferId, Region, Tensor};
 use rustc_hash::FxHashSet;
 
-use super::families::language_models;
+use super::families::{language_models, recurrent};
 use crate::harness::{built, profiles};
 
 const CAPACITY: u64 = 16384;
@@ -26,7 +26,8 @@ fn foreseen(forecast: &Forecast, caps: &Caps) -> FxHashSet<Kernel> {
 #[test]
 fn one_batch_foretells_the_kernels_of_all_others() {
     let laid_out = |tokens, keys| {
-        let models = language_models(tokens, keys).into_iter();
+        // How a recurrent layer's results overlap follows from no one size, so that has a test of its own.
+        let models = language_models(tokens, keys).into_iter().filter(|(name, _)| *name != "qwen3.5-9b");
         Vec::from_iter(models.map(|(name, graph)| (name, graph.lay_out(BufferId(1)).nodes)))
     };
     let later = BATCHES.map(|(tokens, keys)| laid_out(tokens, keys));
@@ -34,11 +35,7 @@ fn one_batch_foretells_the_kernels_of_all_others() {
     for (profile, caps) in profiles::all().into_iter().filter(|(name, _)| ["hopper", "rdna2", "rdna3"].contains(name)) {
         for first in [2, 16] {
             for (model, (name, nodes)) in laid_out(first, CAPACITY).into_iter().enumerate() {
-                let Some(forecast) = Forecast::of(&nodes, &[]) else {
-                    assert_eq!(name, "qwen3.5-9b", "only a recurrent layer has no cache");
-                    continue;
-                };
-                let foreseen = foreseen(&forecast, &caps);
+                let foreseen = foreseen(&Forecast::of(&nodes, &[]).unwrap(), &caps);
                 assert!(foreseen.len() <= MOST_KERNELS, "{} kernels for {name} on {profile}", foreseen.len());
                 for (batch, graphs) in BATCHES.iter().zip(&later) {
                     let plan = Plan::new(&graphs[model].1, &caps).unwrap();
@@ -51,6 +48,23 @@ fn one_batch_foretells_the_kernels_of_all_others() {
         }
     }
     assert!(missed.is_empty(), "{}", missed.join("\n"));
+}
+
+#[test]
+fn one_sequence_foretells_a_recurrent_layers_kernels_for_other_batches() {
+    let alone = |each, sequences| built(|graph| recurrent(graph, each, sequences)).lay_out(BufferId(1)).nodes;
+    let nodes = |each, sequences| placed_as(alone(each, sequences), alone(8, 64));
+    let caps = profiles::hopper();
+    for first in [2, 16, 128] {
+        let foreseen = foreseen(&Forecast::of(&nodes(first, 1), &[]).unwrap(), &caps);
+        for (each, sequences) in [(1, 1), (7, 1), (301, 1), (1, 2), (1, 5), (1, 16), (1, 64), (3, 4), (37, 3), (128, 4)]
+        {
+            let plan = Plan::new(&nodes(each, sequences), &caps).unwrap();
+            let needed = plan.dispatches().map(|dispatch| &dispatch.kernel);
+            let late = Vec::from_iter(needed.filter(|kernel| !foreseen.contains(kernel)).map(Kernel::label));
+            assert_eq!(late, [""; 0], "from {first} tokens to {sequences} times {each}");
+        }
+    }
 }
 
 /// Two layers, of which the second's feed-forward block works only on the tokens whose logits are wanted.
@@ -72,18 +86,24 @@ fn tensors(node: &mut Node) -> impl Iterator<Item = &mut Tensor> {
     node.sources.iter_mut().flatten().map(|source| &mut source.tensor).chain([&mut node.dst])
 }
 
+/// As llama.cpp, which keeps each result where it lies in the largest batch.
+fn placed_as(mut nodes: Vec<Node>, largest: Vec<Node>) -> Vec<Node> {
+    let starts = Vec::from_iter(nodes.iter().map(|node| node.dst.offset));
+    for (node, large) in nodes.iter_mut().zip(&largest) {
+        node.dst.offset = large.dst.offset;
+        for (source, place) in node.sources.iter_mut().flatten().zip(large.inputs()) {
+            let moved = |at: usize| source.tensor.offset - starts[at] + largest[at].dst.offset;
+            source.tensor.offset = source.producer.map_or(place.offset, moved);
+        }
+    }
+    dataflow::link(&mut nodes);
+    nodes
+}
+
 #[test]
 fn a_warm_up_without_logits_foretells_the_kernels_that_make_them() {
     const PLACEHOLDER: u64 = 7;
-    // As llama.cpp, which keeps each result where it lies in the largest batch.
-    let reserved = |tokens, picked| {
-        let (mut nodes, mut largest) = (picking(tokens, picked), picking(512, 512));
-        for (tensor, place) in nodes.iter_mut().flat_map(tensors).zip(largest.iter_mut().flat_map(tensors)) {
-            tensor.offset = place.offset;
-        }
-        dataflow::link(&mut nodes);
-        nodes
-    };
+    let reserved = |tokens, picked| placed_as(picking(tokens, picked), picking(512, 512));
     let mut warm_up = reserved(16, PLACEHOLDER);
     let mut tail = warm_up.split_off(warm_up.iter().position(|node| node.op == Op::GetRows).unwrap());
     for tensor in tail.iter_mut().flat_map(tensors).filter(|tensor| tensor.ne.contains(&PLACEHOLDER)) {
