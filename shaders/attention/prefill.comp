@@ -50,20 +50,6 @@ void add_slices(inout Pairs scores[KEY_STEPS]) {
 }
 #endif
 
-// Columns from a thread's first to its p-th pair of a step.
-uint later_column(uint step, uint p) { return step * MMA_DIM + p * PAIR_GAP; }
-
-// Of the two keys that are `later` on from `first_key`. MASK_PAIRS says that the mask is aligned f16, in whole tiles.
-vec2 pair_biases(uint token, uint first_key, uint later) {
-#if MASK_PAIRS
-    return unpackHalf2x16(load_u32(advance(advance(advance(all_masks, token, mask.nb.y), first_key, 2), 2 * later)));
-#else
-    uint key = first_key + later;
-    vec2 biases = vec2(bias_of(token, min(key, key_count - 1)), bias_of(token, min(key + 1, key_count - 1)));
-    return mix(vec2(-INFINITY), biases, lessThan(uvec2(key, key + 1), uvec2(key_count)));
-#endif
-}
-
 void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
     Accumulator products[KEY_STEPS];
     [[unroll]] for (uint s = 0; s < KEY_STEPS; s++) products[s] = no_sums();
@@ -90,11 +76,12 @@ void make_scores(Tile tile, out Pairs scores[KEY_STEPS]) {
     }
     if (!is_biased(tile)) return;
     [[unroll]] for (uint r = 0; r < MY_ROWS; r++) {
-        [[unroll]] for (uint n = 0; n < KEY_STEPS * MY_PAIRS; n++) {
-            uint s = n / MY_PAIRS, p = n % MY_PAIRS;
-            vec2 biases = pair_biases(rows[r].y, tile.index * TILE + pair_column(0), later_column(s, p));
-            vec2 biased = scores[s].at[r][p] + mask_factor(rows[r].x) * biases;
-            scores[s].at[r][p] = mix(biased, vec2(-INFINITY), bvec2(is_masked(biases.x), is_masked(biases.y)));
+        [[unroll]] for (uint n = 0; n < 2 * KEY_STEPS * MY_PAIRS; n++) {
+            uint s = n / 2 / MY_PAIRS, p = n / 2 % MY_PAIRS;
+            uint key = tile.index * TILE + s * MMA_DIM + pair_column(p) + n % 2;
+            float bias = bias_of(rows[r].y, min(key, key_count - 1));
+            float score = scores[s].at[r][p][n % 2] + mask_factor(rows[r].x) * bias;
+            scores[s].at[r][p][n % 2] = key < key_count && !is_masked(bias) ? score : -INFINITY;
         }
     }
 }
@@ -164,6 +151,9 @@ vec2 query_pair(Addr start, uint first_column, uint later) {
     if (WIDE != 0) return uintBitsToFloat(load_u32x2(advance(start, 4 * later)));
     return vec2(load(q, start, later), K_LEN % 2 == 0 || column + 1 < K_LEN ? load(q, start, later + 1) : 0.0);
 }
+
+// Columns from a thread's first to its p-th pair of a step.
+uint later_column(uint step, uint p) { return step * MMA_DIM + p * PAIR_GAP; }
 
 void load_queries() {
     Pairs pairs[K_STEPS];

@@ -8,7 +8,6 @@ use crate::error::Result;
 use crate::feature::Feature;
 use crate::ops::Lowering;
 use crate::ops::candidate::{Candidate, cheapest};
-use crate::quant::Type;
 use crate::tensor::Tensor;
 
 /// Larger heads do not fit in one subgroup's registers.
@@ -178,15 +177,10 @@ fn even_waves(groups: u64, at_once: u64, keys: u64) -> u64 {
 
 pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
-    let in_pairs = |mask: &Tensor| mask.ty == Type::F16 && mask.has_packed_rows() && mask.row_alignment() >= 4;
-    let has_mask_pairs = attention.mask.is_some_and(in_pairs)
-        && attention.row_list.is_none()
-        && attention.key_count().is_multiple_of(tiling.keys);
     let launch = out.launch("attention/prefill").tuned(Feature::Attention).workgroup(tiling.subgroups * caps.subgroup);
     let launch = attention
         .walk_tiles(launch, [tiling.rows(&caps), tiling.keys], out)?
         .matrices()
-        .define("MASK_PAIRS", has_mask_pairs)
         .define("SLICES", tiling.slices)
         .define("SHARED_TILE", tiling.shares_tiles(attention))
         .define("STAGGERED", tiling.is_staggered(attention, &caps));
