@@ -115,7 +115,7 @@ pub fn resized(nodes: &[Node], from: u64, batch: Batch, layout: Layout, caps: &C
                 resize_result(&mut node.dst, count, to);
             }
         } else if count > 0 {
-            depth::reshape_attention(&mut node, [to, 1], None);
+            depth::reshape_attention(&mut node, [batch.each, batch.sequences], None);
         } else if layout == Layout::Reserved {
             for (slot, source) in node.sources.iter_mut().flatten().enumerate() {
                 if (old.op, slot) == (Op::GetRows, 0) && !source.tensor.is_empty() {
