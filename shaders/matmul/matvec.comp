@@ -3,7 +3,8 @@
 // A workgroup takes a block of rows, and a lane group of LANES threads takes a row. Each thread keeps UNROLL units of
 // weights in flight. With STAGED some subgroups first put the input in shared memory, as bytes with INT_DOT, while the
 // others' first weights are on their way: a thread that waits for one load waits for all of its own. The norm's factor
-// is a scalar, so it is applied to the sums.
+// is a scalar, so it is applied to the sums. With FETCHES_AHEAD the next row's weights are on their way while a row's
+// sums are joined.
 #if INT_DOT
 #extension GL_EXT_integer_dot_product : require
 #endif
@@ -16,8 +17,6 @@
 const uint LANE_GROUPS = WORKGROUP / LANES / CHOICES;
 const uint STRIDE = LANES * UNROLL;
 const bool HAS_BARRIERS = COMBINE != 0 || LANES > SUBGROUP;
-// Whether the next row's weights are on their way while a row's sums are joined. Many sums leave no room for them.
-const bool FETCHES_AHEAD = COLUMNS * MATRICES <= 4;
 
 uint lane = thread % LANES, my_choice = thread / LANES % CHOICES;
 uint units = div_ceil(w.ne.x, w_UNIT);
@@ -140,7 +139,7 @@ void main() {
             if (first_unit >= units) break;
             fetch(min(row, end - 1), first_unit);
         }
-        if (FETCHES_AHEAD && top + LANE_GROUPS < end) fetch(min(row + LANE_GROUPS, end - 1), 0);
+        if (FETCHES_AHEAD != 0 && top + LANE_GROUPS < end) fetch(min(row + LANE_GROUPS, end - 1), 0);
         [[unroll]] for (uint c = 0; c < COLUMNS; c++) {
             float factor = norm_factor(NORM != 0 && STAGED == 0 ? lane_group_sum(squares[c]) : squares[c]);
             [[unroll]] for (uint m = 0; m < MATRICES; m++) sums[m][c] = lane_group_sum(sums[m][c]) * factor;
@@ -161,7 +160,7 @@ void main() {
         top += LANE_GROUPS;
         row += LANE_GROUPS;
         if (top >= end) break;
-        if (!FETCHES_AHEAD) fetch(min(row, end - 1), 0);
+        if (FETCHES_AHEAD == 0) fetch(min(row, end - 1), 0);
         fetch_row_extras(min(row, end - 1), batch);
     }
     finish_results();

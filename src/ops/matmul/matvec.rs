@@ -35,6 +35,8 @@ const BASE_REGISTERS: u64 = 20;
 /// With several columns: for each of them and each matrix, and besides.
 const COLUMN_REGISTERS: u64 = 11;
 const BESIDE_COLUMNS_REGISTERS: u64 = 40;
+/// More sums than this leave no registers for the next row's weights.
+const MAX_SUMS_AHEAD: u64 = 4;
 const SHORT_PROLOGUE_THREADS: u64 = 256;
 
 fn capacity(matmul: &Matmul) -> u64 {
@@ -267,6 +269,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
         })
         .define("LONG_UNITS", true)
         .define("COLUMNS", columns)
+        .define("FETCHES_AHEAD", columns * matmul.matrices() <= MAX_SUMS_AHEAD && !caps.has_few_registers())
         .define("LANES", lanes)
         .define("UNROLL", if tuned { unroll(&matmul, units.div_ceil(lanes)) } else { 1 })
         .headroom("the number of rows", rows + block_rows + lane_groups)
