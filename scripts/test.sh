@@ -48,7 +48,7 @@ test_rust() {
   fi
   run_cargo_tests "${skipped[@]}"
   # With as few registers as an Intel GPU has, these kernels take other paths.
-  GEIST_VK_TUNE=registers=112 run_cargo_tests fusion::attention ops::recurrences
+  GEIST_VK_TUNE=registers=112 run_cargo_tests fusion::attention ops::recurrences the_mat_vec_takes one_token_sums_its_experts
   # As on GCN.
   GEIST_VK_TUNE=simt.sparing=1 GEIST_VK_DISABLE=int-dot run_cargo_tests the_simt_kernel range::
   # As on NVIDIA.
