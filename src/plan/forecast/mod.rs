@@ -32,6 +32,14 @@ fn first_append(nodes: &[Node]) -> Option<&Node> {
     nodes.iter().find(|node| node.op == Op::SetRows)
 }
 
+/// The ways to spread this many tokens that recurrent layers tell apart.
+fn batches(tokens: u64, most_sequences: u64) -> impl Iterator<Item = Batch> {
+    let counts = PROMPTS.into_iter().filter(move |&count| count < tokens).chain([tokens]);
+    counts
+        .filter(move |&count| count <= most_sequences.max(1) && tokens.is_multiple_of(count))
+        .map(move |sequences| Batch { each: tokens / sequences, sequences })
+}
+
 impl Forecast {
     /// None unless the graph adds several tokens to a cache or a state. With one, its shapes do not tell where the tokens lie.
     pub fn of(nodes: &[Node], empty_tail: &[Node]) -> Option<Self> {
@@ -51,15 +59,6 @@ impl Forecast {
         &self.nodes
     }
 
-    /// The ways to spread this many tokens that recurrent layers tell apart.
-    fn batches(&self, tokens: u64) -> impl Iterator<Item = Batch> {
-        let most = recurrent::most_sequences(&self.nodes, &recurrent::parts(&self.nodes));
-        let counts = PROMPTS.into_iter().filter(move |&count| count < tokens).chain([tokens]);
-        counts
-            .filter(move |&count| count <= most.max(1) && tokens.is_multiple_of(count))
-            .map(move |sequences| Batch { each: tokens / sequences, sequences })
-    }
-
     /// The kernels for batches of this size, at any depth and however their tokens are spread over sequences.
     pub fn kernels(&self, tokens: u64, caps: &Caps, spilling: &FxHashSet<Kernel>) -> FxHashSet<Kernel> {
         let plan = |mut nodes: Vec<Node>| {
@@ -67,15 +66,18 @@ impl Forecast {
             phases.flatten().map(|dispatch| dispatch.kernel)
         };
         let is_attention = |kernel: &Kernel| kernel.shader.starts_with("attention/");
-        let resize = |nodes, batch, layout| resized(nodes, self.tokens, batch, layout, caps);
-        let spread = resize(&self.nodes, Batch { each: tokens, sequences: 1 }, Layout::Spread);
-        let mut kernels: FxHashSet<_> = depth::variants(&spread, tokens).flat_map(plan).filter(is_attention).collect();
+        let parts = recurrent::parts(&self.nodes);
+        let resize = |nodes, batch, layout| resized(nodes, &parts, self.tokens, batch, layout, caps);
         // A prompt wants so few logits that the nodes which make them overwrite next to nothing.
-        let prompt = &self.nodes[..resize::tail_start(&self.nodes, self.tokens)];
-        for batch in self.batches(tokens) {
-            let guesses =
-                [(&self.nodes[..], Layout::Spread), (&self.nodes, Layout::Reserved), (prompt, Layout::Reserved)];
-            kernels.extend(guesses.into_iter().flat_map(|(nodes, layout)| plan(resize(nodes, batch, layout))));
+        let prompt = &self.nodes[..resize::tail_start(&self.nodes, &parts, self.tokens)];
+        let mut kernels = FxHashSet::default();
+        for batch in batches(tokens, recurrent::most_sequences(&self.nodes, &parts)) {
+            let spread = resize(&self.nodes, batch, Layout::Spread);
+            if batch.sequences == 1 {
+                kernels.extend(depth::variants(&spread, tokens).flat_map(plan).filter(is_attention));
+            }
+            let reserved = [&self.nodes, prompt].map(|nodes| resize(nodes, batch, Layout::Reserved));
+            kernels.extend(reserved.into_iter().chain([spread]).flat_map(plan));
         }
         kernels
     }

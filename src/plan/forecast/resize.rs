@@ -38,8 +38,8 @@ fn token_counts(nodes: &[Node], parts: &[Option<Holds>], tokens: u64) -> Vec<u64
 }
 
 /// The node from which none works on all the `tokens`.
-pub fn tail_start(nodes: &[Node], tokens: u64) -> usize {
-    let counts = token_counts(nodes, &recurrent::parts(nodes), tokens);
+pub fn tail_start(nodes: &[Node], parts: &[Option<Holds>], tokens: u64) -> usize {
+    let counts = token_counts(nodes, parts, tokens);
     counts.iter().rposition(|&count| count == tokens).map_or(0, |last| last + 1)
 }
 
@@ -84,9 +84,16 @@ fn is_table(op: Op, slot: usize) -> bool {
 
 /// Nodes whose new shapes do not fit together are left empty, so that the others keep their numbers.
 /// There are none if the layout has no room for them.
-pub fn resized(nodes: &[Node], from: u64, batch: Batch, layout: Layout, caps: &Caps) -> Vec<Node> {
-    let (parts, to) = (recurrent::parts(nodes), batch.tokens());
-    let counts = token_counts(nodes, &parts, from);
+pub fn resized(
+    nodes: &[Node],
+    parts: &[Option<Holds>],
+    from: u64,
+    batch: Batch,
+    layout: Layout,
+    caps: &Caps,
+) -> Vec<Node> {
+    let to = batch.tokens();
+    let counts = token_counts(nodes, parts, from);
     // Spreading all tensors out keeps apart those that were. An odd factor keeps their alignment too.
     let spread = counts.iter().filter(|&&count| count > 0).map(|&count| to.div_ceil(count)).max().unwrap_or(1);
     let spread = if layout == Layout::Spread { spread.max(batch.sequences) | 1 } else { 1 };
@@ -95,7 +102,7 @@ pub fn resized(nodes: &[Node], from: u64, batch: Batch, layout: Layout, caps: &C
     for (index, (old, &count)) in nodes.iter().zip(&counts).enumerate() {
         let mut node = old.clone();
         if parts[index].is_some() {
-            node = recurrent::resized(nodes, &parts, index, from, batch);
+            node = recurrent::resized(nodes, parts, index, from, batch);
         } else if count > 0 && hadamard::is_transform(old) {
             // Its rows are those of all heads and tokens.
             for tensor in
