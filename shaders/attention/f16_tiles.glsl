@@ -17,11 +17,15 @@ shared uvec4 key_tile[TILE * K_PITCH], value_tile[TILE * V_PITCH];
 bool found_misfit = false;
 shared bool has_misfits;
 
-bool are_finite(uvec4 halves) {
-    precise f16vec2 zeros = f16vec2(0);
-    [[unroll]] for (uint i = 0; i < 4; i++) zeros = fma(unpackFloat2x16(halves[i]), f16vec2(0), zeros);
-    return (packFloat2x16(zeros) & 0x7fff7fffu) == 0;
+// Zeros stay zeros for as long as what they meet is finite.
+f16vec2 zeros_after(f16vec2 zeros, uvec4 halves) {
+    precise f16vec2 result = zeros;
+    [[unroll]] for (uint i = 0; i < 4; i++) result = fma(unpackFloat2x16(halves[i]), f16vec2(0), result);
+    return result;
 }
+
+bool are_zeros(f16vec2 zeros) { return (packFloat2x16(zeros) & 0x7fff7fffu) == 0; }
+bool are_finite(uvec4 halves) { return are_zeros(zeros_after(f16vec2(0), halves)); }
 
 // Zeros in place of an octet that no row sees, or that is not finite: a weight of zero would not cancel that.
 void screen(inout uvec4 halves, bool is_seen) {
@@ -30,18 +34,25 @@ void screen(inout uvec4 halves, bool is_seen) {
     halves = mix(uvec4(0), halves, bvec4(is_seen && fits));
 }
 
-// What is f16 in the cache and seen by every row needs no look, as those rows should all get it.
-bool needs_screening(uint type, Tile tile) { return type != TYPE_F16 || is_biased(tile); }
+// What is f16 in the cache and seen by every row needs no look, as those rows should all get it. Of other types, a
+// thread's octets share one look, which leaves `zeros`.
+bool needs_screening(uint type, Tile tile, f16vec2 zeros) { return is_biased(tile) || type != TYPE_F16 && !are_zeros(zeros); }
 
 void stage_keys(Tile tile) {
     // A masked key's score is replaced anyway, so keys that are f16 need zeros only in their padding.
     const bool IS_PLAIN = SHARED_TILE == 0 && K_TYPE == TYPE_F16;
     uvec4 halves[K_PASSES];
+    f16vec2 zeros = f16vec2(0);
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
+#if HALF_KEYS
+        halves[pass] = key_bytes[pass];
+#else
         halves[pass] = k_octet_f16(key_bytes[pass], octet_to_read(pass, DK));
+#endif
         if (DK < 8 * K_OCTETS) halves[pass] = mix(uvec4(0), halves[pass], bvec4(is_among(pass, DK / 8)));
+        zeros = zeros_after(zeros, halves[pass]);
     }
-    if (!IS_PLAIN && needs_screening(K_TYPE, tile)) {
+    if (!IS_PLAIN && needs_screening(K_TYPE, tile, zeros)) {
         [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) screen(halves[pass], is_seen(tile, key_in(pass)));
     }
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
@@ -53,10 +64,16 @@ void stage_keys(Tile tile) {
 void stage_values(Tile tile) {
 #if !SHARED_TILE
     uvec4 halves[V_PASSES];
+    f16vec2 zeros = f16vec2(0);
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
+#if HALF_VALUES
+        halves[pass] = value_bytes[pass];
+#else
         halves[pass] = v_octet_f16(value_bytes[pass], octet_to_read(pass, DV));
+#endif
+        zeros = zeros_after(zeros, halves[pass]);
     }
-    if (needs_screening(V_TYPE, tile)) {
+    if (needs_screening(V_TYPE, tile, zeros)) {
         [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) screen(halves[pass], is_seen(tile, key_in(pass)));
     }
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {

@@ -15,8 +15,32 @@ bool is_among(uint pass, uint octets) { return (pass / MY_KEYS + 1) * KEY_THREAD
 uint octet_to_read(uint pass, uint len) { return is_among(pass, len / 8) ? octet_in(pass) : len / 8 - 1; }
 
 Addr all_keys, all_values, all_masks, my_block_mask, my_list;
+// With HALF_KEYS or HALF_VALUES, those come from `halves`, where to_f16.comp has put them in that order.
+#ifndef HALF_KEYS
+#define HALF_KEYS 0
+#define HALF_VALUES 0
+#endif
+Addr half_keys, half_values;
+#if HALF_KEYS
+uvec4 key_bytes[K_PASSES];
+#define fetch_key_octet(row, octet) load_u32x4(advance(half_keys, (row) * 2 * DK + 16 * (octet)))
+#else
 k_Octet key_bytes[K_PASSES];
+#define fetch_key_octet(row, octet) k_fetch_octet(advance(all_keys, row, k.nb.y), octet)
+#endif
+#if HALF_VALUES
+uvec4 value_bytes[V_PASSES];
+#define fetch_value_octet(row, octet) load_u32x4(advance(half_values, (row) * 2 * DV + 16 * (octet)))
+#else
 v_Octet value_bytes[V_PASSES];
+#define fetch_value_octet(row, octet) v_fetch_octet(advance(all_values, row, v.nb.y), octet)
+#endif
+
+// Where a head starts in a copy of `cache` with rows of `len`.
+Addr half_head(Addr start, Tensor cache, uint len, uint head, uint batch) {
+    uvec4 strides = 2 * len * uvec4(0, 1, cache.ne.y, cache.ne.y * cache.ne.z);
+    return head_of(Tensor(start, cache.ne, strides, TYPE_F16), head, batch);
+}
 
 // What block_mask.comp found: a bit for each key that some row sees, and whether any mask value is other than zero.
 struct Tile {
@@ -68,6 +92,10 @@ Work start_tiles() {
     uint row_tile = row_tiles - 1 - place.y, first_head = place.x * gqa_group, batch = place.z;
     all_keys = head_of(k, first_head, batch);
     all_values = head_of(v, first_head, batch);
+#if HALF_KEYS || HALF_VALUES
+    half_keys = half_head(halves, k, DK, first_head, batch);
+    half_values = half_head(advance(halves, HALF_KEYS * 2 * DK * k.ne.y * k.ne.z * k.ne.w), v, DV, first_head, batch);
+#endif
 #if ROW_LIST
     my_list = row_of(row_list, uvec3(batch, 0, 0));
 #endif
@@ -117,7 +145,7 @@ void fetch_keys(Tile tile) {
     uint rows[MY_KEYS];
     find_rows(tile, rows);
     [[unroll]] for (uint pass = 0; pass < K_PASSES; pass++) {
-        key_bytes[pass] = k_fetch_octet(advance(all_keys, rows[pass % MY_KEYS], k.nb.y), octet_to_read(pass, DK));
+        key_bytes[pass] = fetch_key_octet(rows[pass % MY_KEYS], octet_to_read(pass, DK));
     }
 }
 
@@ -126,7 +154,7 @@ void fetch_values(Tile tile) {
     uint rows[MY_KEYS];
     find_rows(tile, rows);
     [[unroll]] for (uint pass = 0; pass < V_PASSES; pass++) {
-        value_bytes[pass] = v_fetch_octet(advance(all_values, rows[pass % MY_KEYS], v.nb.y), octet_to_read(pass, DV));
+        value_bytes[pass] = fetch_value_octet(rows[pass % MY_KEYS], octet_to_read(pass, DV));
     }
 #endif
 }

@@ -61,6 +61,39 @@ fn junk_under_an_attention_mask_changes_no_bit() {
     });
 }
 
+/// Some of its blocks pass the range of f16, and others hold junk that the mask hides.
+#[test]
+fn a_long_prompt_decodes_a_quantised_cache_once() {
+    const HEAD: usize = 32;
+    const KEYS: usize = 1100;
+    const TOKENS: usize = 130;
+    let child = Child::of(|| {
+        for (key_type, largest) in [(Type::Q8_0, 1.0), (Type::F16, 1e6)] {
+            assert_like_cpu(Reusing, 5e-3, |g| {
+                let size = |key| {
+                    if key == 700 {
+                        largest
+                    } else if key >= 1090 {
+                        5e6
+                    } else {
+                        1.0
+                    }
+                };
+                let values: Vec<_> =
+                    (0..2 * HEAD * KEYS).map(|at| size(at / HEAD % KEYS) * (at as f32).sin()).collect();
+                let (k, v) =
+                    (g.random(key_type, &[HEAD, KEYS, 2], 1.0), g.values(Type::Q8_0, &[HEAD, KEYS, 2], &values));
+                let is_seen = |at| at % KEYS < 960 + at / KEYS;
+                let mask: Vec<_> =
+                    (0..KEYS * TOKENS).map(|at| if is_seen(at) { 0.0 } else { -f32::INFINITY }).collect();
+                let mask = g.values(Type::F16, &[KEYS, TOKENS], &mask);
+                g.check(g.flash_attn_ext(g.input(&[HEAD, TOKENS, 8]), k, v, mask, 0.125, 0.0, 0.0));
+            });
+        }
+    });
+    child.strict().validated().with_matrices().run();
+}
+
 /// Values below 1 in size, but for `count` at random places that are one of `outliers`.
 fn with_outliers(g: &Graph, ne: &[usize], count: usize, outliers: &[f32]) -> Tensor {
     let mut values = g.floats(ne.iter().product(), 0.999);

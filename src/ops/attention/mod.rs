@@ -5,6 +5,7 @@ mod decode;
 mod prefill;
 mod rope_append;
 mod tiled;
+mod to_f16;
 
 pub use rope_append::RopeAppend;
 

@@ -1,7 +1,7 @@
 //! Launches `attention/prefill.comp`, the kernel for many tokens on cooperative matrices.
 
 use super::block_mask::{MAX_SPLIT_KEYS, WORD_KEYS};
-use super::{Attention, MAX_HEAD_SIZE, OCTET};
+use super::{Attention, MAX_HEAD_SIZE, OCTET, to_f16};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
@@ -178,6 +178,7 @@ fn even_waves(groups: u64, at_once: u64, keys: u64) -> u64 {
 pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Result<()> {
     let caps = out.caps;
     let launch = out.launch("attention/prefill").tuned(Feature::Attention).workgroup(tiling.subgroups * caps.subgroup);
+    let launch = to_f16::bind(attention, launch, tiling.rows(&caps), !tiling.shares_tiles(attention), out)?;
     let launch = attention
         .walk_tiles(launch, [tiling.rows(&caps), tiling.keys], out)?
         .matrices()
