@@ -166,13 +166,13 @@ uvec2 rows_to_read(uint i) {
 #endif
 }
 
-void fetch_key(uint i, Addr all_keys) {
-    Addr key = advance(all_keys, rows_to_read(i).x, k.nb.y);
+void fetch_key(uint i, Addr all_keys, uvec2 at) {
+    Addr key = advance(all_keys, at.x, k.nb.y);
     [[unroll]] for (uint o = 0; o < K_OCTETS; o++) key_bytes[i][o] = k_fetch_octet(key, my_octet(o, DK));
 }
 
-void fetch_value(uint i, Addr all_values) {
-    Addr value = advance(all_values, rows_to_read(i).y, v.nb.y);
+void fetch_value(uint i, Addr all_values, uvec2 at) {
+    Addr value = advance(all_values, at.y, v.nb.y);
     [[unroll]] for (uint o = 0; o < V_OCTETS; o++) value_bytes[i][o] = v_fetch_octet(value, my_octet(o, DV));
 }
 
@@ -315,6 +315,19 @@ void main() {
     [[unroll]] for (uint i = 0; i < KEYS; i++) next[i] = look_up(start + i * LANE_GROUPS + lane_group, end, row.z);
     start_scan(end, row.z);
 #if ROPE_APPEND
+    Addr all_keys = advance(k.data, row.x / gqa_group * 2 * DK), all_values = advance(v.data, row.x / gqa_group * 2 * DK);
+    find_new_places();
+#else
+    Addr all_keys = head_of(k, row.x, row.z), all_values = head_of(v, row.x, row.z);
+#endif
+    // A short cache is all latency, so its first keys are loaded before the mask is known. Those that turn out to be
+    // masked, or to be the new token's, are not used.
+    if (STARTS_EARLY != 0) [[unroll]] for (uint i = 0; i < KEYS; i++) {
+        uvec2 at = uvec2(min(start + i * LANE_GROUPS + lane_group, end - 1));
+        fetch_key(i, all_keys, at);
+        fetch_value(i, all_values, at);
+    }
+#if ROPE_APPEND
     make_new_rows(row.x);
 #endif
     fetch_queries(row);
@@ -322,11 +335,6 @@ void main() {
     k_prepare();
     v_prepare();
 
-#if ROPE_APPEND
-    Addr all_keys = advance(k.data, row.x / gqa_group * 2 * DK), all_values = advance(v.data, row.x / gqa_group * 2 * DK);
-#else
-    Addr all_keys = head_of(k, row.x, row.z), all_values = head_of(v, row.x, row.z);
-#endif
     uint stop = end_of_seen(end);
     [[dont_unroll]] for (uint first = start; first < stop; first += LANE_GROUPS * KEYS) {
 #if SUBGROUP
@@ -337,14 +345,14 @@ void main() {
 #else
         take_next(first, end, row.z);
 #endif
-        [[unroll]] for (uint i = 0; i < KEYS; i++) {
-            fetch_key(i, all_keys);
-            if (LATE_VALUES == 0) fetch_value(i, all_values);
+        if (STARTS_EARLY == 0 || first != start) [[unroll]] for (uint i = 0; i < KEYS; i++) {
+            fetch_key(i, all_keys, rows_to_read(i));
+            if (LATE_VALUES == 0) fetch_value(i, all_values, rows_to_read(i));
         }
         take_new_rows(first, true, LATE_VALUES == 0);
         weigh_keys(row.x);
 #if LATE_VALUES
-        [[unroll]] for (uint i = 0; i < KEYS; i++) fetch_value(i, all_values);
+        [[unroll]] for (uint i = 0; i < KEYS; i++) fetch_value(i, all_values, rows_to_read(i));
         take_new_rows(first, false, true);
 #endif
         add_values();

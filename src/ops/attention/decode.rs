@@ -113,6 +113,8 @@ pub fn lower(attention: &Attention, launch: Launch, out: &mut Lowering) -> Resul
     let launch = launch.define("LANES", lanes).define("HEADS", heads).define("KEYS", in_flight);
     let scans = tuned && is_short && attention.mask.is_some() && keys <= split_keys;
     let launch = launch.define("SCANS", if scans { SHORT_KEYS.div_ceil(threads) } else { 0 });
+    let has_room = keys_with_room > 0 && !caps.has_few_registers();
+    let launch = launch.define("STARTS_EARLY", scans && has_room && attention.row_list.is_none());
     let launch = launch.define("SHARED_QUERIES", shares_queries).define("LATE_VALUES", keys_with_room == 0);
     attention.push(launch, groups, split_keys, out)
 }
