@@ -22,7 +22,7 @@ from pathlib import Path
 from rig import Rig, add_rig_options
 
 BATCH_STEPS = 16
-# The first finds the GPU's clocks low, and NVIDIA's driver still optimising the pipelines.
+# The first finds the GPU's clocks low.
 TURNS = 3
 
 

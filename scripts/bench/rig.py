@@ -82,7 +82,7 @@ class Rig:
     def speeds(self, name: str, tests: Iterable[str]) -> dict[str, float]:
         """Steady tokens per second by test; tests of one kind and depth share a process.
 
-        On NVIDIA a new pipeline runs up to four times slower for its first half second or so,
+        A GPU that has been idle, as it is while kernels are built, takes a moment to raise its clocks,
         so the figure is the median of the last third of many repetitions.
         """
         groups: dict[tuple[str, str], list[str]] = {}

@@ -52,12 +52,7 @@ void fetch_row_extras(uint row, uvec2 batch) {
 #include "matmul/float_input.glsl"
 #endif
 
-#if ROUTES
 #include "matmul/routing.glsl"
-#else
-#define store_result(at, value) store(dst, at, value)
-#define finish_results()
-#endif
 
 #if COMBINE
 shared float choice_results[WORKGROUP / LANES];

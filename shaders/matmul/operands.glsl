@@ -4,8 +4,8 @@
 //
 // where x may first be normalised and scaled by norm_weight. Only experts have biases.
 
-// A kernel that never reads past the units of a row defines KEEPS_TO_UNITS.
-#if defined(KEEPS_TO_UNITS) && defined(WHOLE_UNITS)
+// A kernel that never reads past the units of a row defines KEEPS_TO_UNITS, and past its quads KEEPS_TO_ROWS.
+#if defined(KEEPS_TO_UNITS) && defined(WHOLE_UNITS) || defined(KEEPS_TO_ROWS)
 const bool IN_RANGE = true;
 #else
 const bool IN_RANGE = false;

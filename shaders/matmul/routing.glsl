@@ -1,4 +1,9 @@
-// The mat-vec's results are a router's logits: the workgroup that finishes last chooses the experts.
+// Stores a kernel's results. With ROUTES they are a router's logits, and the workgroup that finishes last chooses the
+// experts.
+#if !ROUTES
+#define store_result(at, value) store(dst, at, value)
+#define finish_results()
+#else
 #include "base/mailbox.glsl"
 
 Addr logit_slot(uint expert, uint token) { return advance(mailbox, token * dst.ne.x + expert, 4); }
@@ -23,3 +28,4 @@ void finish_results() {
     if (!posts_last(counter, all_groups)) return;
     for (uint token = thread / SUBGROUP; token < dst.ne.y; token += WORKGROUP / SUBGROUP) route(token);
 }
+#endif

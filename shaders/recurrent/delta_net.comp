@@ -9,7 +9,7 @@ float result_scale = inversesqrt(float(LEN));
 // `sharing` holds the heads of q, how many sequences share each of its own, and the same for k.
 uvec2 q_at = uvec2(head % sharing.x, sequence / sharing.y), k_at = uvec2(head % sharing.z, sequence / sharing.w);
 
-vec4 start(uint held, uint row, uint part) { return load_initial(uvec3(row, head, sequence), part_column(part)); }
+vec4 start(uint held, uint row, uint part) { return load_initial(uvec2(row, head), part_column(part)); }
 
 #if OWN_VECTORS
 #include "recurrent/filters.glsl"
@@ -60,14 +60,15 @@ void normalise(uint which, inout Parts vector) {
 #endif
 
 vec4 ready_vector(uint which, vec4 loaded) {
-    if (which == DECAY) return exp(loaded);
+    vec4 normal = loaded;
 #if STAGES_NORMS
     // Neighbouring threads of one subgroup hold the vector, so its norm is done once and not in every lane group.
+    // Under any condition, the shuffles would keep NVIDIA's compiler from unrolling the kernel.
     float squares = squares_of(which, loaded);
     FOR_EACH_GAP(1, LEN / 4) squares += subgroupShuffleXor(squares, gap);
-    loaded = normalised(which, loaded, squares);
+    normal = normalised(which, loaded, squares);
 #endif
-    return loaded;
+    return which == DECAY ? exp(loaded) : normal;
 }
 
 float take(inout Parts row, uint held, Parts vectors[VECTORS], vec4 numbers) {

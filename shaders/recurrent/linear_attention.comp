@@ -13,7 +13,7 @@ vec4 start(uint held, uint row, uint part) {
 #if BONUS
     if (held == 0) bonuses.quad[part] = load_part(VIEW(bonus), uvec3(head, 0, 0), part_column(part), false);
 #endif
-    return load_initial(uvec3(row, head, sequence), part_column(part));
+    return load_initial(uvec2(row, head), part_column(part));
 }
 
 vec4 vector_quad(uint which, uint token, uint column) {

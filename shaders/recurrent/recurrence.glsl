@@ -62,9 +62,8 @@ void stage_stretch() {
     [[unroll]] for (uint i = 0; i < VECTOR_LOADS; i++) {
         uint slot = i * WORKGROUP + thread;
         [[unroll]] for (uint which = OWN_VECTORS; which < VECTORS; which++) {
-            if (slot < STRETCH * VECTOR_QUAD_COUNT) {
-                staged_vectors[which][slot] = ready_vector(which, coming_vectors[which][i]);
-            }
+            vec4 ready = ready_vector(which, coming_vectors[which][i]);
+            if (slot < STRETCH * VECTOR_QUAD_COUNT) staged_vectors[which][slot] = ready;
         }
     }
     [[unroll]] for (uint i = 0; i < NUMBER_LOADS; i++) {

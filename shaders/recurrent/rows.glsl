@@ -32,7 +32,27 @@ vec4 load_part(Tensor t, uvec3 row, uint column, bool aligned) {
 }
 
 vec4 load_vector(Tensor t, uvec3 row, uint column) { return load_part(t, row, column, VECTOR_QUADS != 0); }
-vec4 load_initial(uvec3 row, uint column) { return load_part(VIEW(initial), row, column, STATE_QUADS != 0); }
+
+#if SAVED
+#include "recurrent/displaced.glsl"
+#endif
+
+// Of a row and a head of this sequence's initial state.
+vec4 load_initial(uvec2 row, uint column) {
+    Tensor from = VIEW(initial);
+#if LISTED
+    if (initial_count == 0) return vec4(NAN);
+    // Where there is only one state, its loads need not wait for the id.
+    uint id = load_u32(advance(ids, sequence, id_stride)), nth = min(id, initial_count - 1);
+#if SAVED
+    if (is_displaced(id, sequence, shape.w)) from.data = saved, nth = sequence;
+#endif
+    vec4 values = load_part(from, uvec3(row, nth), column, STATE_QUADS != 0);
+    return id < initial_count ? values : vec4(NAN);
+#else
+    return load_part(from, uvec3(row, sequence), column, STATE_QUADS != 0);
+#endif
+}
 
 // A thread's part of one row of the state, or of one vector.
 struct Parts {

@@ -23,8 +23,7 @@ vec4 start(uint held, uint row, uint part) {
 #if DECAY_VARIES
     rates[held].quad[part] = load_part(VIEW(a), uvec3(at.y, 0, 0), part_column(part), false);
 #endif
-    uint id = load_u32(advance(ids, sequence, ids_strides.x));
-    return id < initial_count ? load_initial(uvec3(at, id), part_column(part)) : vec4(NAN);
+    return load_initial(at, part_column(part));
 }
 
 vec4 vector_quad(uint which, uint token, uint column) {

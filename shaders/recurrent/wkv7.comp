@@ -4,7 +4,7 @@
 const uint READ = 0, DECAY = 1, KEY = 2, RECALL = 3, REWRITE = 4;
 const float result_scale = 1.0;
 
-vec4 start(uint held, uint row, uint part) { return load_initial(uvec3(row, head, sequence), part_column(part)); }
+vec4 start(uint held, uint row, uint part) { return load_initial(uvec2(row, head), part_column(part)); }
 
 vec4 vector_quad(uint which, uint token, uint column) {
     uvec3 at = uvec3(head, token, sequence);

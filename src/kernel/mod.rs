@@ -118,6 +118,9 @@ pub struct Pointer {
     pub offset: u64,
 }
 
+/// A dispatch is minor where those beside it, with itself, have this many times its work.
+pub const MINOR_SHARE: u64 = 8;
+
 #[derive(Clone, Debug)]
 pub struct Dispatch {
     pub kernel: Kernel,

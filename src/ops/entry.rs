@@ -14,14 +14,11 @@ pub struct Anchor {
     pub operands: usize,
     /// Whether they can read the epilogue's operands, and store its result.
     pub takes: fn(&Expr, &Tensor) -> bool,
-    /// Where the epilogue is only for a part of the result: that part. The node then keeps its result, and the
-    /// epilogue has a store of its own.
-    pub part: Option<fn(&Node) -> Option<Tensor>>,
 }
 
 impl Anchor {
     pub const fn new(lower: fn(&Node, &Expr, &mut Lowering) -> Result<()>, operands: usize) -> Self {
-        Self { lower, operands, takes: |_, _| true, part: None }
+        Self { lower, operands, takes: |_, _| true }
     }
 }
 

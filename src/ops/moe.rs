@@ -15,8 +15,8 @@ use crate::tensor::Tensor;
 const MAX_PER_THREAD: u64 = 32;
 /// The same in a mat-vec, whose workgroups may be large.
 const MAX_PER_MATVEC_THREAD: u64 = 16;
-/// Its last workgroup has at least this many subgroups. More tokens would wait for each other.
-const MAX_MATVEC_TOKENS: u64 = 4;
+/// Its last workgroup has about this many subgroups. More tokens would wait for each other.
+const MAX_MATVEC_TOKENS: u64 = 8;
 /// In instructions: a round, in which the router ranks one expert; and the sort with its barriers.
 const ROUND_COST: u64 = 100;
 const SORT_COST: u64 = 128 * ROUND_COST;

@@ -1,4 +1,4 @@
-//! Has the two nodes that make the sources of a small CONCAT store straight into its result, which saves its phase.
+//! Has the two nodes that make the sources of a CONCAT store straight into its result, where that is private.
 
 use std::borrow::Cow;
 
@@ -7,8 +7,6 @@ use crate::op::Op;
 use crate::ops::matmul::hadamard;
 use crate::tensor::{DIMS, ROW_ORDERS, Region, Tensor};
 
-/// For larger results, what the gaps cost those nodes' kernels may be more than a barrier.
-const MAX_BYTES: u64 = 1 << 20;
 /// How many nodes earlier a source may be made.
 const REACH: usize = 64;
 
@@ -27,7 +25,7 @@ fn redirected(result: &Tensor, source: &Tensor, part: &Tensor) -> Option<Tensor>
 fn moves(nodes: &[Node], index: usize, use_counts: &[usize]) -> Option<[(usize, Tensor, Tensor); 2]> {
     let (node, dst) = (&nodes[index], nodes[index].dst);
     let ([a, b], dim) = (node.srcs().ok()?, usize::try_from(node.int(0)).ok().filter(|&dim| dim < DIMS)?);
-    if !matches!(dst.region, Region::Temporary(_)) || dst.extent() > MAX_BYTES || a.ne[dim] + b.ne[dim] != dst.ne[dim] {
+    if !matches!(dst.region, Region::Temporary(_)) || a.ne[dim] + b.ne[dim] != dst.ne[dim] {
         return None;
     }
     let moved = |slot: usize, source: &Tensor, part: Tensor| {

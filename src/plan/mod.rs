@@ -1,5 +1,6 @@
 //! Compiles a graph to phases of dispatches, with one barrier between phases. Needs no GPU.
 
+mod balance;
 mod concat;
 pub mod dataflow;
 pub mod forecast;
@@ -43,16 +44,18 @@ impl Plan {
         for node in &*nodes {
             ops::admit(node).map_err(|error| error.within(node))?;
         }
-        let out = if caps.has(Feature::Fusion) {
+        let (mut out, fillers) = if caps.has(Feature::Fusion) {
             rename::free_reused_memory(nodes);
             fuse::lower(&concat::with_parts_in_place(recompute::with_twins(nodes)), caps, spilling)?
         } else {
             let mut out = Lowering::new(caps);
             nodes.iter().try_for_each(|node| out.avoiding(spilling, |out| ops::lower(node, out)))?;
-            out
+            (out, Vec::new())
         };
 
-        let phases = schedule::phases(out.dispatches);
+        let numbers = schedule::phase_numbers(&out.dispatches);
+        balance::share_phases(fillers, &numbers, &mut out, spilling)?;
+        let phases = schedule::phases(out.dispatches, &numbers);
         let mut offsets = FxHashMap::default();
         let scratch_bytes = placement::place(
             &phases,

@@ -27,6 +27,11 @@ fn random_dispatches(mut state: u64) -> Vec<Dispatch> {
     (0..DISPATCHES).map(|number| dispatch(number, vec![span(number), span(number)], vec![span(number)])).collect()
 }
 
+fn scheduled(dispatches: Vec<Dispatch>) -> Vec<Vec<Dispatch>> {
+    let numbers = schedule::phase_numbers(&dispatches);
+    schedule::phases(dispatches, &numbers)
+}
+
 fn spans(dispatch: &Dispatch) -> impl Iterator<Item = &Span> {
     dispatch.reads.iter().chain(&dispatch.writes)
 }
@@ -35,7 +40,7 @@ fn spans(dispatch: &Dispatch) -> impl Iterator<Item = &Span> {
 fn dispatches_that_conflict_keep_their_order_across_a_barrier() {
     let disturbs = |a: &Dispatch, b: &Dispatch| a.writes.iter().any(|write| spans(b).any(|span| span.overlaps(write)));
     for seed in 0..SEEDS {
-        let phases = schedule::phases(random_dispatches(seed));
+        let phases = scheduled(random_dispatches(seed));
         let mut placed: Vec<_> =
             phases.iter().enumerate().flat_map(|(phase, all)| all.iter().map(move |one| (phase, one))).collect();
         placed.sort_by_key(|(_, dispatch)| dispatch.groups);
@@ -52,13 +57,20 @@ fn dispatches_that_conflict_keep_their_order_across_a_barrier() {
 fn independent_chains_share_their_barriers() {
     let span = |region| vec![Span::new(Region::Scratch(region), 0..4)];
     let steps = [0, 1, 2, 10, 11, 12].map(|region| dispatch(1, span(region), span(region + 1)));
-    assert_eq!(schedule::phases(steps.to_vec()).iter().map(Vec::len).collect::<Vec<_>>(), [2, 2, 2]);
+    assert_eq!(scheduled(steps.to_vec()).iter().map(Vec::len).collect::<Vec<_>>(), [2, 2, 2]);
+}
+
+#[test]
+fn minor_dispatches_start_last() {
+    let sized = |(number, flops)| Dispatch { flops, ..dispatch(number, Vec::new(), Vec::new()) };
+    let phases = scheduled((0..).zip([800, 10, 10, 400]).map(sized).collect());
+    assert_eq!(Vec::from_iter(phases[0].iter().map(|dispatch| dispatch.groups)), [0, 3, 1, 2]);
 }
 
 #[test]
 fn regions_share_memory_only_when_their_lives_do_not_meet() {
     for seed in 0..SEEDS {
-        let phases = schedule::phases(random_dispatches(seed));
+        let phases = scheduled(random_dispatches(seed));
         let mut offsets = FxHashMap::default();
         let total = placement::place(&phases, |_| true, &mut offsets);
         // The first phase, the last, and the end of the bytes in use.

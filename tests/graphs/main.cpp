@@ -58,7 +58,7 @@ bool check(const Case & test, ggml_backend_t gpu, ggml_backend_t cpu, bool full_
     return all_good;
 }
 
-// On NVIDIA a newly built kernel is slow for its first half second, and a decoder builds more as its cache fills.
+// A GPU that was idle takes a moment to raise its clocks, and a decoder builds more kernels as its cache fills.
 constexpr double WARM_UP_MS = 1500, TIMED_MS = 500;
 
 // The milliseconds of each call in about `span_ms`, and of two at least. A call that stops to build kernels uses up no

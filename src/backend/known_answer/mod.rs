@@ -96,6 +96,7 @@ fn checks(caps: &Caps) -> Vec<Check> {
         check("a prompt's matmul after a layer norm", &after_norm(Op::Norm, Type::Q8_0, [DEPTH, ROWS, 40])),
         check("a prompt's matmul with bf16", &after_norm(Op::RmsNorm, Type::BF16, [SHORT_DEPTH, ROWS, 40])),
         check("a convolution", &|case| case.convolution([ROWS, SHORT_DEPTH, ROWS])),
+        check("a router's matmul", &after_norm(Op::RmsNorm, Type::F32, [DEPTH, 5, 3])),
     ]
 }
 
@@ -243,6 +244,7 @@ mod tests {
             "convert_f16.q8_0 gemm.q8_0",
             "convert_f16.bf16 gemm.bf16",
             "conv_coopmat",
+            "dots.f32",
         ];
         assert_eq!(checks(&Caps::large()).iter().map(shaders).collect::<Vec<_>>(), wanted);
     }

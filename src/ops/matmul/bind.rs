@@ -2,6 +2,7 @@
 
 use super::{Input, Matmul};
 use crate::kernel::Launch;
+use crate::ops::Lowering;
 use crate::ops::basic::layout::in_quads;
 use crate::quant::{RUN, Type};
 use crate::tensor::Tensor;
@@ -41,6 +42,16 @@ impl Matmul {
             launch = launch.define("WHOLE_UNITS", true);
         }
         launch.flops((2 * self.matrices() * self.weights.ne[0]).saturating_mul(self.dst.elements()))
+    }
+
+    /// The host's side of `matmul/routing.glsl`, for a dispatch of so many workgroups.
+    pub(super) fn bind_router(&self, launch: Launch, groups: u64, out: &mut Lowering) -> Launch {
+        launch.optional("ROUTES", self.router.as_ref(), |launch, router| {
+            let launch = launch.write_address("counter", &out.counters(1)).uint("all_groups", groups);
+            let launch = launch.write_address("mailbox", &out.counters(self.dst.elements()));
+            let bind = |launch| router.bind(launch, &out.caps);
+            if self.dst.ne[1] == 1 { launch.fixed(bind) } else { bind(launch) }
+        })
     }
 
     /// What the kernels on cooperative matrices need to know of the weights' type.

@@ -6,7 +6,7 @@ use super::{Matmul, RUN, Share, gemm};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::feature::Feature;
-use crate::kernel::Launch;
+use crate::kernel::{Launch, MINOR_SHARE};
 use crate::ops::candidate::{Candidate, cheapest, choices};
 use crate::quant::Type;
 
@@ -21,8 +21,6 @@ const LEAN_ROW_BYTES: u64 = 12;
 /// The most workgroups that share a tile.
 const MAX_NARROW_K_SPLITS: u64 = 16;
 const MAX_WIDE_K_SPLITS: u64 = 4;
-/// A matmul is minor beside others that have this many times its work.
-const MINOR_SHARE: u64 = 8;
 /// The layout probe, the arrival count and the matrices' addresses.
 pub const SPARE_SHARED_BYTES: u64 = 1056;
 
@@ -212,10 +210,12 @@ impl Tiling {
 
         // More subgroups on a row, until there are enough subgroups to fill the device or too few steps to share out.
         let row_steps = matmul.weights.ne[0].div_ceil(THREADS_PER_ROW * unit_len);
-        let enough = matmul.share_of(caps.cores * tune("direct.fill", 12));
+        // A core holds more of those with few sums. Even the least share gets a workgroup for each matrix of rows.
+        let per_core = tune("direct.fill", if tiles_m * columns <= caps.mma_dim { 12 } else { 8 });
+        let enough = matmul.share_of(caps.cores * per_core).max(tiling.subgroups.pow(2) / 2);
         while tiling.k_subgroups < tiling.subgroups
             && 2 * tiling.k_subgroups <= row_steps
-            && tiling.tiles(matmul, caps) * tiling.subgroups < enough
+            && tiling.tiles(matmul, caps) * tiling.subgroups <= enough
         {
             tiling.k_subgroups *= 2;
         }

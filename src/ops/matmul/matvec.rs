@@ -13,6 +13,7 @@ use crate::ops::basic::layout::QUAD;
 use crate::ops::candidate::{Candidate, cheapest, choices};
 use crate::ops::movement::detached;
 
+pub const SHADER: &str = "matmul/matvec";
 /// More columns than this are done in several sweeps over the weights.
 const MAX_COLUMNS: u64 = 4;
 /// Row lengths are rounded up to this when shared memory is sized, so that like lengths share a pipeline.
@@ -28,6 +29,8 @@ const FEW_ROWS: u64 = 4;
 /// The most of a prologue's rows that a thread holds, and what each matrix's first weights take beside them.
 const MAX_PROLOGUE_FLOATS: u64 = 48;
 const FIRST_WEIGHTS_REGISTERS: u64 = 20;
+/// In a large workgroup, weights that take more than this beside a prologue are spilled.
+const BESIDE_PROLOGUE_REGISTERS: u64 = 16;
 /// Each workgroup repeats a row's prologue. With more rows than this, that costs more than a dispatch saves.
 const MAX_PROLOGUE_ROWS: u64 = 128;
 /// What a thread needs besides its weights.
@@ -170,7 +173,9 @@ fn most_units(matmul: &Matmul) -> u64 {
     let ty = matmul.weights.ty;
     let unit_bytes = super::gemm_tile::unit_bytes(ty, ty.decoder().long_unit_len) * matmul.matrices();
     let bytes = if has_short_prologue(matmul) { tune("matvec.short_bytes", 128) } else { tune("matvec.bytes", 72) };
-    (bytes / unit_bytes).clamp(1, tune("matvec.unroll", 4))
+    let is_crowded = matmul.prologue.is_some() && !has_short_prologue(matmul);
+    let room = if is_crowded { BESIDE_PROLOGUE_REGISTERS / ty.decoder().registers } else { u64::MAX };
+    (bytes / unit_bytes).min(room).clamp(1, tune("matvec.unroll", 4))
 }
 
 /// Units that a thread keeps in flight: as many as it can, without a mostly empty last round.
@@ -178,9 +183,9 @@ fn unroll(matmul: &Matmul, steps: u64) -> u64 {
     steps.div_ceil(steps.div_ceil(most_units(matmul)))
 }
 
-/// Elements that a thread loads at a time. Each such round waits for memory once.
+/// Weights that a thread loads at a time. Each such round waits for memory once.
 pub fn round_len(matmul: &Matmul) -> u64 {
-    matmul.weights.ty.decoder().long_unit_len * most_units(matmul)
+    matmul.weights.ty.decoder().long_unit_len * most_units(matmul) * matmul.matrices()
 }
 
 pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
@@ -238,7 +243,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
         lane_groups
     });
 
-    let mut launch = out.launch("matmul/matvec").workgroup(threads);
+    let mut launch = out.launch(SHADER).workgroup(threads);
     if tuned {
         launch = launch.tuned(Feature::MatVec).define(
             "FETCH_WIDTH",
@@ -246,11 +251,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
         );
     }
     let groups = rows.div_ceil(block_rows) * sweeps;
-    let launch = launch.optional("ROUTES", matmul.router.as_ref(), |launch, router| {
-        let launch = launch.write_address("counter", &out.counters(1)).uint("all_groups", groups);
-        let launch = launch.write_address("mailbox", &out.counters(matmul.dst.elements()));
-        if all_columns == 1 { launch.fixed(|launch| router.bind(launch, &caps)) } else { router.bind(launch, &caps) }
-    });
+    let launch = matmul.bind_router(launch, groups, out);
     let traffic = matmul.weight_bytes() + matmul.input.x.bytes() + matmul.dst.bytes();
     let launch = matmul.bind(matmul.input.bind(launch));
     let launch = (matmul.prologue.iter().fold(launch, |launch, prologue| launch.prologue(prologue, &matmul.input.x)))

@@ -2,6 +2,7 @@
 
 mod bind;
 mod convert_f16;
+mod dots;
 mod gemm;
 mod gemm_tile;
 pub mod hadamard;
@@ -20,9 +21,10 @@ use crate::error::{Error, Result};
 use crate::expr::{Expr, Norm};
 use crate::feature::Feature;
 use crate::graph::Node;
+use crate::kernel;
 use crate::op::Op;
 use crate::quant::{RUN, Type};
-use crate::tensor::Tensor;
+use crate::tensor::{MAX_EXTENT, Tensor};
 
 /// Words 0 and 3 ask for a precision. Word 1 is a hint.
 pub const OPS: &[Entry] = &[Entry::new(Op::MulMat, 2, 4, lower), Entry::new(Op::MulMatId, 3, 4, lower)];
@@ -31,6 +33,9 @@ pub const OPS: &[Entry] = &[Entry::new(Op::MulMat, 2, 4, lower), Entry::new(Op::
 pub const EPILOGUE_OPERANDS: usize = 2;
 /// No decoder's unit is longer than this.
 const MAX_UNIT: u64 = 4 * RUN;
+
+/// What it costs the mat-vec to wait for memory once, as weights that another kernel would read in that time.
+const ROUND_EFFORT: u64 = 128;
 
 /// The dimensions of an expert matmul's input and result, with its choices and tokens as batches of one column.
 const CHOICES_AS_BATCHES: [usize; 4] = [0, 3, 1, 2];
@@ -87,6 +92,11 @@ fn lower(node: &Node, out: &mut Lowering) -> Result<()> {
     if hadamard::is_transform(node) { hadamard::lower(&matmul, out) } else { matmul.lower(out) }
 }
 
+/// Whether this is a kernel for few columns whose workgroups all run at once, and can do so on any [`Share`] of the cores.
+pub fn takes_any_share(kernel: &kernel::Kernel) -> bool {
+    [matvec::SHADER, dots::SHADER].contains(&kernel.shader)
+}
+
 /// How a kernel with a prologue reads each row of its input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reads {
@@ -97,6 +107,7 @@ pub enum Reads {
 
 enum Kernel {
     MatVec,
+    Dots(dots::Tile),
     SmallN(small_n::Division),
     Gemm(gemm_tile::Tiling),
     Simt(simt::Tiling),
@@ -159,7 +170,7 @@ impl Matmul {
             && self.dst.is_same_view(&router.logits)
             && caps.has(Feature::MatVec)
             && router.can_follow(self.prologue.iter().flat_map(Expr::stored), caps)
-            && matches!(self.kernel(caps), Kernel::MatVec)
+            && matches!(self.kernel(caps), Kernel::MatVec | Kernel::Dots(_))
     }
 
     /// None where the matmul's kernel cannot do `prologue` to `x`, to make its input.
@@ -178,7 +189,12 @@ impl Matmul {
         let gemm =
             || (!matvec::is_better(self, caps)).then(|| gemm_tile::Tiling::choose(self, caps).map(Kernel::Gemm))?;
         let simt = || simt::Tiling::choose(self, caps).map(Kernel::Simt);
-        self.combine.is_none().then(|| small_n().or_else(gemm).or_else(simt)).flatten().unwrap_or(Kernel::MatVec)
+        let dots = || dots::Tile::choose(self, caps).map(Kernel::Dots);
+        self.combine
+            .is_none()
+            .then(|| small_n().or_else(gemm).or_else(dots).or_else(simt))
+            .flatten()
+            .unwrap_or(Kernel::MatVec)
     }
 
     pub fn lower(mut self, out: &mut Lowering) -> Result<()> {
@@ -189,6 +205,7 @@ impl Matmul {
         self.arrange_columns();
         match self.kernel(&out.caps) {
             Kernel::MatVec => matvec::lower(self, out),
+            Kernel::Dots(tile) => dots::lower(&self, tile, out),
             _ if self.router.is_some() => Err(Error::Unsupported("this kernel chooses no experts".into())),
             Kernel::Gemm(tiling) => gemm::lower(&self, tiling, out),
             _ if self.prologue.is_some() => Err(Error::Unsupported("this kernel takes no prologue".into())),
@@ -229,16 +246,19 @@ impl Matmul {
         self.ids.map_or(bytes, |ids| bytes / experts * ids.elements().min(experts))
     }
 
-    /// A measure of the work that compares matmuls of one input.
+    /// A measure of the work, in weights, that compares matmuls which run side by side.
     pub fn effort(&self) -> u64 {
-        let weights = self.matrices() * self.weights.ne[0] * self.weights.ne[1];
+        let planes = self.ids.map_or(self.weights.ne[2] * self.weights.ne[3], |ids| ids.elements());
+        let weights =
+            (self.matrices() * self.weights.ne[0] * self.weights.ne[1]).saturating_mul(planes).min(MAX_EXTENT);
         // Blocks that are not whole aligned vectors take more loads.
         let scaled = |effort: u64, percent: u64| {
             if self.weights.ty.block_bytes().is_multiple_of(16) { effort } else { effort * percent / 100 }
         };
-        match self.dst.ne[1] {
-            1 => scaled(weights.div_ceil(matvec::round_len(self)), tune("matvec.misaligned", 150)),
-            2..=small_n::COLUMNS => scaled(weights, tune("small_n.misaligned", 190)),
+        match self.ids.map_or(self.dst.ne[1], |_| 1) {
+            1 => scaled(weights.div_ceil(matvec::round_len(self)) * ROUND_EFFORT, tune("matvec.misaligned", 150)),
+            // The widths at which a kernel waits for its loads of weights more than for anything else.
+            2..=small_n::COLUMNS | 17..=32 => scaled(weights, tune("small_n.misaligned", 190)),
             _ => weights,
         }
     }

@@ -22,6 +22,8 @@ const MAX_TILES: u64 = 64;
 const MAX_ROW_BYTES: u64 = 128;
 /// Of one lane in every subgroup. The more subgroups a workgroup has, the fewer registers each gets.
 const LIGHT_BYTES: u64 = 820;
+/// The same for matmuls side by side: a kernel that takes more than its share of registers makes the others wait.
+const SIBLING_LIGHT_BYTES: u64 = 640;
 
 /// How a row is divided: into `k_splits` workgroups of `subgroups` spans.
 #[derive(Clone, Copy, Debug)]
@@ -82,8 +84,8 @@ pub fn lower(matmul: &Matmul, division: Division, out: &mut Lowering) -> Result<
     let slots = rows * COLUMNS * k_splits * (matmul.matrices() + u64::from(input.norm.is_some()));
     let split_k = (k_splits > 1).then(|| (out.counters(slots), out.counters(row_blocks)));
 
-    // Matmuls that run side by side must leave each other registers.
-    let resident = if matmul.has_siblings() { subgroups * per_core } else { subgroups };
+    let (resident, light_bytes) =
+        if matmul.has_siblings() { (subgroups * per_core, SIBLING_LIGHT_BYTES) } else { (subgroups, LIGHT_BYTES) };
 
     let launch = out.launch("matmul/small_n").tuned(Feature::Gemm).workgroup(subgroups * caps.subgroup).matrices();
     let launch = matmul
@@ -93,7 +95,7 @@ pub fn lower(matmul: &Matmul, division: Division, out: &mut Lowering) -> Result<
         .define("FETCH_WIDTH", tune("small_n.fetch", 8))
         .define("ROW_SCALES", matmul.has_wide_weights())
         .define("WHOLE_STEPS", matmul.weights.ne[0] == k_splits * subgroups * SPAN)
-        .define("LIGHT", resident * unit_bytes(ty, SPAN / THREADS_PER_ROW) <= tune("small_n.light_bytes", LIGHT_BYTES))
+        .define("LIGHT", resident * unit_bytes(ty, SPAN / THREADS_PER_ROW) <= tune("small_n.light_bytes", light_bytes))
         .define("EMULATED", caps.emulates_matrices)
         .define("EXPERTS", false)
         .define("K_SPLITS", k_splits)

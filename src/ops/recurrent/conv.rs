@@ -12,11 +12,13 @@ const TILE: [u64; 2] = [64, 32];
 /// A tile pays from this many tokens, and holds the overlap of filters up to this long in the least shared memory.
 const MIN_TILED_TOKENS: u64 = 8;
 const MAX_TILED_TAPS: u64 = 16;
-const MAX_JOINED_TOKENS: u64 = 32;
+/// With more tokens than these, a thread takes several, which share their samples.
+const MAX_SINGLE_TOKENS: u64 = 32;
+const THREAD_TOKENS: u64 = 8;
 
 /// Up to how many tokens it pays to read `newest` where it is. Neighbouring threads take neighbouring channels.
 pub fn most_joined_tokens(newest: &Tensor) -> u64 {
-    if newest.nb[1] == newest.ty.block_bytes() { MAX_JOINED_TOKENS } else { MIN_TILED_TOKENS - 1 }
+    if newest.nb[1] == newest.ty.block_bytes() { u64::MAX } else { MIN_TILED_TOKENS - 1 }
 }
 
 pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
@@ -45,7 +47,9 @@ pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
             .epilogue(epilogue, dst.ne);
         if !tiled {
             let launch = launch.optional("JOINED", newest, |launch, newest| launch.read("newest", newest));
-            return out.push(launch.threads(dst.elements()));
+            let each = if short && tokens > MAX_SINGLE_TOKENS { THREAD_TOKENS } else { 1 };
+            return out
+                .push(launch.define("THREAD_TOKENS", each).threads(channels * tokens.div_ceil(each) * sequences));
         }
         let tiles = channels.div_ceil(TILE[0]) * tokens.div_ceil(TILE[1]) * sequences;
         out.push(launch.define("TILE_CHANNELS", TILE[0]).define("TILE_TOKENS", TILE[1]).groups(tiles))

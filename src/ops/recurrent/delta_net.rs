@@ -1,7 +1,7 @@
 //! GATED_DELTA_NET as a [`Recurrence`], with the work on its inputs that its kernel can do as well.
 
+use super::Extras;
 use super::recurrence::{Operand, Recurrence, operand};
-use super::scans::without_store;
 use crate::caps::Caps;
 use crate::error::Result;
 use crate::expr::Expr;
@@ -106,11 +106,8 @@ pub fn takes_norms([len, _, tokens, _]: [u64; DIMS], caps: &Caps) -> bool {
     tokens <= if stages_norms(len, caps) { MAX_WORKGROUP_NORMS } else { MAX_LANE_GROUP_NORMS }
 }
 
-pub fn lower(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
-    delta_net_with(node, &Inputs::default(), epilogue, out)
-}
-
-pub fn delta_net_with(node: &Node, inputs: &Inputs, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
+pub fn lower(node: &Node, extras: &Extras, out: &mut Lowering) -> Result<()> {
+    let inputs = &extras.inputs;
     let [q, k, v, g, beta, initial] = node.srcs()?;
     require_type(Type::F32, [v, g, beta])?;
     let [len, heads, tokens, sequences] = v.ne;
@@ -141,6 +138,7 @@ pub fn delta_net_with(node: &Node, inputs: &Inputs, epilogue: &Expr, out: &mut L
         None => (launch, 0, operands.split_at(if varies { 3 } else { 2 })),
     };
     let snapshots = node.count(0)?;
-    Recurrence { len, shape: v.ne, snapshots, transposed: false, initial: *initial, own_vectors, vectors, others }
-        .lower(out, launch.epilogue(&without_store(epilogue), v.ne), &node.dst, epilogue)
+    let initial = *initial;
+    Recurrence { len, shape: v.ne, snapshots, transposed: false, initial, ids: None, own_vectors, vectors, others }
+        .lower(out, launch.epilogue(&extras.epilogue, v.ne), &node.dst, extras)
 }

@@ -1,9 +1,10 @@
 //! The host's side of `recurrent/recurrence.glsl`, which runs every linear recurrence.
 
+use super::Extras;
+use super::states::{States, strides};
 use crate::caps::Caps;
 use crate::config::tune;
 use crate::error::Result;
-use crate::expr::Expr;
 use crate::feature::Feature;
 use crate::kernel::Launch;
 use crate::ops::basic::layout::{QUAD, in_quads};
@@ -22,6 +23,9 @@ const BUSY_THREADS: u64 = 192;
 /// A stretch of tokens is unrolled. One that updates more quads than this runs slower, unless it is of the shortest.
 const STRETCH_QUADS: u64 = 32;
 const SHORTEST_STRETCH: u64 = 8;
+/// With so few tokens, fetching a long stretch's code takes more time than it saves.
+const FEW_TOKENS: u64 = 32;
+const FEW_TOKENS_STRETCH: u64 = 4;
 /// What a thread needs besides its quads.
 const BASE_REGISTERS: u64 = 64;
 
@@ -45,7 +49,10 @@ pub struct Recurrence<'a> {
     pub snapshots: u64,
     /// Whether states are stored with neighbouring rows side by side.
     pub transposed: bool,
+    /// As they are stored.
     pub initial: Tensor,
+    /// Which of them each sequence starts from.
+    pub ids: Option<Tensor>,
     /// Vectors before these that the kernel works out, for its only token.
     pub own_vectors: u64,
     /// What a token gives for each element of a row, and all rows of a head share.
@@ -64,11 +71,6 @@ struct Division {
     is_unrolled: bool,
 }
 
-/// Strides as the shader takes them: a dimension of one element repeats.
-fn strides(tensor: &Tensor) -> [u64; DIMS] {
-    std::array::from_fn(|dim| if tensor.ne[dim] > 1 { tensor.nb[dim] } else { 0 })
-}
-
 impl Recurrence<'_> {
     fn vector_count(&self) -> u64 {
         self.own_vectors + self.vectors.len() as u64
@@ -80,7 +82,14 @@ impl Recurrence<'_> {
         // Narrower lane groups, and rows that share a thread's reads of shared memory, save work but leave fewer
         // threads.
         let all_rows = self.shape[0] * self.shape[1] * self.shape[3];
-        let is_busy = |threads: u64| threads >= caps.cores * tune("recurrence.threads", BUSY_THREADS);
+        let is_busy = |threads: u64| {
+            threads
+                >= caps.cores
+                    * tune(
+                        "recurrence.threads",
+                        if self.shape[2] > FEW_TOKENS { BUSY_THREADS / 2 } else { BUSY_THREADS },
+                    )
+        };
         let wanted_parts = tune("recurrence.parts", if is_busy(all_rows * quads / 4) { 4 } else { 2 });
         let lane_group = (1 << (quads / wanted_parts.max(1)).max(4).ilog2())
             .min(widest)
@@ -100,6 +109,7 @@ impl Recurrence<'_> {
         let room = (caps.max_shared_bytes / QUAD_BYTES - WORKGROUP / QUAD).min(MAX_AHEAD_QUADS * WORKGROUP);
         require!(lane_group <= WORKGROUP && token_quads <= room, "a state with rows of {} is too large", self.len);
         let stretch = (STRETCH_QUADS / (rows * parts)).clamp(SHORTEST_STRETCH, 2 * SHORTEST_STRETCH);
+        let stretch = if self.shape[2] <= FEW_TOKENS { FEW_TOKENS_STRETCH } else { stretch };
         let longest = if self.shape[2] == 1 { 1 } else { tune("recurrence.stretch", stretch).next_power_of_two() };
         // A short stretch is loaded ahead with a quad of each vector in a thread.
         let longest = if is_unrolled {
@@ -110,8 +120,8 @@ impl Recurrence<'_> {
         Ok(Division { lane_group, parts, rows, stretch: (1 << (room / token_quads).ilog2()).min(longest), is_unrolled })
     }
 
-    /// `launch` has the `epilogue`, whose store takes the tokens' results in place of `dst`.
-    pub fn lower(&self, out: &mut Lowering, launch: Launch, dst: &Tensor, epilogue: &Expr) -> Result<()> {
+    /// `launch` has the inputs and the epilogue of the `extras`.
+    pub fn lower(&self, out: &mut Lowering, launch: Launch, dst: &Tensor, extras: &Extras) -> Result<()> {
         let [rows, heads, tokens, sequences] = self.shape;
         let operands = || self.vectors.iter().chain(self.others);
         require_type(Type::F32, self.vectors.iter().map(|operand| operand.2).chain([&self.initial, dst]))?;
@@ -127,17 +137,18 @@ impl Recurrence<'_> {
             // Snapshots from before the first token stay as they were.
             let packed = out.scratch(dst.ty, dst.ne);
             copy(out, dst, &packed)?;
-            self.lower(out, launch, &packed, epilogue)?;
+            self.lower(out, launch, &packed, extras)?;
             return copy(out, &packed, dst);
         }
 
-        let results = epilogue.stored().next().unwrap_or(dst).reshaped(self.shape);
+        let results = extras.results.unwrap_or(*dst).reshaped(self.shape);
         let all_states = [self.len, rows, heads, sequences * self.snapshots];
-        let mut states = Tensor { offset: dst.offset + results.bytes(), ..*dst }.reshaped(all_states);
-        if self.transposed {
-            states = states.permuted([1, 0, 2, 3]);
-        }
-        let initial = detached(out, &self.initial, dst)?;
+        let states = States {
+            initial: if extras.gather.is_some() { self.initial } else { detached(out, &self.initial, dst)? },
+            ids: self.ids.map(|ids| detached(out, &ids, dst)).transpose()?,
+            own: Tensor { offset: dst.offset + results.bytes(), ..*dst }.reshaped(all_states),
+        };
+        let states = extras.gather.into_iter().try_fold(states, States::gathered)?;
         let mut launch = launch.workgroup(WORKGROUP);
         let mut quads = true;
         for (index, (name, strides_name, tensor)) in operands().enumerate() {
@@ -145,6 +156,9 @@ impl Recurrence<'_> {
             quads &= index >= self.vectors.len() || in_quads([&tensor]);
             launch = launch.read_address(name, &tensor).uvec4(strides_name, strides(&tensor));
         }
+
+        let next = extras.states.map_or(states.own, |next| next.reshaped(all_states));
+        launch = states.bind(launch, &next, if self.transposed { [1, 0, 2, 3] } else { [0, 1, 2, 3] }, out)?;
 
         let division = self.division(&out.caps)?;
         // The shader counts a little past the last of each.
@@ -163,13 +177,8 @@ impl Recurrence<'_> {
             .define("STRETCH", division.stretch)
             .define("UNROLLED", division.is_unrolled)
             .define("VECTOR_QUADS", quads)
-            .define("STATE_QUADS", in_quads([&initial, &states]))
-            .read_address("initial", &initial)
-            .uvec4("initial_strides", strides(&initial))
             .write_address("results", &results)
             .uvec4("results_strides", strides(&results))
-            .write_address("states", &states)
-            .uvec4("states_strides", strides(&states))
             .uvec4("shape", self.shape)
             .uint("snapshots", self.snapshots)
             .groups(rows.div_ceil(division.rows * WORKGROUP / division.lane_group) * heads * sequences);

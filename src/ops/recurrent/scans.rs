@@ -1,31 +1,17 @@
 //! SSM_SCAN, RWKV_WKV6, RWKV_WKV7 and GATED_LINEAR_ATTN, each as a [`Recurrence`].
 
+use super::Extras;
 use super::recurrence::{Recurrence, operand};
 use crate::error::{Error, Result};
-use crate::expr::{Expr, MAX_OPERANDS};
 use crate::graph::Node;
 use crate::kernel::Launch;
 use crate::ops::movement::copy;
-use crate::ops::{Anchor, Lowering, ensure_shape, require_type};
+use crate::ops::{Lowering, ensure_shape, require_type};
 use crate::quant::Type;
 use crate::tensor::{DIMS, Tensor};
 
-/// The tokens' results come before the states, and are shaped like source number `LIKE`. Only they have an epilogue.
-pub const fn anchor<const LIKE: usize>(lower: fn(&Node, &Expr, &mut Lowering) -> Result<()>) -> Anchor {
-    let part = |node: &Node| {
-        let like = node.optional_src(LIKE).filter(|like| like.elements() <= node.dst.elements())?;
-        node.dst.is_packed().then(|| node.dst.reshaped(like.ne))
-    };
-    Anchor { lower, operands: MAX_OPERANDS, takes: |_, dst| dst.ty == Type::F32 && dst.is_packed(), part: Some(part) }
-}
-
-/// The recurrence does the store itself.
-pub fn without_store(epilogue: &Expr) -> Expr {
-    Expr { stores: Vec::new(), ..epilogue.clone() }
-}
-
 /// The heads of a group share their vectors, so the recurrence sees a group as one head with the rows of them all.
-pub fn ssm(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
+pub fn ssm(node: &Node, extras: &Extras, out: &mut Lowering) -> Result<()> {
     let [initial, x, dt, a, b, c, ids] = node.srcs()?;
     require_type(Type::F32, [x, dt, a])?;
     require_type(Type::I32, [ids])?;
@@ -39,22 +25,19 @@ pub fn ssm(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     ensure_shape("C", c, b.ne)?;
     ensure_shape("the list of states", ids, [sequences, 1, 1, 1])?;
     crate::narrow::to_u32("the number of rows", head_rows * heads)?;
-    let launch = out
-        .launch("recurrent/ssm_scan")
-        .define("DECAY_VARIES", a.ne[0] != 1)
-        .uint("head_rows", head_rows)
-        .uint("initial_count", initial.ne[3]);
+    let launch = out.launch("recurrent/ssm_scan").define("DECAY_VARIES", a.ne[0] != 1).uint("head_rows", head_rows);
     let recurrence = Recurrence {
         len,
         shape: [head_rows * heads / groups, groups, tokens, sequences],
         snapshots: node.count(0)?,
         transposed: false,
         initial: *initial,
+        ids: Some(*ids),
         own_vectors: 0,
         vectors: &[operand!(b), operand!(c)],
-        others: &[operand!(x), operand!(dt), operand!(a), operand!(ids)],
+        others: &[operand!(x), operand!(dt), operand!(a)],
     };
-    recurrence.lower(out, launch.epilogue(&without_store(epilogue), x.ne), &node.dst, epilogue)
+    recurrence.lower(out, launch.epilogue(&extras.epilogue, x.ne), &node.dst, extras)
 }
 
 /// The same elements under another shape.
@@ -94,27 +77,27 @@ fn by_sequence<const N: usize>(
     Ok((views, reshaped(out, "the state", state, [len, len, heads, sequences])?))
 }
 
-fn by_sequence_epilogue(launch: Launch, epilogue: &Expr, node: &Node, v: &Tensor) -> Result<Launch> {
-    let reshaped = without_store(epilogue).reshaped(node.src(0)?.ne, v.ne);
+fn by_sequence_epilogue(launch: Launch, extras: &Extras, node: &Node, v: &Tensor) -> Result<Launch> {
+    let reshaped = extras.epilogue.reshaped(node.src(0)?.ne, v.ne);
     Ok(launch.epilogue(&reshaped.ok_or_else(|| Error::Unsupported("an operand repeats unevenly".into()))?, v.ne))
 }
 
 /// A square state that is kept once, in the order that `state` is stored in.
 fn square<'a>(v: &Tensor, state: &Tensor, transposed: bool) -> Recurrence<'a> {
-    let initial = if transposed { state.permuted([1, 0, 2, 3]) } else { *state };
     Recurrence {
         len: v.ne[0],
         shape: v.ne,
         snapshots: 1,
         transposed,
-        initial,
+        initial: *state,
+        ids: None,
         own_vectors: 0,
         vectors: &[],
         others: &[],
     }
 }
 
-pub fn wkv6(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
+pub fn wkv6(node: &Node, extras: &Extras, out: &mut Lowering) -> Result<()> {
     let [k, v, r, bonus, w, state] = node.srcs()?;
     require_type(Type::F32, [bonus])?;
     let ([k, v, r, w], state) = by_sequence(out, [k, v, r, w], state)?;
@@ -123,34 +106,34 @@ pub fn wkv6(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
     let (vectors, others) = (&[operand!(k), operand!(r), operand!(w)], &[operand!(v), operand!(bonus)]);
     Recurrence { vectors, others, ..square(&v, &state, true) }.lower(
         out,
-        by_sequence_epilogue(launch, epilogue, node, &v)?,
+        by_sequence_epilogue(launch, extras, node, &v)?,
         &node.dst,
-        epilogue,
+        extras,
     )
 }
 
-pub fn gated_linear(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
+pub fn gated_linear(node: &Node, extras: &Extras, out: &mut Lowering) -> Result<()> {
     let [k, v, q, g, state] = node.srcs()?;
     let ([k, v, r, w], state) = by_sequence(out, [k, v, q, g], state)?;
     let launch = out.launch("recurrent/linear_attention").define("BONUS", false).float("scale", node.float(0));
     let (vectors, others) = (&[operand!(k), operand!(r), operand!(w)], &[operand!(v)]);
     Recurrence { vectors, others, ..square(&v, &state, true) }.lower(
         out,
-        by_sequence_epilogue(launch, epilogue, node, &v)?,
+        by_sequence_epilogue(launch, extras, node, &v)?,
         &node.dst,
-        epilogue,
+        extras,
     )
 }
 
-pub fn wkv7(node: &Node, epilogue: &Expr, out: &mut Lowering) -> Result<()> {
+pub fn wkv7(node: &Node, extras: &Extras, out: &mut Lowering) -> Result<()> {
     let [r, w, k, v, a, b, state] = node.srcs()?;
     let ([r, w, k, v, a, b], state) = by_sequence(out, [r, w, k, v, a, b], state)?;
     let launch = out.launch("recurrent/wkv7");
     let (vectors, others) = (&[operand!(r), operand!(w), operand!(k), operand!(a), operand!(b)], &[operand!(v)]);
     Recurrence { vectors, others, ..square(&v, &state, false) }.lower(
         out,
-        by_sequence_epilogue(launch, epilogue, node, &v)?,
+        by_sequence_epilogue(launch, extras, node, &v)?,
         &node.dst,
-        epilogue,
+        extras,
     )
 }

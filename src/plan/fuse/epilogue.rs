@@ -10,14 +10,12 @@ use crate::graph::Node;
 use crate::op::Form;
 use crate::ops::basic::elementwise;
 use crate::ops::moe::Combine;
-use crate::ops::recurrent::{self, Inputs};
 use crate::ops::{self, Anchor, Lowering};
 use crate::tensor::Tensor;
 
 pub enum Head {
     /// As the graph has it, or with the sources that its kernel reads in place of the nodes before it.
     Node(Box<Node>, &'static Anchor),
-    DeltaNet(Box<Node>, Box<Inputs>),
     Combine(Box<Combine>),
     /// The expression is all that there is, and this is its input.
     Load(Tensor),
@@ -37,15 +35,8 @@ impl Fused {
 
     pub fn lower(&self, out: &mut Lowering) -> Result<()> {
         let Self { head, expr, dst } = self;
-        let with_store = || {
-            let mut expr = expr.clone();
-            expr.stores.push((expr.result(), *dst));
-            expr
-        };
         match head {
-            Head::Node(node, anchor) if anchor.part.is_some() => (anchor.lower)(node, &with_store(), out),
             Head::Node(node, anchor) => (anchor.lower)(&Node { dst: *dst, ..Node::clone(node) }, expr, out),
-            Head::DeltaNet(node, inputs) => recurrent::delta_net_with(node, inputs, &with_store(), out),
             Head::Combine(combine) => combine.lower(expr, dst, out),
             Head::Load(src) if expr.row_ops() > 0 => elementwise::map_rows(src, expr, dst, out),
             Head::Load(src) => elementwise::map(src, expr, dst, out),
@@ -53,7 +44,8 @@ impl Fused {
     }
 }
 
-fn commit_at(flow: &mut Flow, position: usize, head: Head, group: Group) {
+fn commit(flow: &mut Flow, head: Head, group: Group) {
+    let position = group.last();
     let Group { members, expr, dst, .. } = group;
     flow.note_stores(position, expr.stored().chain([&dst]));
     flow.commit_at(position, &members, Step::Fused(Box::new(Fused { head, expr, dst })));
@@ -63,41 +55,24 @@ fn commit_at(flow: &mut Flow, position: usize, head: Head, group: Group) {
 pub fn commit_combine(flow: &mut Flow, combine: Combine, members: &[usize], result: Tensor) {
     let start = Group::after(members, result, Expr::default());
     if let Some(group) = start.largest(flow, Budget { is_light: false, ..Budget::LIGHT }, Some) {
-        commit_at(flow, group.last(), Head::Combine(Box::new(combine)), group);
+        commit(flow, Head::Combine(Box::new(combine)), group);
     }
 }
 
 /// Commits `node` with the nodes `before` it that its kernel does too, and with its epilogue. It stands for node `index`.
-pub fn commit_anchor(
-    flow: &mut Flow,
-    (index, node): (usize, &Node),
-    before: &[usize],
-    delta_net: Option<Inputs>,
-) -> Option<()> {
+pub fn commit_anchor(flow: &mut Flow, (index, node): (usize, &Node), before: &[usize]) -> Option<()> {
     let entry = ops::entry(node.op)?;
     let anchor = entry.anchor().filter(|_| flow.is_free(index))?;
-    let result = anchor.part.map_or(Some(node.dst), |part| part(node))?;
-    // The rest of such a result is often read at once, so its store cannot wait.
-    let runs_early = anchor.part.is_some();
-    let budget = Budget { is_light: node.op.form().is_some(), runs_early, ..Budget::epilogue(anchor.operands) };
-    let group = Group::after(&[before, &[index]].concat(), result, Expr::default()).largest(flow, budget, |group| {
+    let budget = Budget { is_light: node.op.form().is_some(), ..Budget::epilogue(anchor.operands) };
+    let start = Group::after(&[before, &[index]].concat(), node.dst, Expr::default());
+    let group = start.largest(flow, budget, |group| {
         let slots = 0..node.sources.len();
         let inputs = slots.filter_map(|slot| Some((node.optional_src(slot)?, entry.works_in_place(slot))));
-        let inputs = inputs.chain(delta_net.iter().flat_map(Inputs::tensors).map(|tensor| (tensor, false)));
-        let leaves_rest = |tensor: &Tensor| !tensor.overlaps(&node.dst) || tensor.is_same_view(&result);
-        let is_safe = group.members.len() > 1
-            && group.is_alias_free(inputs, true)
-            && (anchor.takes)(&group.expr, &group.dst)
-            && (!runs_early
-                || group.expr.operands.iter().chain([&group.dst]).all(leaves_rest)
-                    && flow.can_store_early(&group.dst, &group.members, index));
+        let is_safe =
+            group.members.len() > 1 && group.is_alias_free(inputs, true) && (anchor.takes)(&group.expr, &group.dst);
         is_safe.then_some(group)
     })?;
-    let head = match delta_net {
-        Some(inputs) => Head::DeltaNet(Box::new(node.clone()), Box::new(inputs)),
-        None => Head::Node(Box::new(node.clone()), anchor),
-    };
-    commit_at(flow, if runs_early { index } else { group.last() }, head, group);
+    commit(flow, Head::Node(Box::new(node.clone()), anchor), group);
     Some(())
 }
 
@@ -105,7 +80,7 @@ pub fn commit_anchor(
 pub fn find_anchors(flow: &mut Flow, row_wise: bool) {
     for (index, node) in flow.nodes.iter().enumerate() {
         if node.op.form().is_some() == row_wise {
-            commit_anchor(flow, (index, node), &[], None);
+            commit_anchor(flow, (index, node), &[]);
         }
     }
 }
@@ -118,7 +93,7 @@ fn alone(flow: &mut Flow, index: usize, budget: Budget, pays: impl Fn(&Tensor, &
             && group.can_store_at(flow, group.last());
         is_safe.then_some(group)
     })?;
-    commit_at(flow, group.last(), Head::Load(input), group);
+    commit(flow, Head::Load(input), group);
     Some(())
 }
 

@@ -2,7 +2,7 @@
 //! the new tokens, the norms of a delta net's queries and keys, and for one token that convolution itself.
 
 use super::flow::{Flow, REACH};
-use super::{Step, epilogue};
+use super::{Step, epilogue, scan};
 use crate::caps::Caps;
 use crate::expr::Expr;
 use crate::graph::{Node, Source};
@@ -53,7 +53,7 @@ fn window(flow: &mut Flow, index: usize) -> Option<()> {
     if copies.iter().any(|&(reader, _)| reader > index) {
         return None;
     }
-    epilogue::commit_anchor(flow, (index, &with_sources(conv, &[(0, older), (2, newest)])), &[concat], None)?;
+    epilogue::commit_anchor(flow, (index, &with_sources(conv, &[(0, older), (2, newest)])), &[concat])?;
     for (reader, node) in copies {
         flow.steps[reader] = Step::Replaced(Box::new(node));
     }
@@ -103,7 +103,7 @@ fn delta_net(flow: &mut Flow, index: usize, caps: &Caps) -> Option<()> {
     let filters = filters_before(flow, reads).filter(|_| !(3..node.sources.len()).any(is_filtered));
     let (node, before) = (with_sources(node, &[(0, query.1), (1, key.1)]), [query.0, key.0].concat());
     let mut commit = |before: &[usize], filters| {
-        epilogue::commit_anchor(flow, (index, &node), before, Some(Inputs { norms: Some([query.2, key.2]), filters }))
+        scan::commit(flow, (index, &node), before, Inputs { norms: Some([query.2, key.2]), filters })
     };
     let filtered = filters.and_then(|(members, filters)| commit(&[&members[..], &before].concat(), Some(filters)));
     filtered.or_else(|| commit(&before, None))

@@ -215,7 +215,7 @@ fn convolutions_take_a_bias_a_residual_and_an_activation() {
 }
 
 #[test]
-fn a_scan_takes_what_follows_its_results_while_its_state_is_copied() {
+fn a_scan_takes_what_follows_its_results_and_the_copy_of_its_state() {
     for tokens in [1, 19] {
         // As Mamba 2.
         let graph = built(|graph| {
@@ -232,7 +232,7 @@ fn a_scan_takes_what_follows_its_results_while_its_state_is_copied() {
             let sum = graph.map(Add, &[], &[reshaped(both, &lens), skipped]);
             graph.map(Swiglu, &[], &[gate, sum])
         });
-        assert_fuses(&graph, &[], "ssm_scan | copy", ROUNDING);
+        assert_fuses(&graph, &[], "ssm_scan", ROUNDING);
     }
 }
 

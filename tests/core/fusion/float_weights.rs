@@ -1,21 +1,36 @@
 //! The matmul kernels' paths for weights that are not quantised.
 
-use geist_vk::feature::Feature::{Gemm, KnownLayout};
+use geist_vk::feature::Feature::{Gemm, KnownLayout, MatVec};
+use geist_vk::op::Op::Add;
 use geist_vk::quant::Type::{BF16, F16, F32};
 
-use crate::harness::{FLOOR, Graph, ROUNDING, assert_close, assert_fuses, caps, index, results};
+use crate::harness::{FLOOR, Graph, ROUNDING, assert_close, assert_fuses, built, caps, index, results};
 
 #[test]
 fn the_mat_vec_holds_a_normalised_input_for_many_rows() {
     // Fewer rows for each core get a workgroup each, and hold nothing.
     let rows = 5 * caps(&[]).cores + 3;
-    for (ty, len, is_gated) in [(F16, 1040, true), (BF16, 301, false), (F32, 5000, false)] {
+    for (ty, len, is_gated) in [(F16, 1040, true), (BF16, 301, false), (F32, 5001, false)] {
         let mut graph = Graph::default();
         let x = graph.input(&[len]);
         let normal = graph.norm(x);
         let result = if is_gated { graph.gated(ty, rows, normal, None) } else { graph.linear(ty, rows, normal, None) };
         graph.keep(result);
         assert_fuses(&graph, &[], "matvec", ROUNDING);
+    }
+}
+
+#[test]
+fn a_small_matmul_of_f32_takes_a_norm_and_an_epilogue() {
+    for [len, rows, columns] in [[512, 1, 1], [2816, 13, 1], [516, 7, 2], [5000, 5, 3], [2048, 9, 7]] {
+        let graph = built(|graph| {
+            let (x, bias) = (graph.input(&[len, columns]), graph.input(&[rows]));
+            let normal = graph.norm(x);
+            let sums = graph.linear(F32, rows, normal, None);
+            graph.map(Add, &[], &[sums, bias])
+        });
+        assert_fuses(&graph, &[], "dots", ROUNDING);
+        assert_close(&results(&graph, &[]), &results(&graph, &[MatVec]), ROUNDING, "against the plain kernel");
     }
 }
 

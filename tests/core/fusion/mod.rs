@@ -14,4 +14,5 @@ mod prologues;
 mod random;
 mod recurrences;
 mod segments;
+mod states;
 mod transforms;

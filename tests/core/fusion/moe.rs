@@ -2,11 +2,15 @@
 
 use geist_vk::feature::Feature;
 use geist_vk::op::Op::*;
+use geist_vk::plan::Plan;
 use geist_vk::quant::Type;
+use geist_vk::tensor::BufferId;
 
 use crate::harness::models::{Guard, QWEN_ROUTER, Router};
 use crate::harness::profiles::hopper;
-use crate::harness::{FLOOR, Graph, ROUNDING, Value, assert_agrees, assert_fuses, caps, view};
+use crate::harness::{
+    FLOOR, Graph, ROUNDING, Value, assert_agrees, assert_close, assert_fuses, built, caps, results, view,
+};
 
 const ROUTERS: [Router; 7] = [
     QWEN_ROUTER,
@@ -40,16 +44,18 @@ fn every_router_is_one_kernel_and_breaks_ties_as_the_sort_does() {
 
 #[test]
 fn the_matmul_of_a_few_tokens_chooses_their_experts() {
-    let shapes = [(128, 1), (60, 2), (13, 1), (11, 3), (64, 1), (37, 1), (32, 2)];
-    for (router, (experts, tokens)) in ROUTERS.into_iter().zip(shapes) {
+    let shapes = [(128, 1), (60, 2), (13, 1), (11, 3), (64, 1), (37, 1), (17, 8)];
+    let cases = [(48, "matvec"), (512, "dots")].map(|form| ROUTERS.into_iter().zip(shapes).zip([form; 7]));
+    for ((router, (experts, tokens)), (len, kernel)) in cases.into_iter().flatten() {
         let mut graph = Graph::default();
-        let x = graph.input(&[48, tokens]);
+        // A device with few cores leaves many long rows to the mat-vec.
+        let (x, experts) = (graph.input(&[len, tokens]), if kernel == "dots" { experts.min(16) } else { experts });
         let logits = graph.linear(Type::F32, experts, x, None);
         let choice = graph.choose(router, logits);
         let weights = graph.weigh(router, choice);
         graph.keep(weights);
         use_ids(&mut graph, choice[1]);
-        assert_fuses(&graph, &[], "matvec | copy", ROUNDING);
+        assert_fuses(&graph, &[], &format!("{kernel} | copy"), ROUNDING);
     }
 }
 
@@ -202,4 +208,19 @@ fn a_gated_shared_expert_leaves_room_for_the_residual() {
     graph.keep(sum);
     assert_eq!(graph.outline(&hopper()), "matvec | matvec");
     assert_agrees(&graph, &[], ROUNDING);
+}
+
+#[test]
+fn a_shared_expert_and_the_chosen_ones_divide_the_cores() {
+    let graph = built(|graph| {
+        let (ids, [x, hidden]) = (graph.indexes(&[4, 1], |choice| choice), [512, 256].map(|len| graph.input(&[len])));
+        let shared = graph.linear(Type::Q6_K, 600, hidden, None);
+        graph.keep(shared);
+        graph.gated(Type::Q4_K, 150, x, Some((4, ids)))
+    });
+    let plan = Plan::new(&graph.lay_out(BufferId(1)).nodes, &hopper()).unwrap();
+    let [shared, chosen] = &plan.phases.concat()[..] else { panic!("there are not two dispatches") };
+    let groups = u64::from(shared.groups + chosen.groups);
+    assert!(plan.phases.len() == 1 && shared.groups < chosen.groups && groups <= hopper().cores, "{groups} workgroups");
+    assert_close(&results(&graph, &[]), &results(&graph, &[Feature::Fusion]), ROUNDING, "against the nodes");
 }

@@ -50,7 +50,7 @@ fn a_layer_of_experts_takes_six_phases_for_a_token() {
         let x = graph.attention(Q4_K, x, true);
         graph.experts(Q4_K, 128, 768, x)
     });
-    let layer = "matvec matvec matvec | decode | matvec | matvec | matvec | matvec";
+    let layer = "matvec matvec matvec | decode | matvec | dots | matvec | matvec";
     assert_eq!(plan, [layer; 3].join(" | "));
 }
 
@@ -209,4 +209,16 @@ fn the_router_does_not_store_early_over_what_is_still_read() {
     nodes.last_mut().unwrap().dst.offset = nodes[2].src(0).unwrap().offset;
     let plan = outline(&nodes, &hopper());
     assert!(plan.starts_with("router") && plan.ends_with("| map"), "{plan}");
+}
+
+#[test]
+fn a_long_prompt_decodes_a_quantised_cache_once_unless_that_takes_too_much_memory() {
+    for (tokens, keys, is_decoded) in [(512, 16384, true), (64, 16384, false), (512, 512, false), (512, 65536, false)] {
+        let plan = planned(|graph| {
+            let [k, v] = [(); 2].map(|()| graph.typed(Type::Q8_0, &[128, keys, 8]));
+            let sources = [graph.input(&[128, tokens, 32]), k, v];
+            graph.node(FlashAttnExt, &[1f32.to_bits()], &sources, F32, &[128, 32, tokens])
+        });
+        assert_eq!(plan.starts_with("to_f16 to_f16 | prefill"), is_decoded, "{plan}");
+    }
 }

@@ -27,7 +27,8 @@ fn a_convolution_reads_its_state_and_the_new_tokens_where_they_are() {
         (2, 3, FLOOR, "concat conv"),
         (5, 2, &[], "copy conv"),
         (32, 1, &[], "copy conv"),
-        (33, 1, &[], "concat | copy conv_tiled"),
+        (33, 1, &[], "copy conv"),
+        (48, 3, FLOOR, "copy conv"),
     ] {
         let mut graph = Graph::default();
         let (older, state) = (graph.input(&[3, CHANNELS, sequences]), graph.input(&[3 * CHANNELS, sequences]));

@@ -53,7 +53,7 @@ fn a_key_goes_from_its_matmul_to_the_cache_in_one_kernel() {
 #[test]
 fn a_mat_vec_takes_the_transform_of_its_input() {
     for (len, heads, tokens, kernels) in
-        [(16, 9, 1, "matvec"), (16, 1, 1, "matvec"), (1024, 2, 1, "hadamard | matvec"), (16, 3, 2, "hadamard | matvec")]
+        [(16, 9, 1, "matvec"), (16, 1, 1, "matvec"), (1024, 2, 1, "hadamard | dots"), (16, 3, 2, "hadamard | matvec")]
     {
         let graph = built(|graph| {
             let x = graph.input(&[len, heads, tokens]);
