@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::rename::MAX_CONCAT_BYTES;
 use crate::graph::{self, Node};
 use crate::op::Op;
 use crate::ops::matmul::hadamard;
@@ -25,7 +26,10 @@ fn redirected(result: &Tensor, source: &Tensor, part: &Tensor) -> Option<Tensor>
 fn moves(nodes: &[Node], index: usize, use_counts: &[usize]) -> Option<[(usize, Tensor, Tensor); 2]> {
     let (node, dst) = (&nodes[index], nodes[index].dst);
     let ([a, b], dim) = (node.srcs().ok()?, usize::try_from(node.int(0)).ok().filter(|&dim| dim < DIMS)?);
-    if !matches!(dst.region, Region::Temporary(_)) || a.ne[dim] + b.ne[dim] != dst.ne[dim] {
+    if !matches!(dst.region, Region::Temporary(_))
+        || dst.extent() > MAX_CONCAT_BYTES
+        || a.ne[dim] + b.ne[dim] != dst.ne[dim]
+    {
         return None;
     }
     let moved = |slot: usize, source: &Tensor, part: Tensor| {

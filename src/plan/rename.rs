@@ -10,7 +10,7 @@ use crate::tensor::Region;
 /// Larger results stay where they are: their kernels dwarf a barrier, and moving them would cost memory.
 const MAX_BYTES: u64 = 8 << 20;
 /// The limit for a CONCAT and its sources. Where they lie apart from all else, it needs no pass through memory.
-const MAX_CONCAT_BYTES: u64 = 32 << 20;
+pub const MAX_CONCAT_BYTES: u64 = 32 << 20;
 
 pub fn free_reused_memory(nodes: &mut [Node]) {
     let mut limits = vec![MAX_BYTES; nodes.len()];

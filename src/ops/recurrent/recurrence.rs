@@ -157,8 +157,8 @@ impl Recurrence<'_> {
             launch = launch.read_address(name, &tensor).uvec4(strides_name, strides(&tensor));
         }
 
-        let next = extras.states.map_or(states.own, |next| next.reshaped(all_states));
-        launch = states.bind(launch, &next, if self.transposed { [1, 0, 2, 3] } else { [0, 1, 2, 3] }, out)?;
+        let next = extras.states.map(|next| next.reshaped(all_states));
+        launch = states.bind(launch, next, if self.transposed { [1, 0, 2, 3] } else { [0, 1, 2, 3] }, out)?;
 
         let division = self.division(&out.caps)?;
         // The shader counts a little past the last of each.

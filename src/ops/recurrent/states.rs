@@ -64,18 +64,25 @@ impl States {
         )
     }
 
-    /// The kernel's arguments. The last states go to `next`, and `order` turns a stored state into rows.
-    pub fn bind(&self, mut launch: Launch, next: &Tensor, order: [usize; DIMS], out: &mut Lowering) -> Result<Launch> {
+    /// The kernel's arguments. The last states go to `next`, if there is that, and `order` turns a stored state into rows.
+    pub fn bind(
+        &self,
+        mut launch: Launch,
+        next: Option<Tensor>,
+        order: [usize; DIMS],
+        out: &mut Lowering,
+    ) -> Result<Launch> {
         let mut is_saved = false;
-        if next.overlaps(&self.initial) {
-            let first = self.first_replaced(next);
+        if let Some(next) = next.filter(|next| next.overlaps(&self.initial)) {
+            let first = self.first_replaced(&next);
             let first = first.ok_or_else(|| Error::Unsupported(format!("{next} lies across the initial states")))?;
             if let Some(ids) = self.ids.filter(|ids| ids.ne[0] > 1) {
                 self.save(&ids, first, out)?;
                 (launch, is_saved) = (launch.read_address("saved", &self.own).uint("first_replaced", first), true);
             }
         }
-        let [initial, next, own] = [&self.initial, next, &self.own].map(|states| states.permuted(order));
+        let [initial, next, own] =
+            [self.initial, next.unwrap_or(self.own), self.own].map(|states| states.permuted(order));
         let bind_initial =
             |launch: Launch| launch.read_address("initial", &initial).uvec4("initial_strides", strides(&initial));
         let launch = match &self.ids {

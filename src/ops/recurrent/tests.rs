@@ -59,6 +59,16 @@ fn every_op_is_one_dispatch_on_any_device() {
 }
 
 #[test]
+fn every_op_is_supported_before_its_tensors_have_memory() {
+    for (op, params, shapes) in examples() {
+        let mut unplaced = node(op, &params, &shapes);
+        unplaced.sources.iter_mut().flatten().for_each(|source| source.tensor.region = Region::Nowhere);
+        unplaced.dst.region = Region::Nowhere;
+        assert!(lowered(&unplaced, &Caps::large()).is_ok(), "{op}");
+    }
+}
+
+#[test]
 fn a_tensor_one_short_is_refused() {
     for (op, params, shapes) in examples() {
         for (index, dim) in (0..shapes.len()).flat_map(|index| (0..DIMS).map(move |dim| (index, dim))) {
