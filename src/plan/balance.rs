@@ -49,6 +49,9 @@ pub fn share_phases(
     for group in fillers.chunk_by_mut(|a, b| phases[a.dispatch] == phases[b.dispatch]) {
         let own_threads: u64 = group.iter().map(|filler| threads(&out.dispatches[filler.dispatch])).sum();
         let (others, cores) = (phase_threads[phases[group[0].dispatch]] - own_threads, out.caps.cores);
+        if others == 0 && group.len() == 1 && !group[0].matmul.has_siblings() {
+            continue;
+        }
         let spared = others.div_ceil(CORE_THREADS).min(cores / OTHERS_PART);
         let whole = group.iter().map(|filler| filler.matmul.effort()).sum::<u64>() * cores / (cores - spared);
         for filler in group {

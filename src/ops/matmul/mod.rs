@@ -273,7 +273,7 @@ impl Matmul {
         self.dst.rows().div_ceil(self.weights.ne[2] * self.weights.ne[3])
     }
 
-    fn has_siblings(&self) -> bool {
+    pub fn has_siblings(&self) -> bool {
         self.device_share.own < self.device_share.whole
     }
 

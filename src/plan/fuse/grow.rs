@@ -13,6 +13,9 @@ use crate::tensor::{DIMS, Tensor};
 
 pub type Members = SmallVec<[usize; 8]>;
 
+/// Few kernels take more steps of growth than this.
+const USUAL_GROUPS: usize = 4;
+
 /// What a kernel can take on.
 #[derive(Clone, Copy)]
 pub struct Budget<'a> {
@@ -86,19 +89,30 @@ impl Group {
     /// The largest group that `budget` allows and the kernel `accepts`, from this one on.
     pub fn largest<T>(self, flow: &Flow, budget: Budget, mut accepts: impl FnMut(Self) -> Option<T>) -> Option<T> {
         let first = Some(self).filter(|group| group.is_in_time(flow, budget))?;
-        let mut grow = |ways: &[bool]| {
-            let larger = |group: &Self| ways.iter().find_map(|&pulls| group.step(flow, budget, pulls));
-            let groups = std::iter::successors(Some(first.clone()), larger);
-            let accept = |group: Self| {
+        let pulling = first.grown(flow, budget, &[true, false]);
+        let has_pulled = pulling.last()?.members.len() >= pulling[0].members.len() + pulling.len();
+        // A side branch takes more operands than its result would, which the nodes further on may need.
+        let spare = has_pulled.then(|| pulling[0].clone());
+        let mut best = |groups: Vec<Self>| {
+            groups.into_iter().rev().find_map(|group| {
                 let reach = (group.last(), group.expr.operands.len());
                 Some((reach, accepts(group.with_stores(flow, budget)?)?))
-            };
-            groups.filter_map(accept).last()
+            })
         };
-        let ((last, operands), pulling) = grow(&[true, false])?;
-        // A side branch takes more operands than its result would, which the nodes further on may need.
-        let further = (operands > 1 && operands == budget.operands).then(|| grow(&[false])).flatten();
+        let ((last, operands), pulling) = best(pulling)?;
+        let is_full = operands > 1 && operands == budget.operands;
+        let further = spare.filter(|_| is_full).and_then(|first| best(first.grown(flow, budget, &[false])));
         Some(further.filter(|((other, _), _)| *other > last).map_or(pulling, |(_, loading)| loading))
+    }
+
+    /// This group, and each that a further step makes of it. Each step is by the first of the `ways` to pull that works.
+    fn grown(self, flow: &Flow, budget: Budget, ways: &[bool]) -> Vec<Self> {
+        let mut groups = Vec::with_capacity(USUAL_GROUPS);
+        groups.push(self);
+        while let Some(larger) = ways.iter().find_map(|&pulls| groups.last()?.step(flow, budget, pulls)) {
+            groups.push(larger);
+        }
+        groups
     }
 
     /// Whether nothing that the kernel stores lies on anything else that it touches. A thread that loads an element

@@ -165,11 +165,13 @@ pub fn find_siblings(flow: &mut Flow) {
         };
         let count = (1..rest.len()).find(|&next| !joins(next)).unwrap_or(rest.len());
         let (siblings, later) = rest.split_at_mut(count);
-        let whole = siblings.iter().map(|(_, matmul)| matmul.effort()).sum();
-        let mut before = 0;
-        for (_, matmul) in siblings {
-            matmul.device_share = Share { before, own: matmul.effort(), whole };
-            before += matmul.effort();
+        if count > 1 {
+            let efforts = Vec::from_iter(siblings.iter().map(|(_, matmul)| matmul.effort()));
+            let (whole, mut before) = (efforts.iter().sum(), 0);
+            for ((_, matmul), own) in siblings.iter_mut().zip(efforts) {
+                matmul.device_share = Share { before, own, whole };
+                before += own;
+            }
         }
         rest = later;
     }
