@@ -37,9 +37,9 @@ impl Attention<'_> {
         self.key_count() <= SHORT_KEYS && self.dst.rows() <= 2 * caps.cores
     }
 
-    /// Whether this kernel beats those for prompts, however many heads share their keys.
-    pub(super) fn is_small_batch(&self, caps: &Caps) -> bool {
-        self.is_short(caps) && self.q.ne[1] <= SMALL_BATCH
+    /// Whether this kernel beats those for prompts, however many heads share their keys. Large heads take it more rounds.
+    pub(super) fn is_small_batch(&self, has_large_heads: bool, caps: &Caps) -> bool {
+        self.is_short(caps) && self.q.ne[1] <= SMALL_BATCH && (!has_large_heads || self.key_count() <= SHORT_KEYS / 2)
     }
 }
 

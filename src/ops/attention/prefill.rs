@@ -95,7 +95,7 @@ impl Tiling {
             && caps.has(Feature::Coopmat)
             && !caps.has_few_registers()
             && attention.can_walk_tiles()
-            && (is_large || !attention.is_small_batch(caps));
+            && !attention.is_small_batch(is_large, caps);
         // The other kernel reads a large key once for every two heads.
         let least_rows = match (attention.is_long(), is_large) {
             (true, true) => tune("prefill.large_rows", 5),

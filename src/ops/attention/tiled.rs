@@ -63,7 +63,7 @@ impl Tiling {
     /// None where the kernel for one token is better, or this one cannot do it.
     pub fn choose(attention: &Attention, caps: &Caps) -> Option<Self> {
         let usable = caps.has(Feature::Attention) && attention.can_walk_tiles() && caps.tune("tiled", 1) != 0;
-        if !usable || attention.is_small_batch(caps) || attention.group_rows() < tune("tiled.least_rows", 33) {
+        if !usable || attention.is_small_batch(false, caps) || attention.group_rows() < tune("tiled.least_rows", 33) {
             return None;
         }
         let mut candidates = Vec::new();
