@@ -20,10 +20,10 @@ use crate::{os, room};
 /// A busy machine has short lulls, and an idle one short bursts. So it takes this many looks to tell, a pause apart.
 const LOOKS: u32 = 4;
 const PAUSE: Duration = Duration::from_millis(25);
-/// A model counts as running for this long after it has queued a graph.
-const LULL: Duration = Duration::from_millis(250);
+/// A model counts as running for this long after its last graph or transfer. Hosts pause for less between their steps.
+const LULL: Duration = Duration::from_secs(1);
 
-static LAST_GRAPH: Mutex<Option<Instant>> = Mutex::new(None);
+static LAST_WORK: Mutex<Option<Instant>> = Mutex::new(None);
 
 thread_local! {
     static LAST_DONE: Cell<Option<Instant>> = const { Cell::new(None) };
@@ -34,12 +34,12 @@ fn gives_way() -> bool {
     tune("prebuild.idle", 1) == 1
 }
 
-pub fn note_graph() {
-    *LAST_GRAPH.lock() = Some(Instant::now());
+pub fn note_work() {
+    *LAST_WORK.lock() = Some(Instant::now());
 }
 
 fn may_start() -> bool {
-    !gives_way() || LAST_GRAPH.lock().is_none_or(|graph| graph.elapsed() >= LULL)
+    !gives_way() || LAST_WORK.lock().is_none_or(|work| work.elapsed() >= LULL)
 }
 
 /// The `nth` look at whether this thread has its core to itself.
@@ -108,7 +108,7 @@ mod tests {
     #[test]
     fn no_work_starts_beside_a_running_model() {
         let (leash, start) = (Leash::new(), Instant::now());
-        note_graph();
+        note_work();
         thread::scope(|scope| {
             scope.spawn(|| each(&[()], 1, 1 << 20, &leash, |()| assert!(start.elapsed() >= LULL)));
             thread::sleep(LULL);

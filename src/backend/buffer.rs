@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::Device;
 use super::fallback::{self, Site};
 use crate::caps::DeviceKind;
-use crate::config;
 use crate::error::{Error, Result};
 use crate::gpu::{Allocation, Fit, HostMemory, Placement, Queue};
 use crate::tensor::BufferId;
+use crate::{config, idle};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
@@ -178,6 +178,7 @@ impl Buffer {
     }
 
     fn queue(&self) -> Result<&Queue> {
+        idle::note_work();
         Ok(self.device().opened()?.queue)
     }
 

@@ -254,7 +254,7 @@ impl Stream {
             self.stopwatch.add(&program.slicer);
         }
         self.last = program.run(&self.device, stretch)?;
-        idle::note_graph();
+        idle::note_work();
         if let Some(profile) = &mut self.profile {
             self.device.wait(self.last)?;
             profile.add(program.phases(), &program.timestamps()?);
