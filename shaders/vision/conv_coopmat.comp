@@ -156,9 +156,7 @@ void multiply(uint first) {
 }
 
 void sum_taps() {
-    [[unroll]] for (uint y = 0; y < TILES_M; y++) {
-        [[unroll]] for (uint x = 0; x < TILES_N; x++) sums[y][x] = no_sums();
-    }
+    [[unroll]] for (uint n = 0; n < TILES_M * TILES_N; n++) sums[n / TILES_N][n % TILES_N] = no_sums();
     list_taps(0);
     barrier();
     fetch(0);
@@ -205,41 +203,48 @@ bool rescale() {
     return true;
 }
 
+// In two halves, since the whole power may be past f32's range where the value is not.
+float unscaled_sum(float sum, uint pixel_line, uint row_line) {
+    int power = -shift_of(pixel_line) - shift_of(row_line);
+    precise float value = sum * two_to(power / 2) * two_to(power - power / 2);
+    return value;
+}
+
 // The sums pass through shared memory, so that each thread gets one pixel and neighbours store side by side.
+const uint STAGE_PITCH = SUBGROUP / 4 + 1;
+// Rows whose epilogue's loads are in flight together.
+const uint FINISHED_ROWS = 4;
+uint my_stage = gl_SubgroupID * MMA_DIM * STAGE_PITCH;
+
+// An index that is not a constant would keep the sums in memory.
+void stage_sums(uint wanted) {
+    [[unroll]] for (uint n = 0; n < TILES_M * TILES_N; n++) {
+        uint y = n / TILES_N, x = n % TILES_N;
+        if (y == wanted) STORE_SUMS(sums[y][x], tiles, my_stage + x * MMA_DIM / 4, STAGE_PITCH, ROW_MAJOR);
+    }
+}
+
+// Its loop stays rolled, so that there is one copy of the epilogue. With more, NVIDIA's compiler keeps the sums in memory.
 void store_sums(bool scaled) {
-    const uint STAGE_PITCH = SUBGROUP / 4 + 1;
-    uint stage = gl_SubgroupID * MMA_DIM * STAGE_PITCH;
     uint lane = gl_SubgroupInvocationID;
     Place place = place_of(first_pixel + part_pixel + lane);
     uvec3 row = row_at(first_row + part_row);
-    [[unroll]] for (uint y = 0; y < TILES_M; y++) {
-        [[unroll]] for (uint x = 0; x < TILES_N; x++) {
-            STORE_SUMS(sums[y][x], tiles, stage + x * MMA_DIM / 4, STAGE_PITCH, ROW_MAJOR);
+    [[dont_unroll]] for (uint first = hidden_zero; first < PART_ROWS; first += FINISHED_ROWS) {
+        if (first % MMA_DIM == 0) {
+            subgroupBarrier();
+            stage_sums(first / MMA_DIM);
+            subgroupBarrier();
         }
-        subgroupBarrier();
-        float values[MMA_DIM];
-        [[unroll]] for (uint i = 0; i < MMA_DIM; i++) {
-            values[i] = uintBitsToFloat(tiles[stage + i * STAGE_PITCH + lane / 4][lane % 4]);
-        }
-        subgroupBarrier();
-        if (scaled) {
-            [[unroll]] for (uint i = 0; i < MMA_DIM; i++) {
-                // In two halves, since the whole power may be past f32's range where the value is not.
-                int power = -shift_of(TILE_ROWS + part_pixel + lane) - shift_of(part_row + y * MMA_DIM + i);
-                precise float value = values[i] * two_to(power / 2) * two_to(power - power / 2);
-                values[i] = value;
-            }
-        }
-#if EPILOGUE_LENGTH
-        uvec3 early = row;
-        [[unroll]] for (uint i = 0; i < MMA_DIM; i++, early = row_after(early)) {
-            values[i] = finished(place, early, values[i]);
-        }
-#endif
-        [[unroll]] for (uint i = 0; i < MMA_DIM; i++) {
-            put(place, row, values[i]);
+        float values[FINISHED_ROWS];
+        uvec3 rows[FINISHED_ROWS];
+        [[unroll]] for (uint i = 0; i < FINISHED_ROWS; i++) {
+            float value = uintBitsToFloat(tiles[my_stage + (first % MMA_DIM + i) * STAGE_PITCH + lane / 4][lane % 4]);
+            if (scaled) value = unscaled_sum(value, TILE_ROWS + part_pixel + lane, part_row + first + i);
+            values[i] = finished(place, row, value);
+            rows[i] = row;
             row = row_after(row);
         }
+        [[unroll]] for (uint i = 0; i < FINISHED_ROWS; i++) put(place, rows[i], values[i]);
     }
 }
 
