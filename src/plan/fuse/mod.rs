@@ -1,8 +1,8 @@
 //! Finds groups of nodes that one kernel can do. Patterns follow the data, not the order of the nodes.
 //!
 //! `grow` finds every expression. The other files know the kernels that take one, and the groups that are no
-//! expression: the router, the experts' sum, the cache write and a recurrence's inputs and states. A group runs where its last
-//! node stood, unless its file says otherwise.
+//! expression: the router, the experts' sum, the cache write and a recurrence's inputs and states. A group runs
+//! where its last node stood, unless its file says otherwise.
 
 mod attention;
 mod combine;
