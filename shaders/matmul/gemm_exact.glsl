@@ -1,5 +1,5 @@
 // Finds the rows of a subgroup whose weights did not fit in f16, and does them again. See matmul/exact.glsl.
-#include "base/integer_reduce.glsl"
+#include "base/shuffle_reduce.glsl"
 #include "matmul/exact.glsl"
 
 #if TILES_M * MMA_DIM > 32

@@ -1,5 +1,6 @@
 // Brings the mat-vec's input into shared memory, in the form that `stage` gives it. CAPACITY is a multiple of 256 that
 // the row length does not pass. With COMBINE the inputs of all choices make one row.
+#include "base/shuffle_reduce.glsl"
 
 // The spare units keep the runs of one unit, which neighbouring threads write, in different banks.
 const uint MAX_UNITS = CAPACITY / w_UNIT + 8 / w_RUNS;
@@ -53,11 +54,6 @@ void start_input() {
             }
         }
     }
-}
-
-float subgroup_sum(float mine) {
-    FOR_EACH_GAP(1, SUBGROUP) mine += subgroupShuffleXor(mine, gap);
-    return mine;
 }
 
 void finish_input() {

@@ -3,7 +3,7 @@
 //
 // The best RANKED experts get their ranks. Of equal scores the first is the better, as in the sort.
 #include "base/activation.glsl"
-#include "base/integer_reduce.glsl"
+#include "base/shuffle_reduce.glsl"
 #include "sampling/keys.glsl"
 
 const uint UNRANKED = ~0u;
@@ -20,8 +20,7 @@ uint experts[HELD], ranks[HELD];
 float total(bool counts[PER_THREAD]) {
     float mine = 0.0;
     [[unroll]] for (uint i = 0; i < PER_THREAD; i++) mine += counts[i] ? shares[i] : 0.0;
-    FOR_EACH_GAP(1, SUBGROUP) mine += subgroupShuffleXor(mine, gap);
-    return mine;
+    return subgroup_sum(mine);
 }
 
 void soft_max(bool counts[PER_THREAD], float scale) {

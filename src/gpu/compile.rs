@@ -34,7 +34,7 @@ fn translate(label: &str, source: String, version: VulkanVersion) -> Result<Vec<
             .and_then(|shader| shader.compile())
             .map_err(|cause| failed(&cause))?;
     if spirv::reduces_integers(&code) {
-        return Err(failed(&"it reduces integers over a subgroup; use base/integer_reduce.glsl"));
+        return Err(failed(&"it reduces integers over a subgroup; use base/shuffle_reduce.glsl"));
     }
     Ok(code)
 }

@@ -13,6 +13,11 @@ pub struct Candidate<T> {
     pub cost: f32,
 }
 
+/// The size of the fewest equal parts of at most `most` that cover `whole`, so that the last is not mostly empty.
+pub fn even_part(whole: u64, most: u64) -> u64 {
+    whole.div_ceil(whole.div_ceil(most))
+}
+
 /// A tile that spills registers is the last resort. Of equals, the first wins.
 pub fn cheapest<T>(caps: &Caps, candidates: impl IntoIterator<Item = Candidate<T>>) -> Option<T> {
     let fits = |candidate: &Candidate<T>| {

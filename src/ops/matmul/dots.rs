@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::feature::Feature;
 use crate::ops::Lowering;
 use crate::ops::basic::layout::QUAD;
+use crate::ops::candidate::even_part;
 use crate::ops::movement::detached;
 
 pub const SHADER: &str = "matmul/dots";
@@ -58,8 +59,7 @@ pub fn lower(matmul: &Matmul, tile: Tile, out: &mut Lowering) -> Result<()> {
     let threads = tune("dots.threads", WORKGROUP).min(caps.max_workgroup);
     let room =
         caps.registers().uncrowded.min(MAX_REGISTERS).saturating_sub(BASE_REGISTERS) / (QUAD * (rows + columns + 1));
-    let all_steps = matmul.weights.ne[0].div_ceil(QUAD * threads);
-    let steps = all_steps.div_ceil(all_steps.div_ceil(room.clamp(1, MAX_STEPS)));
+    let steps = even_part(matmul.weights.ne[0].div_ceil(QUAD * threads), room.clamp(1, MAX_STEPS));
 
     let launch = out.launch(SHADER).tuned(Feature::MatVec).workgroup(threads);
     let launch = matmul.bind_router(launch, groups, out);

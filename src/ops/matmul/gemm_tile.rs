@@ -7,7 +7,7 @@ use crate::caps::Caps;
 use crate::config::tune;
 use crate::feature::Feature;
 use crate::kernel::{Launch, MINOR_SHARE};
-use crate::ops::candidate::{Candidate, cheapest, choices};
+use crate::ops::candidate::{Candidate, cheapest, choices, even_part};
 use crate::quant::Type;
 
 /// Threads that share a row of weights, each taking a unit.
@@ -115,7 +115,7 @@ fn fitted_columns(matmul: &Matmul, tiles_n: u64, caps: &Caps) -> u64 {
         Some(_) => wanted.max(mma_dim + 1),
         None => wanted,
     };
-    match wanted.div_ceil(wanted.div_ceil(tiles_n * mma_dim)).div_ceil(mma_dim) {
+    match even_part(wanted, tiles_n * mma_dim).div_ceil(mma_dim) {
         needed @ 1..=4 => mma_dim * needed,
         needed => mma_dim * needed.next_multiple_of(2),
     }

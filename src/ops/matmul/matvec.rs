@@ -10,7 +10,7 @@ use crate::kernel::Launch;
 use crate::op::Op;
 use crate::ops::Lowering;
 use crate::ops::basic::layout::QUAD;
-use crate::ops::candidate::{Candidate, cheapest, choices};
+use crate::ops::candidate::{Candidate, cheapest, choices, even_part};
 use crate::ops::movement::detached;
 
 pub const SHADER: &str = "matmul/matvec";
@@ -178,11 +178,6 @@ fn most_units(matmul: &Matmul) -> u64 {
     (bytes / unit_bytes).min(room).clamp(1, tune("matvec.unroll", 4))
 }
 
-/// Units that a thread keeps in flight: as many as it can, without a mostly empty last round.
-fn unroll(matmul: &Matmul, steps: u64) -> u64 {
-    steps.div_ceil(steps.div_ceil(most_units(matmul)))
-}
-
 /// Weights that a thread loads at a time. Each such round waits for memory once.
 pub fn round_len(matmul: &Matmul) -> u64 {
     matmul.weights.ty.decoder().long_unit_len * most_units(matmul) * matmul.matrices()
@@ -199,7 +194,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     let tuned = caps.has(Feature::MatVec);
     let [rows, all_columns, ..] = matmul.dst.ne;
     let room = caps.registers().per_thread.saturating_sub(BESIDE_COLUMNS_REGISTERS) / matmul.matrices();
-    let most_columns = all_columns.div_ceil(all_columns.div_ceil((room / COLUMN_REGISTERS).clamp(1, MAX_COLUMNS)));
+    let most_columns = even_part(all_columns, (room / COLUMN_REGISTERS).clamp(1, MAX_COLUMNS));
     let byte_columns = (1..=most_columns).rfind(|&columns| bytes_fit(&matmul, columns, &caps));
     let columns = byte_columns.unwrap_or(most_columns);
     let sweeps = all_columns.div_ceil(columns) * matmul.dst.ne[2] * matmul.dst.ne[3];
@@ -272,7 +267,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
         .define("COLUMNS", columns)
         .define("FETCHES_AHEAD", columns * matmul.matrices() <= MAX_SUMS_AHEAD && !caps.has_few_registers())
         .define("LANES", lanes)
-        .define("UNROLL", if tuned { unroll(&matmul, units.div_ceil(lanes)) } else { 1 })
+        .define("UNROLL", if tuned { even_part(units.div_ceil(lanes), most_units(&matmul)) } else { 1 })
         .headroom("the number of rows", rows + block_rows + lane_groups)
         .headroom("the row length", capacity(&matmul) + CAPACITY_STEP)
         .uint("row_blocks", rows.div_ceil(block_rows))

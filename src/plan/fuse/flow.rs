@@ -54,6 +54,13 @@ impl<'a> Flow<'a> {
         &self.uses[index]
     }
 
+    /// The uses of a node's result that read some of `part`.
+    pub fn uses_of_part(&self, index: usize, part: Tensor) -> impl Iterator<Item = (usize, usize)> {
+        self.uses[index].iter().copied().filter(move |&(reader, slot)| {
+            self.nodes[reader].optional_src(slot).is_some_and(|view| view.overlaps(&part))
+        })
+    }
+
     /// Whether the node, as the graph has it, reads or writes any of the bytes of `tensor`.
     pub fn touches(&self, index: usize, tensor: &Tensor) -> bool {
         let node = &self.nodes[index];

@@ -144,10 +144,7 @@ impl Group {
     }
 
     fn readers(&self, flow: &Flow, member: usize) -> impl Iterator<Item = usize> {
-        let reads = move |&&(reader, slot): &&(usize, usize)| {
-            flow.nodes[reader].optional_src(slot).is_some_and(|view| view.overlaps(self.result_of(flow, member)))
-        };
-        flow.uses(member).iter().filter(reads).map(|&(reader, _)| reader)
+        flow.uses_of_part(member, *self.result_of(flow, member)).map(|(reader, _)| reader)
     }
 
     /// With a store for each result on the way that is needed outside the group.

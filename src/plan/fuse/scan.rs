@@ -28,12 +28,8 @@ fn gather_before(flow: &Flow, index: usize, slot: usize) -> Option<(usize, Gathe
 /// The copy that is all that reads the `states` of node `index`, if they may be stored where it puts them at once.
 /// `others` are the nodes that the kernel does before `index`.
 fn copy_after(flow: &Flow, index: usize, states: &Tensor, others: &[usize]) -> Option<usize> {
-    let reads_states = |&&(reader, slot): &&(usize, usize)| {
-        flow.nodes[reader].optional_src(slot).is_some_and(|view| view.overlaps(states))
-    };
-    let [&(copy, 0)] = Vec::from_iter(flow.uses_of_temporary(index)?.iter().filter(reads_states))[..] else {
-        return None;
-    };
+    flow.uses_of_temporary(index)?;
+    let [(copy, 0)] = Vec::from_iter(flow.uses_of_part(index, *states))[..] else { return None };
     let node = Some(&flow.nodes[copy]).filter(|node| node.op == Op::Cpy && flow.is_free(copy))?;
     let fits = node.optional_src(0)?.is_reshape_of(states)
         && (node.dst.ty, node.dst.elements()) == (Type::F32, states.elements())

@@ -1,5 +1,12 @@
-// Reductions of a subgroup's integers, by shuffles. The built-in ones lose lanes on NVIDIA's driver, so
-// `gpu/compile.rs` refuses them for integers.
+// Reductions over a subgroup, by shuffles. For integers the built-in ones lose lanes on NVIDIA's driver, so
+// `gpu/compile.rs` refuses those.
+#ifndef SHUFFLE_REDUCE_GLSL
+#define SHUFFLE_REDUCE_GLSL
+
+float subgroup_sum(float mine) {
+    FOR_EACH_GAP(1, SUBGROUP) mine += subgroupShuffleXor(mine, gap);
+    return mine;
+}
 
 uint subgroup_or(uint mine) {
     FOR_EACH_GAP(1, SUBGROUP) mine |= subgroupShuffleXor(mine, gap);
@@ -19,3 +26,5 @@ uint least_of_four(uint mine, uint gap) {
 }
 
 uint subgroup_min(uint mine) { return least_of_four(least_of_four(least_of_four(least_of_four(mine, 1), 4), 16), 64); }
+
+#endif
