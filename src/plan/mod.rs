@@ -11,6 +11,7 @@ mod recompute;
 mod rename;
 mod schedule;
 pub mod segments;
+pub mod templates;
 #[cfg(test)]
 mod tests;
 

@@ -1,11 +1,13 @@
 //! Cuts a graph into segments that are planned one after the other, so that the device can start on the first
-//! meanwhile.
+//! meanwhile. A segment is a run of blocks, each of which ends at a residual sum.
 
 use crate::graph::{self, Node};
 use crate::op::{Form, Op};
 
 /// With fewer nodes, a segment's own submission costs more than it gains.
 pub const MIN_SEGMENT_NODES: usize = 64;
+/// Fewer may be part of one expression.
+const MIN_BLOCK_NODES: usize = 6;
 
 /// How often a result is read, and by which node last.
 #[derive(Clone, Copy, Default)]
@@ -23,7 +25,7 @@ fn may_be_prologue(nodes: &[Node]) -> Vec<bool> {
     found
 }
 
-/// A segment ends at a residual sum, and only results that are stored anyway outlive it, so no fusion is lost.
+/// Only results that are stored anyway outlive a block, so no fusion is lost.
 fn ends(nodes: &[Node], reads: &[Reads]) -> Vec<usize> {
     let (mut ends, mut start, mut open_until) = (Vec::new(), 0, 0);
     let may_be_prologue = may_be_prologue(nodes);
@@ -32,7 +34,7 @@ fn ends(nodes: &[Node], reads: &[Reads]) -> Vec<usize> {
             open_until = open_until.max(reads.last);
         }
         let end = index + 1;
-        if node.op == Op::Add && reads.count >= 2 && open_until < end && end - start >= MIN_SEGMENT_NODES {
+        if node.op == Op::Add && reads.count >= 2 && open_until < end && end - start >= MIN_BLOCK_NODES {
             ends.push(end);
             start = end;
         }
@@ -41,22 +43,36 @@ fn ends(nodes: &[Node], reads: &[Reads]) -> Vec<usize> {
     ends
 }
 
-/// Makes each segment a graph of its own, as it is asked for.
-pub fn split(mut nodes: &mut [Node]) -> impl Iterator<Item = &mut [Node]> {
+/// Makes each block a graph of its own, as it is asked for.
+fn blocks(mut nodes: &mut [Node]) -> impl Iterator<Item = &mut [Node]> {
     let mut reads = vec![Reads::default(); nodes.len()];
     for (producer, reader, _) in graph::uses(nodes) {
         reads[producer] = Reads { count: reads[producer].count + 1, last: reader };
     }
     let mut start = 0;
     ends(nodes, &reads).into_iter().map_while(move |end| {
-        let segment = nodes.split_off_mut(..end - start)?;
-        for (node, reads) in segment.iter_mut().zip(&reads[start..]) {
+        let block = nodes.split_off_mut(..end - start)?;
+        for (node, reads) in block.iter_mut().zip(&reads[start..]) {
             node.temporary &= reads.last < end;
             for source in node.sources.iter_mut().flatten() {
                 source.producer = source.producer.and_then(|producer| producer.checked_sub(start));
             }
         }
         start = end;
+        Some(block)
+    })
+}
+
+/// The blocks of each segment.
+pub fn split(nodes: &mut [Node]) -> impl Iterator<Item = Vec<&mut [Node]>> {
+    let mut blocks = blocks(nodes);
+    std::iter::from_fn(move || {
+        let mut segment = vec![blocks.next()?];
+        while segment.iter().map(|block| block.len()).sum::<usize>() < MIN_SEGMENT_NODES
+            && let Some(block) = blocks.next()
+        {
+            segment.push(block);
+        }
         Some(segment)
     })
 }

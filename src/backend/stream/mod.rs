@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 
 use self::novelty::Novelty;
 use self::prebuild::Prebuilder;
-use self::prepare::Runs;
 use super::budget::Stopwatch;
 use super::peers::{self, Transfer};
 use super::plans::{Cached, Plans, Witness};
@@ -24,6 +23,7 @@ use crate::feature::{Feature, Features};
 use crate::graph::Node;
 use crate::plan::Plan;
 use crate::plan::segments::{self, MIN_SEGMENT_NODES};
+use crate::plan::templates::Templates;
 use crate::tuning::Tuning;
 use crate::{config, idle, room};
 
@@ -58,6 +58,7 @@ pub struct Stream {
     /// Shared with the device, which drops the plans of a freed buffer. So no buffer may be freed under this lock.
     plans: Arc<Mutex<Plans>>,
     novelty: Novelty,
+    templates: Templates,
     prebuilder: Prebuilder,
     last: Ticket,
     stopwatch: Stopwatch,
@@ -75,9 +76,20 @@ impl Device {
 
     pub(super) fn untested_stream(self: &Arc<Self>, options: Options) -> Result<Stream> {
         self.opened()?;
-        let (novelty, prebuilder, last, stopwatch, profile) = Default::default();
+        let (novelty, templates, prebuilder, last, stopwatch, profile) = Default::default();
         let (device, plans) = (Arc::clone(self), self.new_plans());
-        Ok(Stream { device, options, plans, novelty, prebuilder, last, stopwatch, profile, self_tests: false })
+        Ok(Stream {
+            device,
+            options,
+            plans,
+            novelty,
+            templates,
+            prebuilder,
+            last,
+            stopwatch,
+            profile,
+            self_tests: false,
+        })
     }
 }
 
@@ -112,7 +124,7 @@ impl Stream {
         self.plans.lock().disown(uid);
         let program = match self.take_plan(|cached| cached.nodes == nodes) {
             Some(cached) => cached.program,
-            None => self.prepare(&mut Self::room_for_plan(&nodes).map(|()| nodes.clone())?, Runs::Repeated)?,
+            None => self.prepare(&mut Self::room_for_plan(&nodes).map(|()| nodes.clone())?, false)?,
         };
         self.plans.lock().keep(Cached { nodes, uid: Some(uid), witness: None, program });
         self.trim();
@@ -226,8 +238,7 @@ impl Stream {
             self.run_in_segments(&mut nodes)
         } else {
             let misses = self.device.opened()?.pipelines.misses();
-            let program = self
-                .prepare(&mut nodes.clone(), if is_eager && uid.is_some() { Runs::Attested } else { Runs::Repeated })?;
+            let program = self.prepare(&mut nodes.clone(), is_eager && uid.is_some())?;
             let had_new_kernels = self.device.opened()?.pipelines.misses() > misses;
             self.prebuilder.learn(&nodes, empty_tail, had_new_kernels, &self.device, self.options);
             self.run_and_keep(Cached { nodes, uid, witness: None, program })
@@ -237,8 +248,8 @@ impl Stream {
     }
 
     fn run_in_segments(&mut self, nodes: &mut [Node]) -> Result<()> {
-        segments::split(nodes).try_for_each(|segment| {
-            let program = self.prepare(segment, Runs::Once)?;
+        segments::split(nodes).try_for_each(|mut blocks| {
+            let program = self.prepare_segment(&mut blocks)?;
             self.run(&program, Stretch::Whole)
         })
     }

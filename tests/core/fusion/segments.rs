@@ -1,15 +1,30 @@
 //! Graphs that keep changing run in segments, which must give the same kernels and bits as the whole.
 
-use geist_vk::backend::Stream;
+use geist_vk::backend::{Options, Stream};
 use geist_vk::feature::Features;
 use geist_vk::graph::Node;
+use geist_vk::kernel::Kernel;
 use geist_vk::op::Op::*;
-use geist_vk::plan::segments;
+use geist_vk::plan::templates::Templates;
+use geist_vk::plan::{Plan, segments};
 use geist_vk::quant::Type::{F16, Q4_K};
 use geist_vk::tensor::BufferId;
 
 use crate::harness::profiles::hopper;
-use crate::harness::{Graph, Value, outline, run, run_with};
+use crate::harness::{Graph, Value, device, run, run_with};
+
+/// For twelve layers. The host's allocator lays out a kind of block in a few ways.
+const MOST_TEMPLATES: usize = 8;
+
+fn plans_of_segments(mut nodes: Vec<Node>, templates: &mut Templates) -> Vec<Plan> {
+    let plan = |mut blocks: Vec<_>| templates.plan(&mut blocks, &hopper(), &Default::default()).unwrap();
+    segments::split(&mut nodes).map(plan).collect()
+}
+
+fn kernels(plans: &[Plan]) -> Vec<Vec<Kernel>> {
+    let phases = plans.iter().flat_map(|plan| &plan.phases);
+    phases.map(|phase| phase.iter().map(|dispatch| dispatch.kernel.clone()).collect()).collect()
+}
 
 #[track_caller]
 fn assert_segments_fuse_alike(tokens: u64, layer: impl Fn(&mut Graph, Value) -> Value) {
@@ -17,9 +32,10 @@ fn assert_segments_fuse_alike(tokens: u64, layer: impl Fn(&mut Graph, Value) -> 
     let result = (0..12).fold(graph.input(&[2048, tokens]), |x, _| layer(&mut graph, x));
     graph.keep(result);
     let nodes = graph.lay_out(BufferId(1)).nodes;
-    let plans: Vec<_> = segments::split(&mut nodes.clone()).map(|segment| outline(segment, &hopper())).collect();
-    assert!(plans.len() >= 3, "{plans:?}");
-    assert_eq!(plans.join(" | "), outline(&nodes, &hopper()));
+    let mut templates = Templates::default();
+    let plans = plans_of_segments(nodes.clone(), &mut templates);
+    assert!(plans.len() >= 3 && templates.count() <= MOST_TEMPLATES, "{} and {}", plans.len(), templates.count());
+    assert_eq!(kernels(&plans), kernels(&[Plan::new(&nodes, &hopper()).unwrap()]));
 }
 
 #[test]
@@ -71,5 +87,28 @@ fn a_passing_graph_runs_in_segments_and_is_planned_whole_when_it_returns() {
             assert_eq!(stream.cached_plans(), plans);
         });
         assert_eq!(found, whole);
+    }
+}
+
+/// As a decoder's steps do, the graphs share some of their blocks, and each lies in another buffer.
+#[test]
+fn blocks_that_share_a_template_keep_their_own_tensors() {
+    let mut stream = device().stream(Options { strict: true, ..Options::default() }).unwrap();
+    for keys in [20, 21, 40] {
+        let mut graph = Graph::default();
+        let result = (0..6).fold(graph.input(&[256, 1]), |x, _| {
+            let x = graph.speech_layer(F16, keys, x);
+            graph.experts(Q4_K, 16, 256, x)
+        });
+        graph.keep(result);
+        let found = run_with(&graph, Features::default(), |_, nodes| {
+            unsettle(&mut stream, &nodes);
+            let plans = stream.cached_plans();
+            stream.compute_eagerly(nodes, &[], None).unwrap();
+            stream.synchronize().unwrap();
+            assert_eq!(stream.cached_plans(), plans);
+        });
+        assert!(found[0].iter().all(|value| value.is_finite()));
+        assert_eq!(found, run(&graph, Features::default()));
     }
 }
