@@ -7,6 +7,8 @@
 
 const uint SUBGROUPS = WORKGROUP / SUBGROUP;
 const uint PER_THREAD = (BUCKETS + WORKGROUP - 1) / WORKGROUP;
+// The others have none.
+const uint BUCKET_SUBGROUPS = (BUCKETS - 1) / (PER_THREAD * SUBGROUP) + 1;
 
 shared uint cursors[PER_THREAD * WORKGROUP];
 shared uvec2 subgroup_totals[SUBGROUPS];
@@ -17,11 +19,25 @@ uint bucket_of(uint slot) {
     return expert == ~0u ? BUCKETS - 1 : min(expert, BUCKETS - 2);
 }
 
+// A thread keeps the buckets of this many slots, so that a usual batch waits for memory once.
+const uint HELD = 4;
+#define FOR_MY_SLOTS(statement)                                                         \
+    [[unroll]] for (uint i = 0; i < HELD; i++) {                                        \
+        uint slot = i * WORKGROUP + thread, bucket = held[i];                           \
+        if (slot < slot_count) statement;                                               \
+    }                                                                                   \
+    for (uint slot = HELD * WORKGROUP + thread; slot < slot_count; slot += WORKGROUP) { \
+        uint bucket = bucket_of(slot);                                                  \
+        statement;                                                                      \
+    }
+
 void main() {
     uint slot_count = ids.ne.x * ids.ne.y, my_first = thread * PER_THREAD;
+    uint held[HELD];
+    [[unroll]] for (uint i = 0; i < HELD; i++) held[i] = bucket_of(min(i * WORKGROUP + thread, slot_count - 1));
     for (uint i = 0; i < PER_THREAD; i++) cursors[my_first + i] = 0;
     barrier();
-    for (uint slot = thread; slot < slot_count; slot += WORKGROUP) atomicAdd(cursors[bucket_of(slot)], 1);
+    FOR_MY_SLOTS(atomicAdd(cursors[bucket], 1))
     barrier();
 
     // Slots and jobs: in this thread's buckets, in those before them, and in all.
@@ -32,7 +48,7 @@ void main() {
     uvec2 before = subgroupExclusiveAdd(mine);
     if (gl_SubgroupInvocationID == SUBGROUP - 1) subgroup_totals[thread / SUBGROUP] = before + mine;
     barrier();
-    for (uint other = 0; other < SUBGROUPS; other++) {
+    [[unroll]] for (uint other = 0; other < BUCKET_SUBGROUPS; other++) {
         all += subgroup_totals[other];
         if (other < thread / SUBGROUP) before += subgroup_totals[other];
     }
@@ -48,7 +64,5 @@ void main() {
     }
     for (uint job = all.y + thread; job < job_count; job += WORKGROUP) store_u32x4(advance(jobs, job, 16), uvec4(0));
     barrier();
-    for (uint slot = thread; slot < slot_count; slot += WORKGROUP) {
-        store_u32(advance(slots, atomicAdd(cursors[bucket_of(slot)], 1), 4), slot);
-    }
+    FOR_MY_SLOTS(store_u32(advance(slots, atomicAdd(cursors[bucket], 1), 4), slot))
 }
