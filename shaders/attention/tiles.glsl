@@ -88,8 +88,9 @@ Work start_tiles() {
     uint row_count = q.ne.y * gqa_group, row_tiles = div_ceil(row_count, TILE_ROWS);
     uint rest = group, kv_split = SPLIT_KV != 0 ? divmod(rest, kv_splits) : 0;
     uvec3 place = nth_row(uvec4(1, divide(q.ne.z, gqa_group), row_tiles, q.ne.w), rest);
-    // Late tokens see the most keys, so they start first.
-    uint row_tile = row_tiles - 1 - place.y, first_head = place.x * gqa_group, batch = place.z;
+    // Late tokens see the most keys, so they start first. After `late_tiles`, the earliest go to the cores of the latest.
+    uint row_tile = place.y < late_tiles ? row_tiles - 1 - place.y : place.y - late_tiles;
+    uint first_head = place.x * gqa_group, batch = place.z;
     all_keys = head_of(k, first_head, batch);
     all_values = head_of(v, first_head, batch);
 #if HALF_KEYS || HALF_VALUES

@@ -34,8 +34,17 @@ impl Attention<'_> {
         self.row_list.is_none() || self.mask.is_some_and(|mask| mask.ne[3] == self.q.ne[3])
     }
 
-    /// For `attention/tiles.glsl`.
-    pub(super) fn walk_tiles(&self, launch: Launch, [rows, keys]: [u64; 2], out: &mut Lowering) -> Result<Launch> {
+    /// For `attention/tiles.glsl`. A core holds `per_core` workgroups.
+    pub(super) fn walk_tiles(
+        &self,
+        launch: Launch,
+        [rows, keys]: [u64; 2],
+        per_core: u64,
+        out: &mut Lowering,
+    ) -> Result<Launch> {
+        let (groups, tiles, cores) = (self.row_tiles(rows), self.group_rows().div_ceil(rows), out.caps.cores);
+        let are_paired = per_core > 1 && groups <= 2 * cores;
+        let launch = launch.uint("late_tiles", if are_paired { tiles * cores / groups } else { tiles });
         let masks = self.mask.map(|mask| block_mask(self, mask, [rows, keys.min(WORD_KEYS)], out)).transpose()?;
         let bind = |launch: Launch, masks: &Tensor| {
             launch.read_address("block_masks", masks).uint("block_mask_bytes", masks.nb[1])

@@ -16,6 +16,8 @@ const MAX_WHOLE_HEAD: u64 = 256;
 const SLICES: u64 = 4;
 /// The smallest workgroup for whole heads.
 const FEW_SUBGROUPS: u64 = 4;
+/// With this many rows on the same keys, most tiles are seen whole, so wide ones pay in a small workgroup too.
+const MANY_ROWS: u64 = 512;
 /// Where matrices are emulated, the kernel for larger heads takes minutes to build.
 const MAX_EMULATED_WHOLE_HEAD: u64 = 64;
 const MAX_EMULATED_HEAD: u64 = 80;
@@ -96,11 +98,11 @@ impl Tiling {
             && !caps.has_few_registers()
             && attention.can_walk_tiles()
             && !attention.is_small_batch(is_large, caps);
-        // The other kernel reads a large key once for every two heads.
+        // The other kernel reads a large key once for every two heads, and any key once for each token.
         let least_rows = match (attention.is_long(), is_large) {
             (true, true) => tune("prefill.large_rows", 5),
             (true, false) => tune("prefill.long_rows", 9),
-            (false, _) => tune("prefill.rows", 2) * caps.mma_dim + 1,
+            (false, _) => tune("prefill.rows", 2) * caps.mma_dim + u64::from(attention.gqa_group() > 1),
         };
         if !usable || caps.tune("prefill", 1) == 0 || head > tune("prefill.head", largest) || rows < least_rows {
             return None;
@@ -132,7 +134,10 @@ impl Tiling {
             {
                 narrow.subgroups = narrow.subgroups.min(FEW_SUBGROUPS);
             }
-            if small_heads && narrow.subgroups == most && !caps.emulates_matrices {
+            if small_heads
+                && (narrow.subgroups == most || rows >= MANY_ROWS && caps.has(Feature::KnownLayout))
+                && !caps.emulates_matrices
+            {
                 tilings.push(Self { keys: caps.tune("prefill.words", 2).clamp(1, 2) * WORD_KEYS, ..narrow });
             }
             tilings.extend([narrow, Self { subgroups: narrow.subgroups.min(FEW_SUBGROUPS), ..narrow }]);
@@ -180,7 +185,7 @@ pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Resul
     let launch = out.launch("attention/prefill").tuned(Feature::Attention).workgroup(tiling.subgroups * caps.subgroup);
     let launch = to_f16::bind(attention, launch, tiling.rows(&caps), !tiling.shares_tiles(attention), out)?;
     let launch = attention
-        .walk_tiles(launch, [tiling.rows(&caps), tiling.keys], out)?
+        .walk_tiles(launch, [tiling.rows(&caps), tiling.keys], 2 * FEW_SUBGROUPS / tiling.subgroups, out)?
         .matrices()
         .define("SLICES", tiling.slices)
         .define("SHARED_TILE", tiling.shares_tiles(attention))

@@ -90,7 +90,7 @@ pub fn lower(attention: &Attention, tiling: Tiling, out: &mut Lowering) -> Resul
         launch = launch.define("STRIDED_LANES", true);
     }
     let launch = attention
-        .walk_tiles(launch, [tiling.tile_rows(), TILE_KEYS], out)?
+        .walk_tiles(launch, [tiling.tile_rows(), TILE_KEYS], 1, out)?
         .define("LANES", tiling.lanes)
         .define("ROWS", tiling.rows);
     attention.push(launch, groups, split_keys.min(MAX_SPLIT_KEYS).next_multiple_of(TILE_KEYS), out)
