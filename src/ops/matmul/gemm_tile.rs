@@ -26,6 +26,8 @@ pub const SPARE_SHARED_BYTES: u64 = 1056;
 
 /// Rows from this length on are worth splitting, rather than taking smaller tiles.
 const LONG_ROW: u64 = 4096;
+/// With fewer rows for each core, a matmul of one tile across fills the device only with the lowest tiles.
+const MEDIUM_CORE_ROWS: u64 = 128;
 /// The subgroups of this kernel that keep a core busy.
 const BUSY_SUBGROUPS: u64 = 8;
 /// What a thread needs besides its sums, weights and operands; and more for each matrix of results, as it stores them.
@@ -126,13 +128,19 @@ fn is_narrow(matmul: &Matmul, caps: &Caps) -> bool {
     matmul.columns_per_matrix() <= 2 * caps.mma_dim || matmul.ids.is_some()
 }
 
+/// These have one tile across, and so too few unless those are small.
+fn is_medium(matmul: &Matmul, caps: &Caps) -> bool {
+    matmul.columns_per_matrix() <= 4 * caps.mma_dim && !caps.can_be_crowded()
+}
+
 /// These start last among the matmuls beside them, and so want small tiles, split.
 fn is_minor(matmul: &Matmul) -> bool {
     matmul.device_share.own.saturating_mul(MINOR_SHARE) <= matmul.device_share.whole
 }
 
 fn subgroup_choices(matmul: &Matmul, caps: &Caps) -> impl Iterator<Item = u64> + use<> {
-    let wants_small = is_narrow(matmul, caps) || (is_minor(matmul) && !caps.can_be_crowded());
+    let wants_small =
+        is_narrow(matmul, caps) || is_medium(matmul, caps) || (is_minor(matmul) && !caps.can_be_crowded());
     choices(caps, "gemm.subgroups", if wants_small { &[4] } else { &[8, 4] })
 }
 
@@ -243,7 +251,9 @@ impl Tiling {
 
     fn staged(matmul: &Matmul, caps: &Caps) -> Option<Self> {
         let (ty, is_narrow) = (matmul.weights.ty, is_narrow(matmul, caps));
-        let has_one_tile_m = caps.emulates_matrices || is_narrow && matmul.ids.is_none();
+        let has_few_rows = matmul.dst.ne[0] * matmul.matrices() < caps.cores * MEDIUM_CORE_ROWS;
+        let has_one_tile_m =
+            caps.emulates_matrices || matmul.ids.is_none() && (is_narrow || is_medium(matmul, caps) && has_few_rows);
         let least_m = if caps.emulates_matrices { matmul.matrices() } else { least_tiles_m(matmul, caps) };
         let mut candidates = Vec::new();
         for subgroups in subgroup_choices(matmul, caps) {

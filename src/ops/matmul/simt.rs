@@ -19,6 +19,9 @@ const PADDING: u64 = 2;
 /// The most threads on a row of `matmul/quantize_q8.comp`.
 const QUANTISING_THREADS: u64 = 256;
 
+/// Starting and storing a tile of such rows takes much of its time.
+const SHORT_ROW: u64 = 128;
+
 /// Split-K: the most workgroups that share a tile, and the shortest stretch of a row that one takes.
 const MAX_K_SPLITS: u64 = 16;
 const MIN_SPLIT_LEN: u64 = 128;
@@ -119,10 +122,14 @@ impl Tiling {
             return None;
         }
         let power = |name, default| caps.tune(name, default).next_power_of_two();
-        // Smaller workgroups fill the gaps that matmuls of different sizes leave.
-        let has_siblings = in_bytes && matmul.ids.is_none() && matmul.has_siblings();
+        // Smaller workgroups fill the gaps that matmuls of different sizes leave, and hide each other's starts and ends.
+        let wants_small = if in_bytes {
+            matmul.ids.is_none() && matmul.has_siblings()
+        } else {
+            matmul.weights.ne[0] <= SHORT_ROW && !caps.can_be_crowded()
+        };
         let mut tiling = Self {
-            threads: power("simt.threads", if has_siblings { 128 } else { 256 })
+            threads: power("simt.threads", if wants_small { 128 } else { 256 })
                 .clamp(2 * ROW_THREADS, caps.max_workgroup),
             thread_m: power("simt.thread_m", 8).max(matmul.matrices()),
             thread_n: power("simt.thread_n", 8),

@@ -17,6 +17,8 @@ const MAX_K_SPLITS: u64 = 16;
 /// A workgroup takes no more tiles than this, so that a dispatch can be sliced and no loop runs very long. The
 /// shader has a bit for each.
 const MAX_TILES: u64 = 64;
+/// Workgroups on a core.
+const MAX_CORE_GROUPS: u64 = 2;
 
 /// The most of a row's span that a thread has registers for.
 const MAX_ROW_BYTES: u64 = 128;
@@ -76,7 +78,7 @@ pub fn lower(matmul: &Matmul, division: Division, out: &mut Lowering) -> Result<
     let input = Input { x: detached(out, &matmul.input.x, &matmul.dst)?, ..matmul.input };
 
     // Each workgroup converts its whole input, so they are few, and all run at once.
-    let per_core = (tune("small_n.fill", 16) / subgroups).max(1);
+    let per_core = (tune("small_n.fill", 16) / subgroups).clamp(1, MAX_CORE_GROUPS);
     let (tile_rows, most_row_blocks) =
         (caps.mma_dim / matmul.matrices(), matmul.share_of(caps.cores * per_core) / k_splits);
     let block_rows = tile_rows * rows.div_ceil(tile_rows).div_ceil(most_row_blocks.max(1)).min(MAX_TILES);
