@@ -6,8 +6,8 @@ use crate::op::{Form, Op};
 
 /// With fewer nodes, a segment's own submission costs more than it gains.
 pub const MIN_SEGMENT_NODES: usize = 64;
-/// Fewer may be part of one expression.
-const MIN_BLOCK_NODES: usize = 6;
+/// A sum that is last read sooner than this is no residual, and may be part of an expression.
+const MIN_BLOCK_NODES: usize = 5;
 
 /// How often a result is read, and by which node last.
 #[derive(Clone, Copy, Default)]
@@ -27,16 +27,14 @@ fn may_be_prologue(nodes: &[Node]) -> Vec<bool> {
 
 /// Only results that are stored anyway outlive a block, so no fusion is lost.
 fn ends(nodes: &[Node], reads: &[Reads]) -> Vec<usize> {
-    let (mut ends, mut start, mut open_until) = (Vec::new(), 0, 0);
+    let (mut ends, mut open_until) = (Vec::new(), 0);
     let may_be_prologue = may_be_prologue(nodes);
     for (index, (node, reads)) in nodes.iter().zip(reads).enumerate() {
         if reads.count < 2 || may_be_prologue[index] {
             open_until = open_until.max(reads.last);
         }
-        let end = index + 1;
-        if node.op == Op::Add && reads.count >= 2 && open_until < end && end - start >= MIN_BLOCK_NODES {
-            ends.push(end);
-            start = end;
+        if node.op == Op::Add && reads.count >= 2 && open_until <= index && reads.last >= index + MIN_BLOCK_NODES {
+            ends.push(index + 1);
         }
     }
     ends.push(nodes.len());
@@ -63,16 +61,17 @@ fn blocks(mut nodes: &mut [Node]) -> impl Iterator<Item = &mut [Node]> {
     })
 }
 
-/// The blocks of each segment.
+/// The blocks of each segment. The host soon gets ahead of the device, so each is as long as all before it.
 pub fn split(nodes: &mut [Node]) -> impl Iterator<Item = Vec<&mut [Node]>> {
-    let mut blocks = blocks(nodes);
+    let (mut blocks, mut taken) = (blocks(nodes), 0);
     std::iter::from_fn(move || {
-        let mut segment = vec![blocks.next()?];
-        while segment.iter().map(|block| block.len()).sum::<usize>() < MIN_SEGMENT_NODES
+        let (mut segment, end) = (Vec::new(), taken + taken.max(MIN_SEGMENT_NODES));
+        while taken < end
             && let Some(block) = blocks.next()
         {
+            taken += block.len();
             segment.push(block);
         }
-        Some(segment)
+        (!segment.is_empty()).then_some(segment)
     })
 }
