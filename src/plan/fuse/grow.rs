@@ -126,6 +126,12 @@ impl Group {
         reads.all(|(read, may_be_same)| is_safe(read, in_place && may_be_same)) && Tensor::are_apart(writes())
     }
 
+    /// With a store of its last result too, for a kernel that does not store that by itself.
+    pub fn with_last_stored(mut self, budget: Budget) -> Option<Self> {
+        self.expr.stores.push((self.expr.result(), self.dst));
+        (self.expr.stores.len() <= budget.stores).then_some(self)
+    }
+
     /// Whether nothing would notice that the results on the way are stored only at `position`.
     pub fn can_store_at(&self, flow: &Flow, position: usize) -> bool {
         self.stored.iter().all(|&member| flow.can_store_late(member, &self.members, position))

@@ -4,12 +4,13 @@
 use smallvec::SmallVec;
 
 use super::Step;
-use super::flow::Flow;
+use super::flow::{Flow, REACH};
 use super::grow::{Budget, Group};
 use crate::caps::Caps;
 use crate::expr::{Expr, Norm, Term};
 use crate::op::{Form, Op};
 use crate::ops::matmul::{Input, Matmul, Reads, hadamard};
+use crate::quant::Type;
 use crate::tensor::Tensor;
 
 /// A matmul's position, what it then reads, and what it does to that first.
@@ -62,12 +63,11 @@ fn intake(
 }
 
 /// The matmuls whose input is the group's result, in their order, if nothing else reads that and each can do the group.
-fn takers(flow: &Flow, input: &Tensor, group: &Group, caps: &Caps) -> Option<Vec<Taker>> {
+fn takers(flow: &Flow, input: &Tensor, group: &Group, uses: &[(usize, usize)], caps: &Caps) -> Option<Vec<Taker>> {
     let position = |&(reader, slot): &(usize, usize)| {
         (matches!(flow.nodes[reader].op, Op::MulMat | Op::MulMatId) && slot == 1).then(|| flow.position(reader))
     };
-    let mut positions: SmallVec<[_; 4]> =
-        flow.uses_of_temporary(group.last())?.iter().map(position).collect::<Option<_>>()?;
+    let mut positions: SmallVec<[_; 4]> = uses.iter().map(position).collect::<Option<_>>()?;
     positions.sort_unstable();
     positions.dedup();
     let taker = |&position: &usize| {
@@ -76,6 +76,24 @@ fn takers(flow: &Flow, input: &Tensor, group: &Group, caps: &Caps) -> Option<Vec
         flow.can_wait(&group.members, position).then_some((position, input, expr))
     };
     group.can_store_at(flow, positions[0]).then(|| positions.iter().map(taker).collect())?
+}
+
+/// The group with its takers. A soft-max that may be read afterwards is stored on the way: scores are large.
+fn taken(flow: &Flow, input: &Tensor, group: Group, caps: &Caps) -> Option<(Vec<Taker>, Group)> {
+    let last = group.last();
+    if let Some(uses) = flow.uses_of_temporary(last) {
+        return Some((takers(flow, input, &group, uses, caps)?, group));
+    }
+    let uses @ &[(reader, _)] = flow.uses(last) else { return None };
+    let (position, members) = (flow.position(reader), [&group.members[..], &[reader]].concat());
+    let Step::Matmul(matmul) = &flow.steps[position] else { return None };
+    let is_safe = flow.nodes[last].op == Op::SoftMax
+        && group.dst.ty == Type::F32
+        && !matmul.tables().chain([matmul.dst]).any(|other| other.overlaps(&group.dst))
+        && position - last < REACH
+        && flow.can_store_late(last, &members, position);
+    let group = is_safe.then(|| group.with_last_stored(Budget::ROWS))??;
+    Some((takers(flow, input, &group, uses, caps)?, group))
 }
 
 /// A Hadamard transform as an expression of its input.
@@ -89,8 +107,7 @@ fn transform_at(flow: &Flow, index: usize) -> Option<(Tensor, Group)> {
 
 fn hand_over(flow: &mut Flow, index: usize, caps: &Caps) -> Option<()> {
     let (input, start) = Group::at(flow, index).or_else(|| transform_at(flow, index))?;
-    let (takers, group) =
-        start.largest(flow, Budget::ROWS, |group| Some((takers(flow, &input, &group, caps)?, group)))?;
+    let (takers, group) = start.largest(flow, Budget::ROWS, |group| taken(flow, &input, group, caps))?;
     flow.note_stores(takers[0].0, group.expr.stored());
     for (nth, (position, input, mut expr)) in takers.into_iter().enumerate() {
         // The first one stores for all.

@@ -72,6 +72,25 @@ fn a_soft_max_folds_into_the_mat_vec() {
 }
 
 #[test]
+fn a_large_soft_max_that_is_kept_is_stored_on_the_way() {
+    // The mat-vec's workgroups each read the scores, so none may replace them.
+    for (lens, is_in_place, kernels) in [
+        ([300, 120, 2], true, "convert_f16 | gemm"),
+        ([300, 120, 2], false, "convert_f16 | gemm"),
+        ([2000, 1, 40], false, "matvec"),
+        ([2000, 1, 40], true, "soft_max | matvec"),
+    ] {
+        let mut graph = Graph::default();
+        let (scores, values) = (graph.input(&lens), graph.typed(F16, &[lens[0], ROWS, lens[2]]));
+        let shares = if is_in_place { Graph::in_place } else { Graph::map }(&mut graph, SoftMax, &[3.0], &[scores]);
+        let mixed = graph.matmul(values, shares, None);
+        [shares, mixed].into_iter().for_each(|value| graph.keep(value));
+        assert_eq!(graph.outline(&hopper()), kernels);
+        assert_agrees(&graph, &[], NARROWED);
+    }
+}
+
+#[test]
 fn masked_keys_count_for_nothing_and_a_nan_spoils_only_its_head() {
     const KEYS: u64 = 40;
     let graph = built(|graph| {
