@@ -29,7 +29,7 @@ done
 [ ${#groups[@]} -gt 0 ] || groups=(rust c hosts)
 
 SPARSE_TESTS=(a_tensor_may_span_several_allocations a_buffer_that_runs_out_of_memory_halfway)
-MATRIX_TESTS=(range:: attention:: fusion::matmuls fusion::gates)
+MATRIX_TESTS=(range:: attention:: fusion::matmuls fusion::gates a_large_soft_max)
 XE2_TESTS=(fusion::gates the_matrix_kernel the_widest_tiles range::weights range::huge)
 
 run_cargo_tests() { GEIST_VK_LLAMA_BIN=$LLAMA_BIN cargo test --release --locked --no-fail-fast -- "$@"; }
@@ -48,7 +48,7 @@ test_rust() {
   fi
   run_cargo_tests "${skipped[@]}"
   # With as few registers as an Intel GPU has, these kernels take other paths.
-  GEIST_VK_TUNE=registers=112 run_cargo_tests fusion::attention ops::recurrences the_mat_vec_takes one_token_sums_its_experts
+  GEIST_VK_TUNE=registers=112 run_cargo_tests fusion::attention ops::recurrences the_mat_vec_takes few_tokens_sum_their_experts
   # As on GCN.
   GEIST_VK_TUNE=simt.sparing=1 GEIST_VK_DISABLE=int-dot run_cargo_tests the_simt_kernel range::
   # As on NVIDIA.

@@ -16,7 +16,7 @@
 // Rows in work at a time. With COMBINE, CHOICES neighbouring lane groups take a row, each in another expert.
 const uint LANE_GROUPS = WORKGROUP / LANES / CHOICES;
 const uint STRIDE = LANES * UNROLL;
-const bool HAS_BARRIERS = COMBINE != 0 || LANES > SUBGROUP;
+const bool HAS_BARRIERS = LANES > SUBGROUP;
 
 uint lane = thread % LANES, my_choice = thread / LANES % CHOICES;
 uint units = div_ceil(w.ne.x, w_UNIT);
@@ -55,16 +55,14 @@ void fetch_row_extras(uint row, uvec2 batch) {
 #include "matmul/routing.glsl"
 
 #if COMBINE
-shared float choice_results[WORKGROUP / LANES];
+// By choice and row. They wait here until the end, so that no row's lane groups need keep in step.
+shared float choice_results[CHOICES][COMBINED_ROWS];
 
-// The weighted sum over a row's lane groups, in the first of them.
-float combined(float mine) {
-    if (lane == 0) choice_results[thread / LANES] = mine;
-    barrier();
+// A thread takes a row.
+void store_combined(uvec4 at, Operands extras) {
     float sum = 0.0;
-    [[unroll]] for (uint c = 0; c < CHOICES; c++) sum += choice_results[min(thread / LANES + c, WORKGROUP / LANES - 1)];
-    barrier();
-    return sum;
+    [[unroll]] for (uint c = 0; c < CHOICES; c++) sum += choice_results[c][thread];
+    store(dst, at, finished(sum, sum, extras));
 }
 #endif
 
@@ -77,17 +75,20 @@ void main() {
     uvec3 place = nth_row(uvec4(1, div_ceil(dst.ne.y, COLUMNS), dst.ne.zw), sweep);
     first_column = place.x * COLUMNS;
     batch = place.yz;
-#if EXPERTS
+#if EXPERTS && !COMBINE
     plane = choose_expert(load_index(ids, uvec4(batch, 0, 0)));
-#else
+#elif !EXPERTS
     plane = shared_plane(batch);
 #endif
 #endif
 #if COMBINE
-    plane = choose_expert(load_index(ids, uvec4(my_choice, 0, 0, 0)));
-    float combine_weight = load(combine_weights, uvec4(0, my_choice, 0, 0));
+    // Each batch is a token.
+    plane = choose_expert(load_index(ids, uvec4(my_choice, batch.x, 0, 0)));
+    float combine_weight = load(combine_weights, uvec4(0, my_choice, batch.x, 0));
 #if CHOICE_SCALES
-    float choice_scale = load(choice_scales, uvec4(0, my_choice, 0, 0));
+    float choice_scale = load(choice_scales, uvec4(0, my_choice, batch.x, 0));
+#else
+    const float choice_scale = 1.0;
 #endif
 #endif
     find_matrices(plane, matrices);
@@ -104,11 +105,12 @@ void main() {
 #endif
     uint lane_group = thread / LANES / CHOICES, row = lane_group < LANE_GROUPS ? first_row + lane_group : end;
     // The first row of the threads that must keep in step.
-    uint top = first_row + (HAS_BARRIERS ? 0 : thread / max(SUBGROUP, 1) * SUBGROUP / LANES);
+    uint top = first_row + (HAS_BARRIERS ? 0 : thread / max(SUBGROUP, 1) * SUBGROUP / LANES / CHOICES);
     if (top < end) {
         fetch(min(row, end - 1), 0);
-        fetch_row_extras(min(row, end - 1), batch);
+        if (COMBINE == 0) fetch_row_extras(min(row, end - 1), batch);
     }
+    if (COMBINE != 0 && first_row + thread < end) fetch_row_extras(first_row + thread, batch);
     w_prepare();
 #ifdef PROLOGUE_LENGTH
     finish_prologue(uvec3(0, batch), row_block == 0);
@@ -142,21 +144,22 @@ void main() {
             sums[0][c] += bias;
 #endif
 #if COMBINE
-#if CHOICE_SCALES
-            sums[0][c] = combined(checked(sums[0][c]) * choice_scale * combine_weight);
+            if (lane == 0 && row < end) choice_results[my_choice][row - first_row] = checked(sums[0][c]) * choice_scale * combine_weight;
 #else
-            sums[0][c] = combined(checked(sums[0][c]) * combine_weight);
-#endif
-#endif
-            if (lane == 0 && my_choice == 0 && row < end && first_column + c < dst.ne.y) {
+            if (lane == 0 && row < end && first_column + c < dst.ne.y) {
                 store_result(uvec4(row, my_columns[c], batch), finished(sums[0][c], sums[MATRICES - 1][c], extras[c]));
             }
+#endif
         }
         top += LANE_GROUPS;
         row += LANE_GROUPS;
         if (top >= end) break;
         if (FETCHES_AHEAD == 0) fetch(min(row, end - 1), 0);
-        fetch_row_extras(min(row, end - 1), batch);
+        if (COMBINE == 0) fetch_row_extras(min(row, end - 1), batch);
     }
+#if COMBINE
+    barrier();
+    if (first_row + thread < end) store_combined(uvec4(first_row + thread, 0, batch), extras[0]);
+#endif
     finish_results();
 }

@@ -12,6 +12,7 @@ use crate::ops::Lowering;
 use crate::ops::basic::layout::QUAD;
 use crate::ops::candidate::{Candidate, cheapest, choices, even_part};
 use crate::ops::movement::detached;
+use crate::quant::Type;
 
 pub const SHADER: &str = "matmul/matvec";
 /// More columns than this are done in several sweeps over the weights.
@@ -20,6 +21,8 @@ const MAX_COLUMNS: u64 = 4;
 const CAPACITY_STEP: u64 = 1024;
 /// Shared memory for the reduction of the norm, and for padding.
 const SPARE_SHARED_BYTES: u64 = 2048;
+/// The results of single choices that a workgroup holds until it sums them.
+const CHOICE_RESULTS: u64 = 2048;
 /// Threads on a row where there are no subgroups.
 const PLAIN_LANES: u64 = 16;
 /// A thread takes no more rows than this, so that a dispatch can be sliced and no loop runs very long.
@@ -94,10 +97,12 @@ fn combined_choices(matmul: &Matmul) -> u64 {
     matmul.combine.map_or(1, |weights| weights.ne[1])
 }
 
-/// Whether a workgroup can take all of one token's choices, with lane groups for each and all of their inputs.
+/// Whether this kernel is the best, and a workgroup can take all of a token's choices, with lane groups for each and all of
+/// their inputs.
 pub fn can_combine(matmul: &Matmul, caps: &Caps) -> bool {
     let (x, subgroups) = (&matmul.input.x, staging_threads(matmul, caps) / caps.subgroup);
-    matmul.ids.is_some_and(|ids| ids.ne[1] == 1 && x.ne[1] == ids.ne[0])
+    matmul.ids.is_some_and(|ids| x.ne[1] == ids.ne[0])
+        && is_better(matmul, caps)
         && x.is_packed()
         && x.ne[1] <= subgroups
         && bytes_fit(&Matmul { combine: Some(*x), ..matmul.clone() }, 1, caps)
@@ -133,7 +138,8 @@ fn bytes_fit(matmul: &Matmul, columns: u64, caps: &Caps) -> bool {
     let ty = matmul.weights.ty;
     let run_bytes = RUN + size_of::<[f32; 2]>() as u64;
     let staged = columns * capacity(matmul) / RUN * run_bytes + prepared_bytes(matmul);
-    let shared = staged + SPARE_SHARED_BYTES + ty.decoder().table_bytes;
+    let results = matmul.combine.map_or(0, |_| Type::F32.row_bytes(CHOICE_RESULTS));
+    let shared = staged + results + SPARE_SHARED_BYTES + ty.decoder().table_bytes;
     caps.has(Feature::MatVec)
         && caps.has(Feature::IntDot)
         && ty.is_quantised()
@@ -188,7 +194,7 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     matmul.input.x = detached(out, &matmul.input.x, &matmul.dst)?;
     let experts = combined_choices(&matmul);
     if matmul.combine.is_some() {
-        matmul.input.x = matmul.input.x.reshaped([matmul.input.x.elements(), 1, 1, 1]);
+        matmul.input.x = matmul.input.x.reshaped([matmul.input.x.ne[0] * experts, 1, matmul.dst.ne[2], 1]);
     }
     let caps = out.caps;
     let tuned = caps.has(Feature::MatVec);
@@ -232,11 +238,10 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
     }
     require!(experts <= (threads / caps.subgroup).max(1), "a workgroup has too few subgroups for {experts} experts");
     let lane_groups = threads / lanes / experts;
-    let block_rows = rows.div_ceil(row_blocks).min(MAX_ROUNDS * lane_groups).max(if staged_columns.is_some() {
-        1
-    } else {
-        lane_groups
-    });
+    let combined_rows = (CHOICE_RESULTS / experts).min(threads);
+    let most_rows = (MAX_ROUNDS * lane_groups).min(matmul.combine.map_or(u64::MAX, |_| combined_rows));
+    let block_rows =
+        rows.div_ceil(row_blocks).min(most_rows).max(if staged_columns.is_some() { 1 } else { lane_groups });
 
     let mut launch = out.launch(SHADER).workgroup(threads);
     if tuned {
@@ -255,12 +260,12 @@ pub fn lower(mut matmul: Matmul, out: &mut Lowering) -> Result<()> {
             launch.define("CAPACITY", capacity(&matmul)).define("STAGERS", stagers(&matmul, threads))
         })
         .optional("EXPERTS", matmul.ids, |launch, ids| launch.read("ids", &ids))
-        .define("BATCHED", matmul.combine.is_none() && (sweeps > 1 || matmul.ids.is_some()))
+        .define("BATCHED", sweeps > 1 || matmul.ids.is_some() && matmul.combine.is_none())
         .define("CHOICES", experts)
         .optional("COMBINE", matmul.combine, |launch, weights| {
-            launch.fixed(|launch| {
-                let scaled = |launch: Launch, scales| launch.read("choice_scales", &scales);
-                launch.read("combine_weights", &weights).optional("CHOICE_SCALES", matmul.choice_scales, scaled)
+            launch.define("COMBINED_ROWS", combined_rows).fixed(|launch| {
+                let scaled = |launch: Launch, scales| launch.read_strides("choice_scales", &scales);
+                launch.read_strides("combine_weights", &weights).optional("CHOICE_SCALES", matmul.choice_scales, scaled)
             })
         })
         .define("LONG_UNITS", true)

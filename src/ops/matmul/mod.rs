@@ -66,7 +66,7 @@ pub struct Matmul {
     /// A packed row of f32 for each expert, added first.
     pub biases: Option<Tensor>,
     pub gate: Option<Gate>,
-    /// A weight for each of one token's choices, whose results are then summed into one.
+    /// A weight for each of a token's choices, whose results are then summed into one.
     pub combine: Option<Tensor>,
     /// A factor for each of those choices, which comes before its weight.
     pub choice_scales: Option<Tensor>,

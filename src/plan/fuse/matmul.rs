@@ -141,7 +141,7 @@ pub fn find(flow: &mut Flow) {
     }
 }
 
-/// Folds the weighted sum of one token's experts, whose nodes are `members`, into their matmul. False if it cannot.
+/// Folds the weighted sum of each token's experts, whose nodes are `members`, into their matmul. False if it cannot.
 pub fn take_combine(flow: &mut Flow, combine: &Combine, members: &[usize], caps: &Caps) -> bool {
     let anchor = flow.previous(members[0], 0).and_then(|previous| Anchor::making(flow, previous));
     anchor.filter(|anchor| anchor.matmul.can_combine(caps)).is_some_and(|mut anchor| {

@@ -161,15 +161,17 @@ fn layers_of_experts_that_reuse_memory_agree_with_their_nodes() {
 }
 
 #[test]
-fn one_token_sums_its_experts_inside_their_matmul() {
+fn few_tokens_sum_their_experts_inside_their_matmul() {
     // Three choices do not divide a workgroup's lane groups, and -1 is a choice that adds nothing.
-    for (choices, skipped, has_biases) in [(4, 9, false), (3, 1, false), (3, 1, true)] {
+    for (choices, tokens, skipped, has_biases) in [(4, 1, 9, false), (3, 1, 1, false), (3, 1, 1, true), (3, 5, 7, true)]
+    {
         let mut graph = Graph::default();
-        let ids = graph.indexes(&[choices, 1], |choice| if choice == skipped { u32::MAX.into() } else { 5 - choice });
-        let (x, weights) = (graph.input(&[256, choices, 1]), graph.input(&[1, choices, 1]));
-        let results = graph.linear(Type::Q4_K, 70, x, Some((6, ids)));
-        let results = if has_biases { graph.biased(results, (6, ids)) } else { results };
-        let (combined, residual) = (graph.combine(results, weights), graph.input(&[70, 1]));
+        let ids =
+            graph.indexes(&[choices, tokens], |slot| if slot == skipped { u32::MAX.into() } else { 7 * slot % 11 });
+        let (x, weights) = (graph.input(&[256, choices, tokens]), graph.input(&[1, choices, tokens]));
+        let results = graph.linear(Type::Q4_K, 70, x, Some((30, ids)));
+        let results = if has_biases { graph.biased(results, (30, ids)) } else { results };
+        let (combined, residual) = (graph.combine(results, weights), graph.input(&[70, tokens]));
         let sum = graph.map(Add, &[], &[combined, residual]);
         graph.keep(sum);
         if caps(&[]).has(Feature::IntDot) {
@@ -182,15 +184,15 @@ fn one_token_sums_its_experts_inside_their_matmul() {
 
 #[test]
 fn each_expert_may_have_a_factor_of_its_own() {
-    for (tokens, disabled) in [(1, &[][..]), (3, &[]), (1, FLOOR)] {
+    for (tokens, disabled) in [(1, &[][..]), (2, &[]), (3, &[]), (1, FLOOR)] {
         let mut graph = Graph::default();
         let (ids, x) = (graph.indexes(&[3, tokens], |slot| 5 - slot % 6), graph.input(&[256, 3, tokens]));
         let [scales, weights] = [(); 2].map(|()| graph.input(&[1, 3, tokens]));
-        let results = graph.linear(Type::Q4_K, 70, x, Some((6, ids)));
+        let results = graph.linear(Type::Q4_K, 70, x, Some((12, ids)));
         let scaled = graph.map(Mul, &[], &[results, scales]);
         let sum = graph.combine(scaled, weights);
         graph.keep(sum);
-        assert!(graph.outline(&hopper()).ends_with(if tokens == 1 { "matvec" } else { "| combine" }));
+        assert!(graph.outline(&hopper()).ends_with(if tokens < 3 { "matvec" } else { "| combine" }));
         assert_agrees(&graph, disabled, ROUNDING);
     }
 }
