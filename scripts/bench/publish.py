@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from chart import draw
 from rig import HERE, Rig, add_rig_options, backend
-from tables import COLUMNS, SPEED, TABLES, Row, Table, with_block
+from tables import COLUMNS, SPEED, TABLES, Row, Table, subject, with_block
 
 UNFINISHED = 3
 
@@ -33,6 +33,10 @@ class Cell(NamedTuple):
     backend: str
     key: str  # under which the figure is kept between pieces
 
+    def batch(self) -> tuple[str, str, str]:
+        """Cells that agree in this are measured together."""
+        return subject(self.row), self.table.name, self.backend
+
 
 def cells_of(rigs: dict[str, Rig]) -> list[Cell]:
     """Those of one model come together. A key holds the library's hash, so that two builds never share a page."""
@@ -42,33 +46,38 @@ def cells_of(rigs: dict[str, Rig]) -> list[Cell]:
         for table in (table for table in TABLES if name in table.backends):
             keys = {row: " ".join([table.name, *row, name, build, str(rig.layers or "all")]) for row in table.rows}
             cells += [Cell(table, row, name, key) for row, key in keys.items()]
-    return sorted(cells, key=lambda cell: cell.row)
+    return sorted(cells, key=Cell.batch)
 
 
 def prepare(cells: list[Cell], rig: Rig) -> None:
     """Writes the files that the cells need side by side, so that nothing runs beside a measurement."""
-    steps = {(cell.table.prepare, cell.row[0]) for cell in cells}
+    steps = {(cell.table.prepare, subject(cell.row)) for cell in cells}
     # The references share the cores: their threads must sleep, not spin.
     rig = replace(rig, env={**rig.env, "OMP_WAIT_POLICY": "passive"})
     with ThreadPoolExecutor(len(steps)) as pool:
         list(pool.map(lambda step: step[0](rig, step[1]), steps))
 
 
+def measure_batch(cells: list[Cell], rig: Rig) -> dict[str, float]:
+    figures = cells[0].table.measure(rig, [cell.row for cell in cells])
+    for cell, figure in zip(cells, figures, strict=True):
+        print(cell.table.name, *cell.row, cell.backend, f"{figure:g}", flush=True)
+        if cell.backend == "ours" and math.isnan(figure):
+            sys.exit("geist-vk gave no result")
+    return {cell.key: figure for cell, figure in zip(cells, figures, strict=True)}
+
+
 def measure(cells: list[Cell], rigs: dict[str, Rig], store: Path, deadline: float, at_once: int) -> dict[str, float]:
-    """Adds figures to the store until the deadline, and at least one."""
+    """Adds figures to the store until the deadline, and at least one batch."""
     known: dict[str, float] = json.loads(store.read_text()) if store.exists() else {}
     cells = [cell for cell in cells if cell.key not in known]
-    turns = {label: nth // at_once for nth, label in enumerate(dict.fromkeys(cell.row[0] for cell in cells))}
-    for _, turn in groupby(cells, lambda cell: turns[cell.row[0]]):
+    turns = {name: nth // at_once for nth, name in enumerate(dict.fromkeys(subject(cell.row) for cell in cells))}
+    for _, turn in groupby(cells, lambda cell: turns[subject(cell.row)]):
         with tempfile.TemporaryDirectory(dir=rigs["ours"].folder) as folder:
             group = list(turn)
             prepare(group, replace(rigs["ours"], folder=Path(folder)))
-            for cell in group:
-                figure = cell.table.measure(replace(rigs[cell.backend], folder=Path(folder)), cell.row)
-                print(cell.table.name, *cell.row, cell.backend, f"{figure:g}", flush=True)
-                if cell.backend == "ours" and math.isnan(figure):
-                    sys.exit("geist-vk gave no result")
-                known[cell.key] = figure
+            for (*_, name), batch in groupby(group, Cell.batch):
+                known |= measure_batch(list(batch), replace(rigs[name], folder=Path(folder)))
                 store.with_suffix(".part").write_text(json.dumps(known, indent=1))
                 store.with_suffix(".part").replace(store)
                 if time.monotonic() > deadline:

@@ -111,13 +111,11 @@ class Rig:
         passes = [json.loads(line) for line in output.splitlines() if line.startswith(b"{")]
         return float(passes[1]["speed_tg"]) if len(passes) == 2 else np.nan
 
-    def graph_milliseconds(self, label: str) -> float:
-        """For a case of tests/graphs at its full size, such as unet+direct+flash."""
-        name = label.partition("+")[0]
+    def graph_milliseconds(self, name: str) -> dict[str, float]:
+        """For a case of tests/graphs at its full size, by variant, such as unet+direct+flash."""
         # A backend that declines one variant of the case still times the others.
         output = self.run("./graphs", "time", "full", self.bin, f"^{name}$", may_fail=True).decode()
-        found = re.search(rf"^{re.escape(label)} +([\d.]+) ms", output, re.MULTILINE)
-        return float(found[1]) if found else np.nan
+        return {label: float(time) for label, time in re.findall(r"^(\S+) +([\d.]+) ms", output, re.MULTILINE)}
 
     def logits(self, name: str, on_cpu: bool = False) -> bytes:
         cache_type = [] if self.kv == "f16" else [self.kv]

@@ -20,8 +20,8 @@ class Table:
     name: str
     labels: Row
     rows: list[Row]
-    measure: Callable[[Rig, Row], float]
-    prepare: Callable[[Rig, str], object] = lambda rig, model: rig.model_file(model)  # for a row's first label
+    measure: Callable[[Rig, list[Row]], list[float]]  # rows of one subject, which may share a process
+    prepare: Callable[[Rig, str], object] = lambda rig, model: rig.model_file(model)  # for a subject
     show: Callable[[float], str] = "{:,.0f}".format
     backends: tuple[str, ...] = tuple(COLUMNS)
     speed_up: Callable[[float, float], float] | None = lambda ours, peer: ours / peer
@@ -74,14 +74,24 @@ def with_block(page: str, name: str, text: str) -> str:
     return page[: found.start(1)] + text + page[found.end(1) :]
 
 
-def speed(rig: Rig, row: Row) -> float:
-    model, test = row[:2]
-    return rig.speeds(model, [test]).get(test, math.nan)
+def subject(row: Row) -> str:
+    """The model, or the graph without its variant."""
+    return row[0].partition("+")[0]
+
+
+def speed(rig: Rig, rows: list[Row]) -> list[float]:
+    found = rig.speeds(subject(rows[0]), [row[1] for row in rows])
+    return [found.get(row[1], math.nan) for row in rows]
 
 
 def speed_on_path(rig: Rig, row: Row) -> float:
     switches = {f"GGML_VK_DISABLE_{name}": "1" for name in row[2].split(", ")}
-    return speed(replace(rig, env={**rig.env, **switches}), row)
+    return speed(replace(rig, env={**rig.env, **switches}), [row])[0]
+
+
+def graph_time(rig: Rig, rows: list[Row]) -> list[float]:
+    found = rig.graph_milliseconds(subject(rows[0]))
+    return [found.get(row[0], math.nan) for row in rows]
 
 
 def grid(models: tuple[str, ...], *tests: str) -> list[Row]:
@@ -125,21 +135,21 @@ TABLES = (
             for switches in ("COOPMAT2", "COOPMAT2, COOPMAT", "COOPMAT2, COOPMAT, F16")
             for test in ("tg32", "pp512", "pp512@8192")
         ],
-        speed_on_path,
+        lambda rig, rows: [speed_on_path(rig, row) for row in rows],
         backends=VULKAN,
     ),
     Table(
         "batches",
         ("Model", "Sequences"),
         grid((LLAMA3,), "4", "16", "64"),
-        lambda rig, row: rig.batch_speed(row[0], int(row[1])),
+        lambda rig, rows: [rig.batch_speed(model, int(sequences)) for model, sequences in rows],
         backends=VULKAN,
     ),
     Table(
         "graphs",
         ("Graph",),
         [(label,) for label in GRAPHS],
-        lambda rig, row: rig.graph_milliseconds(row[0]),
+        graph_time,
         prepare=lambda rig, graph: None,
         show=lambda value: f"{value:.{(value < 100) + (value < 10)}f}",
         backends=VULKAN,
@@ -149,7 +159,7 @@ TABLES = (
         "accuracy",
         ("Model",),
         [(model,) for model in DEFAULT_MODELS + FAMILIES + FORMATS],
-        lambda rig, row: rig.logit_error(row[0]),
+        lambda rig, rows: [rig.logit_error(model) for (model,) in rows],
         prepare=Rig.reference_logits,
         show=lambda value: f"{value:.1e}".replace("e-0", "e-"),
         speed_up=None,

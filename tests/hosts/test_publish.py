@@ -4,7 +4,7 @@ import json
 import math
 import shutil
 import sys
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,8 @@ def answer(rig, program, *words, on_cpu=False, may_fail=False):
     if program == "./llama-bench":
         rate /= 2 if "GGML_VK_DISABLE_F16" in rig.env else 1
         samples = [1.0] * (int(option["-r"]) // 2) + [rate] * (int(option["-r"]) // 2)
-        return json.dumps([{"n_prompt": int(option["-p"]), "n_gen": int(option["-n"]), "samples_ts": samples}]).encode()
+        sizes = product(option["-p"].split(","), option["-n"].split(","))
+        return json.dumps([{"n_prompt": int(p), "n_gen": int(n), "samples_ts": samples} for p, n in sizes]).encode()
     if program == "./llama-batched-bench":
         return f'\n{{"speed_tg": 1.0}}\n{{"speed_tg": {rate}}}\n'.encode()
     if program == "./graphs":
@@ -61,7 +62,9 @@ def test_the_published_tables_and_chart_are_what_the_command_writes():
 def test_pieces_go_on_from_each_other_and_the_last_writes_the_page(command, tmp_path):
     before = (DOCS / "performance.md").read_text()
     assert [command("--minutes=0"), command("--minutes=0")] == [publish.UNFINISHED] * 2
-    assert len(json.loads((tmp_path / "figures.json").read_text())) == 2
+    assert [key.split()[:3] for key in json.loads((tmp_path / "figures.json").read_text())] == [
+        ["graphs", graph, name] for name in ("ours", "upstream") for graph in ("dit", "dit+flash")
+    ]
     assert (tmp_path / "performance.md").read_text() == before
 
     assert command("--models-at-once=5") == 0
