@@ -112,7 +112,11 @@ impl Pipelines {
                 slot
             }
         };
-        let slots: Vec<Slot> = kernels.iter().map(|&kernel| slot_of(kernel)).collect();
+        // Dispatches that come from one template share their kernel, which need be hashed only once.
+        let mut by_address = FxHashMap::default();
+        let shared_slot =
+            |&kernel| Arc::clone(by_address.entry(std::ptr::from_ref(kernel)).or_insert_with(|| slot_of(kernel)));
+        let slots: Vec<Slot> = kernels.iter().map(shared_slot).collect();
         drop(known);
         self.misses.fetch_add(missing.len(), Ordering::Relaxed);
 

@@ -1,5 +1,7 @@
 //! The builder that ops describe a dispatch with.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::{Access, Argument, Dispatch, Kernel, Name, PUSH_HEADER_WORDS, Pointer, Program, Role, Value};
@@ -31,7 +33,7 @@ pub struct Launch(Box<Draft>);
 #[derive(Clone, Debug)]
 struct Draft {
     caps: Caps,
-    dispatch: Dispatch,
+    dispatch: Dispatch<Kernel>,
     error: Option<Error>,
     is_fixing: bool,
     /// What follows the name of the next argument.
@@ -252,7 +254,8 @@ impl Launch {
         kernel.subgroup = whole_subgroups.then_some(caps.subgroup);
         kernel.is_indirect =
             size_of::<u32>() as u64 * (PUSH_HEADER_WORDS + dispatch.words.len()) as u64 > caps.max_push_bytes;
-        Ok(dispatch)
+        let Dispatch { kernel, words, pointers, groups, reads, writes, bytes, flops } = dispatch;
+        Ok(Dispatch { kernel: Arc::new(kernel), words, pointers, groups, reads, writes, bytes, flops })
     }
 
     fn refuse(&mut self, error: Error) {

@@ -6,6 +6,7 @@ mod program;
 pub mod sources;
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 pub use launch::Launch;
 use program::Program;
@@ -122,8 +123,9 @@ pub struct Pointer {
 pub const MINOR_SHARE: u64 = 8;
 
 #[derive(Clone, Debug)]
-pub struct Dispatch {
-    pub kernel: Kernel,
+pub struct Dispatch<K = Arc<Kernel>> {
+    /// Shared with the dispatch's copies, once [`Launch`] has finished it.
+    pub kernel: K,
     pub words: Vec<u32>,
     pub pointers: Vec<Pointer>,
     /// Workgroups, numbered along one axis. They may be launched in several slices.

@@ -71,6 +71,11 @@ impl Plan {
         self.phases.iter().flatten()
     }
 
+    /// Of each dispatch.
+    pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.dispatches().map(|dispatch| &*dispatch.kernel)
+    }
+
     /// Where a temporary, scratch or counter region lies in the working memory of its kind.
     pub fn offset_of(&self, region: Region) -> Option<u64> {
         self.offsets.get(&region).copied()

@@ -107,7 +107,7 @@ fn families<'a>(kernels: impl IntoIterator<Item = &'a Kernel>) -> Features {
 impl Check {
     fn kernels(&self, caps: &Caps) -> Vec<Kernel> {
         let plan = Plan::new(&self.case.nodes, caps);
-        plan.iter().flat_map(Plan::dispatches).map(|dispatch| dispatch.kernel.clone()).collect()
+        plan.iter().flat_map(Plan::kernels).cloned().collect()
     }
 
     /// What to give up if the answer is wrong. A layout that the driver never promised is the first suspect.
@@ -172,7 +172,7 @@ pub fn test_subgroups(device: &Arc<Device>, options: Options) -> Result<()> {
 
 /// Checks the families in `plan` that have not been checked, and gives up those that fail.
 pub fn self_test(device: &Arc<Device>, options: Options, caps: &Caps, plan: &Plan) -> Result<()> {
-    let used = families(plan.dispatches().map(|dispatch| &dispatch.kernel));
+    let used = families(plan.kernels());
     let is_new = |&family: &Feature| !device.self_tested.lock().contains(&(caps.features, family));
     let new: Features = used.iter().filter(is_new).collect();
     if new == Features::default() {
@@ -184,7 +184,7 @@ pub fn self_test(device: &Arc<Device>, options: Options, caps: &Caps, plan: &Pla
     };
     let due: Vec<_> = checks(caps).into_iter().map(|check| (check.kernels(caps), check)).filter(is_due).collect();
     // Side by side, and with those of the plan. One that fails to build is met again where it is needed.
-    let kernels = due.iter().flat_map(|(kernels, _)| kernels).chain(plan.dispatches().map(|dispatch| &dispatch.kernel));
+    let kernels = due.iter().flat_map(|(kernels, _)| kernels).chain(plan.kernels());
     pipelines.get(&kernels.collect::<Vec<_>>());
     for (kernels, check) in &due {
         let has_passed = check.passes(device, options)?;

@@ -234,7 +234,7 @@ impl Stream {
             return self.run_and_keep(Cached { uid, witness: None, ..cached });
         }
         Self::room_for_plan(&nodes)?;
-        let outcome = if self.novelty.is_one_off(&nodes, is_eager && nodes.len() >= 2 * MIN_SEGMENT_NODES) {
+        let outcome = if self.novelty.expects_one_off() && is_eager && nodes.len() >= 2 * MIN_SEGMENT_NODES {
             self.run_in_segments(&mut nodes)
         } else {
             let misses = self.device.opened()?.pipelines.misses();
@@ -251,7 +251,10 @@ impl Stream {
         segments::split(nodes).try_for_each(|mut blocks| {
             let program = self.prepare_segment(&mut blocks)?;
             self.run(&program, Stretch::Whole)
-        })
+        })?;
+        // Only now, as the device is waiting for its first segment.
+        self.novelty.note_one_off(nodes);
+        Ok(())
     }
 
     fn run_and_keep(&mut self, cached: Cached) -> Result<()> {

@@ -24,19 +24,19 @@ impl Novelty {
         self.new_in_a_row = 0;
     }
 
-    /// Takes note of a graph that has no plan. Only an `eligible` one can count as a one-off, and only once.
-    pub fn is_one_off(&mut self, nodes: &[Node], eligible: bool) -> bool {
+    /// Takes note of a graph that has no plan, and says whether it is likely not to come again.
+    pub fn expects_one_off(&mut self) -> bool {
         self.new_in_a_row += 1;
-        if !eligible || self.new_in_a_row <= ONE_OFF_AFTER {
-            return false;
-        }
+        self.new_in_a_row > ONE_OFF_AFTER
+    }
+
+    /// Takes note of a graph that was taken for a one-off. If it has come before, the next graphs are kept.
+    pub fn note_one_off(&mut self, nodes: &[Node]) {
         let hash = FxBuildHasher.hash_one(nodes);
-        let has_returned = self.one_offs.contains(&hash);
-        self.one_offs.truncate(MAX_ONE_OFFS - 1);
-        self.one_offs.push_front(hash);
-        if has_returned {
+        if self.one_offs.contains(&hash) {
             self.note_replay();
         }
-        !has_returned
+        self.one_offs.truncate(MAX_ONE_OFFS - 1);
+        self.one_offs.push_front(hash);
     }
 }

@@ -75,7 +75,7 @@ impl Stream {
                     continue;
                 }
             }
-            let kernels: Vec<_> = plan.dispatches().map(|dispatch| &dispatch.kernel).collect();
+            let kernels: Vec<_> = plan.kernels().collect();
             let built = pipelines.get(&kernels);
             if pipelines.spilling().len() > spilling.len() {
                 continue;

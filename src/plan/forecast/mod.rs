@@ -6,6 +6,8 @@ mod depth;
 mod recurrent;
 mod resize;
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 
 use self::recurrent::Batch;
@@ -63,7 +65,7 @@ impl Forecast {
     pub fn kernels(&self, tokens: u64, caps: &Caps, spilling: &FxHashSet<Kernel>) -> FxHashSet<Kernel> {
         let plan = |mut nodes: Vec<Node>| {
             let phases = Plan::in_place(&mut nodes, caps, spilling).into_iter().flat_map(|plan| plan.phases);
-            phases.flatten().map(|dispatch| dispatch.kernel)
+            phases.flatten().map(|dispatch| Arc::unwrap_or_clone(dispatch.kernel))
         };
         let is_attention = |kernel: &Kernel| kernel.shader.starts_with("attention/");
         let parts = recurrent::parts(&self.nodes);

@@ -1,5 +1,7 @@
 //! Graphs that keep changing run in segments, which must give the same kernels and bits as the whole.
 
+use std::sync::Arc;
+
 use geist_vk::backend::{Options, Stream};
 use geist_vk::feature::Features;
 use geist_vk::graph::Node;
@@ -21,7 +23,7 @@ fn plans_of_segments(mut nodes: Vec<Node>, templates: &mut Templates) -> Vec<Pla
     segments::split(&mut nodes).map(plan).collect()
 }
 
-fn kernels(plans: &[Plan]) -> Vec<Vec<Kernel>> {
+fn kernels(plans: &[Plan]) -> Vec<Vec<Arc<Kernel>>> {
     let phases = plans.iter().flat_map(|plan| &plan.phases);
     phases.map(|phase| phase.iter().map(|dispatch| dispatch.kernel.clone()).collect()).collect()
 }
@@ -80,7 +82,7 @@ fn a_passing_graph_runs_in_segments_and_is_planned_whole_when_it_returns() {
     assert!(segments::split(&mut graph.lay_out(BufferId(1)).nodes).count() >= 3);
     let whole = run(&graph, Features::default());
     assert!(whole[0].iter().all(|value| value.is_finite()));
-    for (times, plans) in [(1, 3), (2, 4), (3, 4)] {
+    for (times, plans) in [(1, 3), (2, 3), (3, 4), (4, 4)] {
         let found = run_with(&graph, Features::default(), |stream, nodes| {
             unsettle(stream, &nodes);
             (0..times).for_each(|_| stream.compute_eagerly(nodes.clone(), &[], None).unwrap());

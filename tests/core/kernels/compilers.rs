@@ -31,10 +31,10 @@ fn kernels(caps: &Caps) -> Vec<(String, Kernel)> {
     let only = std::env::var("GEIST_VK_TEST_KERNELS").unwrap_or_default();
     let mut kernels: Vec<(String, Kernel)> = Vec::new();
     for (name, graph) in families::all().into_iter().filter(|(name, _)| is_wanted(name)) {
-        for dispatch in plan(&graph, caps).0.dispatches() {
-            let is_named = only.split(',').any(|start| dispatch.kernel.label().starts_with(start));
-            if is_named && kernels.iter().all(|(_, known)| *known != dispatch.kernel) {
-                kernels.push((name.clone(), dispatch.kernel.clone()));
+        for kernel in plan(&graph, caps).0.kernels() {
+            let is_named = only.split(',').any(|start| kernel.label().starts_with(start));
+            if is_named && kernels.iter().all(|(_, known)| known != kernel) {
+                kernels.push((name.clone(), kernel.clone()));
             }
         }
     }
@@ -77,7 +77,7 @@ fn tiles_that_spill_give_way() {
     loop {
         let known = pipelines.spilling();
         let plan = Plan::in_place(&mut graph.lay_out(BufferId(1)).nodes, &caps, &known).unwrap();
-        let kernels = Vec::from_iter(plan.dispatches().map(|dispatch| &dispatch.kernel));
+        let kernels = Vec::from_iter(plan.kernels());
         assert!(pipelines.get(&kernels).iter().all(Result::is_ok));
         let spilling = pipelines.spilling();
         counts.push(kernels.iter().filter(|kernel| spilling.contains(kernel)).count());

@@ -39,7 +39,7 @@ fn one_batch_foretells_the_kernels_of_all_others() {
                 assert!(foreseen.len() <= MOST_KERNELS, "{} kernels for {name} on {profile}", foreseen.len());
                 for (batch, graphs) in BATCHES.iter().zip(&later) {
                     let plan = Plan::new(&graphs[model].1, &caps).unwrap();
-                    let needed = plan.dispatches().map(|dispatch| &dispatch.kernel);
+                    let needed = plan.kernels();
                     let late: Vec<_> = needed.filter(|kernel| !foreseen.contains(kernel)).map(Kernel::label).collect();
                     missed
                         .extend((!late.is_empty()).then(|| format!("{profile} {name} {first} to {batch:?}: {late:?}")));
@@ -60,7 +60,7 @@ fn one_sequence_foretells_a_recurrent_layers_kernels_for_other_batches() {
         for (each, sequences) in [(1, 1), (7, 1), (301, 1), (1, 2), (1, 5), (1, 16), (1, 64), (3, 4), (37, 3), (128, 4)]
         {
             let plan = Plan::new(&nodes(each, sequences), &caps).unwrap();
-            let needed = plan.dispatches().map(|dispatch| &dispatch.kernel);
+            let needed = plan.kernels();
             let late = Vec::from_iter(needed.filter(|kernel| !foreseen.contains(kernel)).map(Kernel::label));
             assert_eq!(late, [""; 0], "from {first} tokens to {sequences} times {each}");
         }
@@ -119,7 +119,7 @@ fn a_warm_up_without_logits_foretells_the_kernels_that_make_them() {
         let foreseen = foreseen(&Forecast::of(&warm_up, tail).unwrap(), &caps);
         let plans = [(512, 1), (512, 4), (4, 4), (64, 64)]
             .map(|(all, picked)| Plan::new(&reserved(all, picked), &caps).unwrap());
-        let needed = plans.iter().flat_map(Plan::dispatches).map(|dispatch| &dispatch.kernel);
+        let needed = plans.iter().flat_map(Plan::kernels);
         Vec::from_iter(needed.filter(|kernel| !foreseen.contains(kernel)).map(Kernel::label))
     };
     assert_eq!(late(&tail), [""; 0]);

@@ -49,7 +49,7 @@ fn digest(plan: &Plan, compiled: &HashMap<&Kernel, Compiled>) -> u64 {
     let mut hash = Xxh3::new();
     for (phase, dispatches) in (0..).zip(&plan.phases) {
         for dispatch in dispatches {
-            let numbers = [phase, compiled[&dispatch.kernel].digest, dispatch.groups.into()].into_iter();
+            let numbers = [phase, compiled[&*dispatch.kernel].digest, dispatch.groups.into()].into_iter();
             let words = dispatch.words.iter().map(|&word| word.into());
             let addresses = dispatch.pointers.iter().map(|to| plan.offset_of(to.region).unwrap_or(0) + to.offset);
             numbers.chain(words).chain(addresses).for_each(|number| hash.update(&number.to_le_bytes()));
@@ -69,14 +69,14 @@ fn every_family_gets_valid_kernels_that_fit_under_every_profile() {
     let (profiles, graphs) = (profiles::all(), families::all());
     let plans = profiles.map(|(_, caps)| Vec::from_iter(graphs.iter().map(|(_, graph)| plan(graph, &caps))));
     let dispatches = plans.iter().flatten().flat_map(|(plan, _)| plan.dispatches());
-    let kernels: std::collections::HashSet<_> = dispatches.map(|dispatch| &dispatch.kernel).collect();
+    let kernels: std::collections::HashSet<_> = dispatches.map(|dispatch| &*dispatch.kernel).collect();
     let compiled = compile_all(&Vec::from_iter(kernels));
 
     let (mut listing, mut too_large) = (String::new(), Vec::new());
     for ((profile, caps), plans) in profiles.iter().zip(&plans) {
         let mut hash = Xxh3::new();
         for ((family, _), (plan, outline)) in graphs.iter().zip(plans) {
-            for kernel in plan.dispatches().map(|dispatch| &dispatch.kernel) {
+            for kernel in plan.kernels() {
                 let bytes = compiled[kernel].shared_bytes;
                 if bytes > caps.max_shared_bytes {
                     too_large.push(format!("{profile}, {family}: {} has {bytes} bytes", kernel.label()));
