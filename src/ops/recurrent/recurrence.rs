@@ -97,8 +97,12 @@ impl Recurrence<'_> {
         let parts = quads.div_ceil(lane_group);
         let spare_quads = caps.registers().per_thread.saturating_sub(BASE_REGISTERS) / QUAD;
         let is_unrolled = (2 * self.vector_count() + 1) * parts <= spare_quads;
+        // A long recurrence lasts as long as its fullest core's workgroups do.
+        let is_uneven =
+            |groups: u64| self.shape[2] > FEW_TOKENS && (caps.cores + 1..=caps.cores * 3 / 2).contains(&groups);
         let suits = |rows: &u64| {
             is_unrolled
+                && !is_uneven(all_rows / rows * lane_group / WORKGROUP)
                 && rows * parts <= MAX_HELD_QUADS
                 && rows * WORKGROUP / lane_group <= self.shape[0]
                 && is_busy(all_rows / rows * lane_group)
