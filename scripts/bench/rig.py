@@ -92,7 +92,7 @@ class Rig:
         found: dict[str, float] = {}
         for (kind, depth), sizes in groups.items():
             prompts, steps = (",".join(sizes), "0") if kind == "pp" else ("0", ",".join(sizes))
-            repetitions = 6 if kind == "tg" or depth else 60
+            repetitions = 6 if kind == "tg" else 15 if depth else 60
             output = self.run(
                 *("./llama-bench", "-m", self.model_file(name), "-p", prompts, "-n", steps, "-d", depth or "0"),
                 *("-fa", "on", "-ctk", self.kv, "-ctv", self.kv, "-r", str(repetitions), "-o", "json"),

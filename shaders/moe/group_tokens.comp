@@ -7,7 +7,7 @@
 
 const uint SUBGROUPS = WORKGROUP / SUBGROUP;
 const uint PER_THREAD = (BUCKETS + WORKGROUP - 1) / WORKGROUP;
-// The others have none.
+// The first subgroups, which hold all the buckets.
 const uint BUCKET_SUBGROUPS = (BUCKETS - 1) / (PER_THREAD * SUBGROUP) + 1;
 
 shared uint cursors[PER_THREAD * WORKGROUP];

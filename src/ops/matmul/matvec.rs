@@ -97,8 +97,8 @@ fn combined_choices(matmul: &Matmul) -> u64 {
     matmul.combine.map_or(1, |weights| weights.ne[1])
 }
 
-/// Whether this kernel is the best, and a workgroup can take all of a token's choices, with lane groups for each and all of
-/// their inputs.
+/// Whether this kernel is the best, and a workgroup can take all of a token's choices, with lane groups for each and
+/// all of their inputs.
 pub fn can_combine(matmul: &Matmul, caps: &Caps) -> bool {
     let (x, subgroups) = (&matmul.input.x, staging_threads(matmul, caps) / caps.subgroup);
     matmul.ids.is_some_and(|ids| x.ne[1] == ids.ne[0])
