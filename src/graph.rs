@@ -82,6 +82,11 @@ impl Node {
         self.sources.iter().flatten().map(|source| &source.tensor)
     }
 
+    /// The sources, and then the result.
+    pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Tensor> {
+        self.sources.iter_mut().flatten().map(|source| &mut source.tensor).chain([&mut self.dst])
+    }
+
     pub fn int(&self, word: usize) -> i32 {
         self.params[word].cast_signed()
     }

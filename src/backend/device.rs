@@ -142,7 +142,7 @@ impl Device {
         // Hosts ask about every node of every graph, and layers repeat: the answer does not depend on the place.
         let mut shape = Node { temporary: false, ..node.clone() };
         shape.sources.iter_mut().flatten().for_each(|source| source.producer = None);
-        for tensor in shape.sources.iter_mut().flatten().map(|source| &mut source.tensor).chain([&mut shape.dst]) {
+        for tensor in shape.tensors_mut() {
             tensor.validate().map_err(|error| error.within(node))?;
             (tensor.region, tensor.offset) = (Region::Nowhere, 0);
         }

@@ -130,10 +130,7 @@ impl Graph {
             }
         };
         let mut nodes = self.nodes.clone();
-        for node in &mut nodes {
-            node.sources.iter_mut().flatten().for_each(|source| settle(&mut source.tensor));
-            settle(&mut node.dst);
-        }
+        nodes.iter_mut().flat_map(Node::tensors_mut).for_each(settle);
         dataflow::link(&mut nodes);
         Ok(nodes)
     }

@@ -16,7 +16,7 @@ use crate::graph::Node;
 use crate::kernel::{Dispatch, Kernel};
 use crate::tensor::{BufferId, REGION_ALIGNMENT, Region, Tensor};
 
-/// The cache's bounds. A longer block has no like in its graph, or it would have been cut.
+/// The cache's bounds. A longer block is planned each time.
 const MAX_TEMPLATES: usize = 32;
 const MAX_NODES: usize = 256;
 
@@ -45,10 +45,7 @@ pub struct Templates {
 }
 
 fn in_buffers(nodes: &mut [Node]) -> impl Iterator<Item = &mut Tensor> {
-    let tensors = nodes
-        .iter_mut()
-        .flat_map(|node| node.sources.iter_mut().flatten().map(|source| &mut source.tensor).chain([&mut node.dst]));
-    tensors.filter(|tensor| matches!(tensor.region, Region::Buffer(_)))
+    nodes.iter_mut().flat_map(Node::tensors_mut).filter(|tensor| matches!(tensor.region, Region::Buffer(_)))
 }
 
 /// Gives each set of overlapping tensors a buffer of its own, numbered by first use. That keeps all that a plan

@@ -131,10 +131,7 @@ impl Check {
             }
         };
         let mut nodes: Vec<Node> = self.case.nodes.clone();
-        for node in &mut nodes {
-            node.sources.iter_mut().flatten().for_each(|source| place(&mut source.tensor));
-            place(&mut node.dst);
-        }
+        nodes.iter_mut().flat_map(Node::tensors_mut).for_each(place);
         device.untested_stream(options)?.compute(nodes, None)?;
         let mut result = vec![0; narrow::to_usize("a length", self.answer.tensor.bytes())?];
         buffer.read(self.answer.tensor.offset, &mut result)?;

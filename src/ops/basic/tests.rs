@@ -68,7 +68,7 @@ fn examples(n: u64) -> Vec<Node> {
 fn support_depends_on_neither_the_device_nor_offsets() {
     for mut node in [8, 1000, 300_000].into_iter().flat_map(examples) {
         for offset in [0, 4] {
-            for tensor in node.sources.iter_mut().flatten().map(|source| &mut source.tensor).chain([&mut node.dst]) {
+            for tensor in node.tensors_mut() {
                 (tensor.region, tensor.offset) = (Region::Buffer(BufferId(1)), offset);
             }
             for caps in [Caps::floor(), Caps::large()] {

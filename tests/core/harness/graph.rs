@@ -209,8 +209,7 @@ impl Graph {
         let (mut nodes, mut outputs) = (self.nodes.clone(), Vec::new());
         for node in &mut nodes {
             let block = &self.blocks[block_of(&node.dst)];
-            node.sources.iter_mut().flatten().for_each(|source| place(&mut source.tensor));
-            place(&mut node.dst);
+            node.tensors_mut().for_each(place);
             outputs.extend(block.kept.then_some(node.dst));
         }
         // As the layers after them would, later nodes overwrite all that is not kept.

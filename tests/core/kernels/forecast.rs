@@ -82,10 +82,6 @@ fn picking(tokens: u64, picked: u64) -> Vec<Node> {
     graph.lay_out(BufferId(1)).nodes
 }
 
-fn tensors(node: &mut Node) -> impl Iterator<Item = &mut Tensor> {
-    node.sources.iter_mut().flatten().map(|source| &mut source.tensor).chain([&mut node.dst])
-}
-
 /// As llama.cpp, which keeps each result where it lies in the largest batch.
 fn placed_as(mut nodes: Vec<Node>, largest: Vec<Node>) -> Vec<Node> {
     let starts = Vec::from_iter(nodes.iter().map(|node| node.dst.offset));
@@ -106,7 +102,7 @@ fn a_warm_up_without_logits_foretells_the_kernels_that_make_them() {
     let reserved = |tokens, picked| placed_as(picking(tokens, picked), picking(512, 512));
     let mut warm_up = reserved(16, PLACEHOLDER);
     let mut tail = warm_up.split_off(warm_up.iter().position(|node| node.op == Op::GetRows).unwrap());
-    for tensor in tail.iter_mut().flat_map(tensors).filter(|tensor| tensor.ne.contains(&PLACEHOLDER)) {
+    for tensor in tail.iter_mut().flat_map(Node::tensors_mut).filter(|tensor| tensor.ne.contains(&PLACEHOLDER)) {
         let empty =
             Tensor::packed(tensor.ty, tensor.ne.map(|len| if len == PLACEHOLDER { 0 } else { len }), Region::Nowhere);
         *tensor = Tensor { offset: tensor.offset, ..empty };

@@ -173,7 +173,7 @@ impl Graph {
         let mut nodes = self.nodes.clone();
         for node in &mut nodes {
             node.temporary = !self.is_compared(node.dst.region) && node.op != Op::SetRows;
-            for tensor in node.sources.iter_mut().flatten().map(|source| &mut source.tensor).chain([&mut node.dst]) {
+            for tensor in node.tensors_mut() {
                 if let Region::Temporary(number) = tensor.region {
                     tensor.region = Region::Buffer(buffers[number].id());
                 }
